@@ -20,7 +20,7 @@ from smolagents import CodeAgent, Tool
 import loudly
 from loudly import settings
 from loudly.cli.main import main
-from loudly.importers import formats
+from loudly.importers import registry
 from loudly.rules.registry import validate
 from loudly.store.folder import FolderStore
 
@@ -134,7 +134,7 @@ class Reader:
             (info / "METADATA").write_text("Metadata-Version: 2.1\nName: example\nVersion: 1\n")
             lines = [f"[{group}]\n{name} = {to}\n" for group in groups for name, to in groups[group].items()]
             (info / "entry_points.txt").write_text("".join(lines))
-            formats._plug_ins.cache_clear()
+            registry._plug_ins.cache_clear()
             return
         Path("loudly.toml").write_text(text, encoding="utf-8")
         for job in (None, *table.get("jobs", ())):

@@ -9,7 +9,7 @@ import pytest
 from sample_runs import healthy, save
 
 import loudly
-from loudly.importers.formats import FORMATS, GROUP
+from loudly.importers.registry import FORMATS, GROUP
 from loudly.settings import SettingsError
 
 PLUG_IN = """

@@ -16,8 +16,8 @@ from smolagents import CodeAgent, ToolCallingAgent
 
 import loudly
 from loudly.importers import otlp
-from loudly.importers.formats import detect
 from loudly.importers.reading import read_runs, read_stream
+from loudly.importers.registry import detect
 from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, run_from_spans, spans_from_json, spans_from_protobuf
 from loudly.importers.spans.standard_json import spans_from_standard_json

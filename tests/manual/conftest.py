@@ -14,7 +14,7 @@ import pytest
 from doc_pages import ROOT
 
 import loudly
-from loudly.importers import formats
+from loudly.importers import registry as importers
 from loudly.rules import registry
 
 PROJECT = Path(__file__).parent / "project"
@@ -40,7 +40,7 @@ def _inside(folder):
                     del sys.modules[name]
             while registry._OWN:
                 del registry.RULES[registry._OWN.pop()]
-            formats._plug_ins.cache_clear()
+            importers._plug_ins.cache_clear()
 
 
 def _record(agent, job, task, id_start=""):

@@ -8,7 +8,7 @@ from typing import Any
 
 from loudly import settings
 from loudly.cli.output import UsageError
-from loudly.importers.formats import FORMATS
+from loudly.importers.registry import FORMATS
 from loudly.rules.registry import learn_project_rules, validate
 from loudly.trace.findings import Finding
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loudly.importers.formats import OTLP_REQUEST, is_otlp_protobuf
+from loudly.importers.registry import OTLP_REQUEST, is_otlp_protobuf
 from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, Span, runs_from_spans, spans_from_json, spans_from_protobuf
 from loudly.importers.spans.envelopes import is_envelope

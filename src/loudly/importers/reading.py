@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from loudly.importers.formats import crash, detect, importer
+from loudly.importers.registry import crash, detect, importer
 from loudly.importers.source import Source
 from loudly.importers.unpacking import binary_refusal, opened
 from loudly.settings import Privacy

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from loudly import settings
-from loudly.importers.formats import validate_format
+from loudly.importers.registry import validate_format
 from loudly.rules.checker import check_run
 from loudly.rules.registry import validate
 from loudly.store.base import Store

@@ -1,0 +1,1 @@
+"""The formats that loudly reads: a module or folder a vendor. `importers.registry` lists them."""
