@@ -24,7 +24,7 @@ import _desk_runs
 import smolagents
 from smolagents import tool
 
-from loudly.adapters.scripted import ScriptedModel, code
+from loudly.adapters.smolagents.scripted import ScriptedModel, code
 
 STEPS = (3, 5, 8, 12)
 WORDS = ("order", "shipped", "customer", "invoice", "total", "account", "12.50", "2024-03-18", "status:")

@@ -75,7 +75,7 @@ def check_shown(phoenix):
     from smolagents import CodeAgent, tool
 
     import loudly
-    from loudly.adapters.scripted import ScriptedModel, code
+    from loudly.adapters.smolagents.scripted import ScriptedModel, code
 
     @tool
     def get_price(fruit: str) -> float:

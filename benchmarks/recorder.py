@@ -80,7 +80,7 @@ class OpenTelemetry(Bare):
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-        from loudly.adapters.scripted import ScriptedModel
+        from loudly.adapters.smolagents.scripted import ScriptedModel
 
         batches = self.batches = []
 
@@ -122,7 +122,7 @@ def build_agent(workload, count, read):
     """`call`: one step that makes `count` tool calls. `step`: `count` steps that each print one result."""
     from smolagents import CodeAgent, tool
 
-    from loudly.adapters.scripted import ScriptedModel, code
+    from loudly.adapters.smolagents.scripted import ScriptedModel, code
 
     @tool
     def read_page(number: int) -> str:

@@ -23,7 +23,7 @@ from pathlib import Path
 from smolagents import CodeAgent, tool
 
 from loudly import Sandbox
-from loudly.adapters.scripted import ScriptedModel, code
+from loudly.adapters.smolagents.scripted import ScriptedModel, code
 
 PRICES = {"apple": 3.0, "pear": 4.5}
 

@@ -4,7 +4,7 @@ from itertools import count
 
 from smolagents.models import ChatMessage, ChatMessageToolCall, ChatMessageToolCallFunction, MessageRole
 
-from loudly.adapters.scripted import ScriptedModel, code
+from loudly.adapters.smolagents.scripted import ScriptedModel, code
 
 __all__ = ["ScriptedModel", "code", "tool_call"]
 

@@ -53,7 +53,7 @@ class EarlyModel(smolagents.Model):
 if EARLY:
     Model = EarlyModel
 else:
-    from loudly.adapters.scripted import ScriptedModel as Model
+    from loudly.adapters.smolagents.scripted import ScriptedModel as Model
 
 
 def story():

@@ -9,14 +9,14 @@ _HOMES = {
     "Finding": "loudly.trace.findings",
     "Report": "loudly.trace.report",
     "Rule": "loudly.rules.base",
-    "Sandbox": "loudly.adapters.executor",
+    "Sandbox": "loudly.adapters.smolagents.executor",
     "SandboxUnavailable": "loudly.sandbox.errors",
     "Tripped": "loudly.recorder.stop",
     "Unreadable": "loudly.trace.errors",
-    "assert_replays": "loudly.adapters.replay.replaying",
+    "assert_replays": "loudly.adapters.smolagents.replay.replaying",
     "check": "loudly.store.sources",
     "last_run": "loudly.adapters.watching",
-    "resume": "loudly.adapters.resume.resuming",
+    "resume": "loudly.adapters.smolagents.resume.resuming",
     "watch": "loudly.adapters.watching",
 }
 
@@ -38,9 +38,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from loudly.adapters.executor import Sandbox
-    from loudly.adapters.replay.replaying import assert_replays
-    from loudly.adapters.resume.resuming import resume
+    from loudly.adapters.smolagents.executor import Sandbox
+    from loudly.adapters.smolagents.replay.replaying import assert_replays
+    from loudly.adapters.smolagents.resume.resuming import resume
     from loudly.adapters.watching import last_run, watch
     from loudly.recorder.agent_trace import AgentTrace
     from loudly.recorder.stop import Tripped

@@ -8,9 +8,9 @@ from agents import calling_agent, code_agent, make_tool, recorded
 from scripted import code, tool_call
 
 import loudly
-from loudly.adapters.playback import RecordedCalls, Unplayable
-from loudly.adapters.replay.replaying import replay
+from loudly.adapters.smolagents.replay.replaying import replay
 from loudly.cli.main import main
+from loudly.rerun.playback import RecordedCalls, Unplayable
 from loudly.settings import SettingsError
 from loudly.store.sources import Sources
 from loudly.trace.events import ToolResult

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loudly.adapters.replay.compare import prints_in, same_error
+from loudly.adapters.smolagents.replay.compare import prints_in, same_error
 from loudly.trace.events import StepError
 from loudly.trace.step_errors import classify
 

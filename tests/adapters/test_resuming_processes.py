@@ -22,7 +22,7 @@ _CASES = [
 def exit_code_of(function, *arguments):
     # The server imports smolagents once, and never sees a run.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "smolagents", "loudly.adapters.resume.resuming"])
+    context.set_forkserver_preload(["pytest", "smolagents", "loudly.adapters.smolagents.resume.resuming"])
     process = context.Process(target=function, args=(Path.cwd(), *arguments))
     process.start()
     process.join(40)

@@ -2,9 +2,9 @@ from agents import code_agent, make_tool
 from smolagents import ToolCallingAgent
 
 import loudly
-from loudly.adapters.prompts import has_own_prompt, shorten_prompt
-from loudly.adapters.twin import fresh_copy, twin_of
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.prompts import has_own_prompt, shorten_prompt
+from loudly.adapters.smolagents.twin import fresh_copy, twin_of
+from loudly.adapters.smolagents.watcher import Watcher
 
 
 def team(**arguments):

@@ -26,7 +26,7 @@ from postgres import Postgres, programs
 from smolagents import AgentGenerationError
 
 import loudly
-from loudly.adapters.scripted import code
+from loudly.adapters.smolagents.scripted import code
 from loudly.importers.reading import read_runs
 from loudly.recorder.send_delivery import Delivery
 from loudly.recorder.send_endpoint import endpoint

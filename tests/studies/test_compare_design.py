@@ -3,7 +3,7 @@ from dataclasses import asdict, dataclass, field, replace
 import msgspec
 import pytest
 
-from loudly.adapters.models import ModelChoice
+from loudly.adapters.smolagents.models import ModelChoice
 from loudly.recorder.setup import make_setup
 from loudly.settings import Options
 from loudly.studies.compare.arms import Arm

@@ -1,1 +1,1 @@
-"""The bridge to smolagents, and the only code that imports it."""
+"""A package for each agent framework, and `watch`, which picks the one that fits an agent."""

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from smolagents import MultiStepAgent
 
-from loudly.adapters.confining import confine, confine_team, one_workspace, sandbox_for
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.confining import confine, confine_team, one_workspace, sandbox_for
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.setup import make_setup
 from loudly.rules.base import Rule
 from loudly.trace.report import Report

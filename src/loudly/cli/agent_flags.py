@@ -10,7 +10,7 @@ from loudly.cli import flags
 from loudly.cli.output import UsageError
 
 if TYPE_CHECKING:
-    from loudly.adapters.models import ModelChoice
+    from loudly.adapters.smolagents.models import ModelChoice
 
 _RECORDING = ("job", "workspace", "stop", "redact", "hashes_only")
 # By flag: the keyword of `Sandbox`.
@@ -70,7 +70,7 @@ def model_choice(args: argparse.Namespace) -> "ModelChoice | None":
         if args.provider or args.api_base or args.api_key_env or args.model_option:
             raise UsageError("--provider, --api-base, --api-key-env and --model-option need --model")
         return None
-    from loudly.adapters.models import ModelChoice
+    from loudly.adapters.smolagents.models import ModelChoice
 
     return ModelChoice(
         name=args.model,

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         note(_PREFACE)
     # Here, so that `--help` and the preface do not wait for smolagents to load.
-    from loudly.adapters.demo import play, why_no_sandbox
+    from loudly.adapters.smolagents.demo import play, why_no_sandbox
 
     if why := why_no_sandbox():
         note(f"no sandbox here, so smolagents' own interpreter runs the demo's fixed scripts: {why}")

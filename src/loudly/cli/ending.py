@@ -12,7 +12,7 @@ from loudly.render.terminal import format_figures, format_finding, format_verdic
 from loudly.render.text import safe, short_id
 
 if TYPE_CHECKING:
-    from loudly.adapters.launching import Ending
+    from loudly.adapters.smolagents.launching import Ending
 
 
 def tell(ending: "Ending", output_format: str, fail_on: str) -> int:

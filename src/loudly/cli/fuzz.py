@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--step-seconds can be at most {_LONGEST_STEP:,}")
     try:
         report = fuzz(
-            "loudly.adapters.fuzz_targets:ExecutorTarget",
+            "loudly.adapters.smolagents.fuzz_targets:ExecutorTarget",
             [args.executor, args.step_seconds],
             seed=args.seed,
             programs=args.programs,

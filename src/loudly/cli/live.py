@@ -34,7 +34,7 @@ def checked_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def guarded_agent(args: argparse.Namespace, options: dict[str, Any], default_job: str) -> Any:
-    from loudly.adapters import launching
+    from loudly.adapters.smolagents import launching
 
     sandbox = agent_flags.sandbox_options(args)
     agent = _agent(args, sandbox)
@@ -52,10 +52,10 @@ def follow(agent: Any, work: Callable[[], Any], args: argparse.Namespace) -> int
 
 
 def _agent(args: argparse.Namespace, sandbox: dict[str, Any]) -> Any:
-    from loudly.adapters.executor import Sandbox
-    from loudly.adapters.launching import code_agent
-    from loudly.adapters.loading import load_agent, load_tools
-    from loudly.adapters.models import make_model
+    from loudly.adapters.smolagents.executor import Sandbox
+    from loudly.adapters.smolagents.launching import code_agent
+    from loudly.adapters.smolagents.loading import load_agent, load_tools
+    from loudly.adapters.smolagents.models import make_model
 
     choice = agent_flags.model_choice(args)
     if args.agent:

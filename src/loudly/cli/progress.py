@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from loudly.adapters import launching
+from loudly.adapters.smolagents import launching
 from loudly.cli.output import note, screen_width
 from loudly.render.text import code_lines, cut, one_line, plural, safe, short_id
 from loudly.trace import events as e
@@ -16,7 +16,7 @@ _EXECUTORS = {"sandbox": "in the sandbox", "unconfined": "UNCONFINED", "stock": 
 
 
 class Progress:
-    """Give one to `adapters.progress.following`, for one run."""
+    """Give one to `adapters.smolagents.progress.following`, for one run."""
 
     def __init__(self) -> None:
         self._width = screen_width()

@@ -30,8 +30,8 @@ def run(args: argparse.Namespace) -> int:
     if args.live_writes and args.writes:
         raise UsageError("--live-writes calls every tool: leave out --writes")
     # Here, so that `--help` and a slip in the flags do not wait for smolagents to load.
-    from loudly.adapters.loading import load_agent
-    from loudly.adapters.replay.replaying import replay
+    from loudly.adapters.smolagents.loading import load_agent
+    from loudly.adapters.smolagents.replay.replaying import replay
 
     recorded = Sources([args.run], format=args.from_format).one()
     for text in recorded.notes:

@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = live.checked_options(args)
     # Here, so that `--help` and a slip in the flags do not wait for smolagents to load.
-    from loudly.adapters.resume.checks import chain_of
-    from loudly.adapters.resume.resuming import prepare
-    from loudly.adapters.watcher import Watcher
+    from loudly.adapters.smolagents.resume.checks import chain_of
+    from loudly.adapters.smolagents.resume.resuming import prepare
+    from loudly.adapters.smolagents.watcher import Watcher
 
     runs = chain_of(args.source)
     start = runs[-1].start

@@ -89,7 +89,7 @@ class KnownTask:
 
     def build_agent(self) -> Any:
         """Runs the user's file."""
-        from loudly.adapters.loading import load_agent
+        from loudly.adapters.smolagents.loading import load_agent
 
         if self.agent is None:
             raise SettingsError(f'the [[review]] of `{self.job}` names no agent: add agent = "FILE.py:NAME"')

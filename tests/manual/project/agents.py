@@ -5,7 +5,7 @@ import re
 
 from smolagents import CodeAgent, tool
 
-from loudly.adapters.scripted import ScriptedModel, code
+from loudly.adapters.smolagents.scripted import ScriptedModel, code
 
 PRICES = {"mango": 7.25, "lime": 0.75, "coconut": 2.5}
 

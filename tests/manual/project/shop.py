@@ -2,7 +2,7 @@
 
 from smolagents import CodeAgent, tool
 
-from loudly.adapters.scripted import ScriptedModel
+from loudly.adapters.smolagents.scripted import ScriptedModel
 
 
 @tool

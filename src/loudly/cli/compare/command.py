@@ -91,9 +91,9 @@ def _arms(args: argparse.Namespace, options: dict[str, Any]) -> "list[Arm]":
         raise UsageError("--tools needs a model: name one with --model NAME")
     if not specs and not args.tools:
         specs, folder = [_agent_of(args.job)], settings.project_folder()
-    from loudly.adapters.launching import code_agent
-    from loudly.adapters.loading import load_tools
-    from loudly.adapters.models import make_model
+    from loudly.adapters.smolagents.launching import code_agent
+    from loudly.adapters.smolagents.loading import load_tools
+    from loudly.adapters.smolagents.models import make_model
     from loudly.studies.compare.arms import Conditions, Source, file_hash, make_arms, source_of
 
     sources = [source_of(spec, folder) for spec in specs]

@@ -54,7 +54,7 @@ def _agents_today(
 
 
 def _fingerprint(task: KnownTask, imports: list[str]) -> schedule.Fingerprint:
-    from loudly.adapters import launching
+    from loudly.adapters.smolagents import launching
 
     agent = task.build_agent()
     # Set up as for a review, since the prompt lists the sandbox's imports. No generated code runs.

@@ -87,7 +87,7 @@ def judge_stored(task: KnownTask, run: Run) -> Judged:
 
 def run_task(task: KnownTask, sandbox: Mapping[str, Any]) -> Judged:
     """Watched and confined. A crash is an error and not a wrong answer, since it says little of the agent."""
-    from loudly.adapters import launching
+    from loudly.adapters.smolagents import launching
     from loudly.cli.progress import perform
 
     agent = task.build_agent()

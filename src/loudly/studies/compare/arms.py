@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from loudly.adapters import launching, prompts, team, twin
-from loudly.adapters.launching import Ending
-from loudly.adapters.loading import LoadError, load_module, load_object, users_code
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents import launching, prompts, team, twin
+from loudly.adapters.smolagents.launching import Ending
+from loudly.adapters.smolagents.loading import LoadError, load_module, load_object, users_code
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.setup import Setup, make_setup
 from loudly.rules.analysis.writes import is_write
 from loudly.studies.compare.arms_function import run_function, takes_task

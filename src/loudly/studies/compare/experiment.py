@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from loudly import settings
-from loudly.adapters.launching import Ending
+from loudly.adapters.smolagents.launching import Ending
 from loudly.rules.checker import check_run
 from loudly.settings.folders import run_file
 from loudly.studies.compare.arms import Arm

@@ -46,7 +46,7 @@ def fingerprint(run: Run) -> Fingerprint:
 
 def agent_fingerprint(agent: Any, job: str | None = None) -> Fingerprint:
     """What `fingerprint` would give for a run of this agent. Nothing is run."""
-    from loudly.adapters.describe import describe_agent
+    from loudly.adapters.smolagents.describe import describe_agent
     from loudly.trace.capture import Capture
 
     described = describe_agent(agent, "", Capture(settings.load(job=job).privacy))

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from loudly.adapters.playback import Unplayable, call_text
+from loudly.rerun.playback import Unplayable, call_text
 from loudly.sandbox.box import Box
 from loudly.sandbox.errors import CodeError, SandboxUnavailable
 from loudly.sandbox.policy import Policy

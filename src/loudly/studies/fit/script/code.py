@@ -8,7 +8,7 @@ import copy
 import warnings
 from collections import deque
 
-from loudly.adapters.playback import RecordedCall
+from loudly.rerun.playback import RecordedCall
 from loudly.studies.fit.script.runs import Example
 from loudly.studies.fit.script.source import MODULES, is_name
 from loudly.trace.redaction import REDACTED

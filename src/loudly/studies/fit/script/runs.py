@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from loudly.adapters.playback import RecordedCall, RecordedCalls, Unplayable
+from loudly.rerun.playback import RecordedCall, RecordedCalls, Unplayable
 from loudly.trace.events import AgentEnd, Event, ToolResult
 from loudly.trace.run import Run
 from loudly.values import decode

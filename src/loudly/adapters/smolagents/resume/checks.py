@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from loudly import settings
-from loudly.adapters.code_steps import runs_tools_remotely
-from loudly.adapters.describe import agent_type, executor_name
+from loudly.adapters.smolagents.code_steps import runs_tools_remotely
+from loudly.adapters.smolagents.describe import agent_type, executor_name
 from loudly.render.text import short_id
 from loudly.rules.checker import check_run
 from loudly.store.admission import safe_id

@@ -5,10 +5,9 @@ from typing import Any
 
 from smolagents import ActionStep, CodeAgent, FinalAnswerStep, ToolCallingAgent
 
-from loudly.adapters.describe import tool_spec
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.playback import RecordedCall, Unplayable, call_text
-from loudly.adapters.replay.compare import (
+from loudly.adapters.smolagents.describe import tool_spec
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.replay.compare import (
     ends_in_value,
     plain_error,
     plain_output,
@@ -17,12 +16,13 @@ from loudly.adapters.replay.compare import (
     same_output,
     without_last_value,
 )
-from loudly.adapters.replay.report import Difference, What
-from loudly.adapters.replay.script import CODE_TAGS, Obstacle, Script, ScriptModel, decoded
-from loudly.adapters.replay.stage import Stage
-from loudly.adapters.replay.tools import ReplayTool
-from loudly.adapters.steps import close_stream, error_of
+from loudly.adapters.smolagents.replay.report import Difference, What
+from loudly.adapters.smolagents.replay.script import CODE_TAGS, Obstacle, Script, ScriptModel, decoded
+from loudly.adapters.smolagents.replay.stage import Stage
+from loudly.adapters.smolagents.replay.tools import ReplayTool
+from loudly.adapters.smolagents.steps import close_stream, error_of
 from loudly.recorder.recording import describe
+from loudly.rerun.playback import RecordedCall, Unplayable, call_text
 from loudly.trace.events import AgentStart, StepError, ToolResult, ToolSpec
 from loudly.trace.run import Step
 

@@ -10,8 +10,8 @@ from typing import Any
 from smolagents import CodeAgent, LogLevel
 
 import loudly
-from loudly.adapters.demo_tools import tools_in
-from loudly.adapters.scripted import ScriptedModel, code
+from loudly.adapters.smolagents.demo_tools import tools_in
+from loudly.adapters.smolagents.scripted import ScriptedModel, code
 from loudly.sandbox import confinement
 from loudly.trace.report import Report
 

@@ -7,8 +7,8 @@ from smolagents import LocalPythonExecutor
 from smolagents.local_python_executor import MAX_OPERATIONS, ExecutionTimeoutError
 from smolagents.remote_executors import RemotePythonExecutor
 
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.stand_in import StandIn
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.stand_in import StandIn
 from loudly.recorder.scope import Scope
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from loudly.adapters.playback import RecordedCall, RecordedCalls
 from loudly.render.text import short_id
+from loudly.rerun.playback import RecordedCall, RecordedCalls
 from loudly.trace import events as ev
 from loudly.trace.run import Run
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from smolagents import LocalPythonExecutor, MultiStepAgent
 
-from loudly.adapters.executor import Sandbox
+from loudly.adapters.smolagents.executor import Sandbox
 from loudly.trace.capture import Capture, text_hash
 from loudly.trace.events import ToolSpec
 

@@ -8,8 +8,8 @@ from smolagents import LocalPythonExecutor
 from smolagents.remote_executors import RemotePythonExecutor
 from smolagents.utils import BASE_BUILTIN_MODULES
 
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.team import members
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.team import members
 from loudly.settings import SettingsError
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from smolagents import AgentMemory, CodeAgent, LogLevel, Monitor, MultiStepAgent, ToolCallingAgent
 from smolagents.memory import CallbackRegistry
 
-from loudly.adapters.confining import confine_team
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.confining import confine_team
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.watcher import Watcher
 
 
 def is_agent(value: object) -> bool:

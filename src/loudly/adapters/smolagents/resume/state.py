@@ -7,14 +7,14 @@ from typing import Any
 
 from smolagents.utils import truncate_content
 
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.playback import Unplayable, call_text, without_addresses
-from loudly.adapters.resume.files import Writers, putting_back
-from loudly.adapters.resume.record import Conversation, Record, Turn
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.resume.files import Writers, putting_back
+from loudly.adapters.smolagents.resume.record import Conversation, Record, Turn
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.recording import describe
 from loudly.recorder.stop import Halt
 from loudly.render.text import one_line
+from loudly.rerun.playback import Unplayable, call_text, without_addresses
 from loudly.settings import Privacy
 from loudly.trace import events as ev
 from loudly.trace.capture import Capture, text_hash

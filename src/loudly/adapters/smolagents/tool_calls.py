@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from loudly.adapters.stand_in import StandIn
+from loudly.adapters.smolagents.stand_in import StandIn
 from loudly.recorder.scope import named_arguments
 
 # Given the tool, the arguments by name, and a function that makes the call.

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from loudly.adapters.playback import without_addresses
+from loudly.rerun.playback import without_addresses
 from loudly.rules.hints import cause_of
 from loudly.trace.events import StepError
 from loudly.trace.step_errors import classify

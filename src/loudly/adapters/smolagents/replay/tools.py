@@ -6,9 +6,9 @@ from typing import Any
 from smolagents import Tool
 
 from loudly import settings
-from loudly.adapters.team import members, tool_names
-from loudly.adapters.tool_calls import arguments_of
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.team import members, tool_names
+from loudly.adapters.smolagents.tool_calls import arguments_of
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.rules.analysis.writes import is_open_ended, looks_like_write
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from smolagents import ActionStep, AgentMaxStepsError, FinalAnswerStep, MultiStepAgent, PlanningStep
 
-from loudly.adapters.code_steps import WatchedExecutor, runs_tools_remotely
-from loudly.adapters.describe import describe_agent
-from loudly.adapters.model_calls import ClosingModel, PlanModel, StepModel, content_text
-from loudly.adapters.stand_in import standing_in
-from loudly.adapters.steps import close_stream, end_step
-from loudly.adapters.tool_calls import WatchedTool, arguments_of
+from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely
+from loudly.adapters.smolagents.describe import describe_agent
+from loudly.adapters.smolagents.model_calls import ClosingModel, PlanModel, StepModel, content_text
+from loudly.adapters.smolagents.stand_in import standing_in
+from loudly.adapters.smolagents.steps import close_stream, end_step
+from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
 from loudly.recorder.recording import Recording, describe
 from loudly.recorder.scope import Scope, ms_since
 from loudly.recorder.setup import Setup
@@ -23,7 +23,7 @@ from loudly.trace.events import AgentStart
 from loudly.trace.plans import plan_steps
 
 if TYPE_CHECKING:
-    from loudly.adapters.resume.going_on import GoingOn, Team
+    from loudly.adapters.smolagents.resume.going_on import GoingOn, Team
 
 _ATTRIBUTE = "_loudly_watcher"
 

@@ -11,13 +11,13 @@ from typing import Any
 from smolagents import MultiStepAgent
 
 from loudly import settings
-from loudly.adapters.playback import RecordedCalls
-from loudly.adapters.replay.player import Player
-from loudly.adapters.replay.report import Replay
-from loudly.adapters.replay.script import scripts_of
-from loudly.adapters.replay.stage import Stage
-from loudly.adapters.replay.tools import WriteTools
+from loudly.adapters.smolagents.replay.player import Player
+from loudly.adapters.smolagents.replay.report import Replay
+from loudly.adapters.smolagents.replay.script import scripts_of
+from loudly.adapters.smolagents.replay.stage import Stage
+from loudly.adapters.smolagents.replay.tools import WriteTools
 from loudly.render.text import short_id
+from loudly.rerun.playback import RecordedCalls
 from loudly.store.sources import Sources
 from loudly.trace.capture import Capture
 from loudly.trace.report import Report

@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from loudly.adapters.resume.checks import chain_of, check_team, team_of
-from loudly.adapters.resume.going_on import Team
-from loudly.adapters.resume.record import Record
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.resume.checks import chain_of, check_team, team_of
+from loudly.adapters.smolagents.resume.going_on import Team
+from loudly.adapters.smolagents.resume.record import Record
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.render.text import safe
 from loudly.trace.run import Run
 

@@ -13,7 +13,7 @@ from smolagents.models import (
     agglomerate_stream_deltas,
 )
 
-from loudly.adapters.stand_in import StandIn
+from loudly.adapters.smolagents.stand_in import StandIn
 from loudly.recorder.recording import describe
 from loudly.recorder.scope import Purpose, Scope, ms_since
 from loudly.recorder.usage import estimate_tokens

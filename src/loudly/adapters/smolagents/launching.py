@@ -10,12 +10,12 @@ from rich.console import Console
 from smolagents import CodeAgent, LogLevel
 from smolagents.remote_executors import RemotePythonExecutor
 
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.loading import LoadError
-from loudly.adapters.progress import following
-from loudly.adapters.prompts import shorten_prompt
-from loudly.adapters.team import members, release
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.loading import LoadError
+from loudly.adapters.smolagents.progress import following
+from loudly.adapters.smolagents.prompts import shorten_prompt
+from loudly.adapters.smolagents.team import members, release
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.adapters.watching import watch
 from loudly.recorder.setup import make_setup
 from loudly.recorder.stop import Tripped

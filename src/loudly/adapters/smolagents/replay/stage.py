@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from loudly.adapters.executor import Sandbox
-from loudly.adapters.playback import RecordedCalls
-from loudly.adapters.replay.report import Replay
-from loudly.adapters.replay.script import Script
-from loudly.adapters.replay.tools import WriteTools
+from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.replay.report import Replay
+from loudly.adapters.smolagents.replay.script import Script
+from loudly.adapters.smolagents.replay.tools import WriteTools
+from loudly.rerun.playback import RecordedCalls
 from loudly.trace.capture import Capture
 from loudly.trace.run import Run
 

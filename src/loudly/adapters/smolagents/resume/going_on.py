@@ -8,18 +8,18 @@ from typing import Any
 from smolagents import CodeAgent, FinalAnswerStep
 from smolagents.agent_types import handle_agent_output_types
 
-from loudly.adapters.model_calls import answering_with
-from loudly.adapters.playback import RecordedCall, Unplayable
-from loudly.adapters.resume.files import Writers
-from loudly.adapters.resume.memory import NoticeStep, memory_of, message_of, requests_of
-from loudly.adapters.resume.record import NOTE, Conversation, Record, Turn
-from loudly.adapters.resume.state import Rebuild, finishing
-from loudly.adapters.stand_in import StandIn
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.model_calls import answering_with
+from loudly.adapters.smolagents.resume.files import Writers
+from loudly.adapters.smolagents.resume.memory import NoticeStep, memory_of, message_of, requests_of
+from loudly.adapters.smolagents.resume.record import NOTE, Conversation, Record, Turn
+from loudly.adapters.smolagents.resume.state import Rebuild, finishing
+from loudly.adapters.smolagents.stand_in import StandIn
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.carrying import carry_over
 from loudly.recorder.scope import Scope
 from loudly.render.evidence import evidence
 from loudly.render.text import one_line
+from loudly.rerun.playback import RecordedCall, Unplayable
 from loudly.rules.checker import check_run
 from loudly.trace import events as ev
 from loudly.trace.run import Run

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from loudly.adapters.watcher import Watcher
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.trace.events import AnyEvent, Event
 from loudly.trace.references import Expander
 

@@ -1,0 +1,1 @@
+"""The adapter for smolagents, and the only code that imports it."""

@@ -1,0 +1,1 @@
+"""What resume and replay need of a recorded run, whatever the framework."""
