@@ -22,8 +22,10 @@ from loudly.trace import events as ev
 from loudly.trace.capture import Capture, Stored, text_hash
 from loudly.trace.failure import reports_failure
 from loudly.trace.plans import plan_diff, plan_steps
+from loudly.trace.roles import Role, role_of
 from loudly.trace.run import Run
 from loudly.trace.step_errors import classify
+from loudly.trace.usage import Usage
 
 
 class RunBuilder:
@@ -90,6 +92,7 @@ class RunBuilder:
         output: str = "",
         *,
         error: str | None = None,
+        kind: ev.ErrorKind | None = None,
         error_class: str | None = None,
         ms: float | None = None,
     ) -> None:
@@ -102,7 +105,7 @@ class RunBuilder:
         end.ms = self._line.ms_since(agent.step) if ms is None else sane_ms(ms)
         stored = [shown]
         if error is not None:
-            kind, raised, line = classify(error, error_class, agent.code)
+            kind, raised, line = (kind, None, None) if kind else classify(error, error_class, agent.code)
             message = self._capture.text(error)
             end.error = ev.StepError(message=error, hash=message.hash, kind=kind, type=raised, line=line)
             cause = cause_of(end.error)
@@ -118,6 +121,8 @@ class RunBuilder:
         *,
         purpose: Literal["step", "plan", "closing"] = "step",
         requests: Iterable[Mapping[str, Any]] = (),
+        usage: Usage | None = None,
+        model: str | None = None,
         input_tokens: int | None = None,
         output_tokens: int | None = None,
         tokens: int | None = None,
@@ -137,14 +142,19 @@ class RunBuilder:
             stored.append(given)
             asked.append({"id": request.get("id"), "name": self._name(name), "arguments": given.data})
             hashes.append(f"{name} {given.hash}")
+        usage = usage or Usage(input=input_tokens or 0, output=output_tokens or 0, total=tokens or 0)
         call = ev.ModelCall(
             id=self._line.new_id(id),
             purpose=purpose,
             reply=text.data,
             reply_hash=text_hash(" ".join(hashes)) if asked else text.hash if reply else "",
             requests=asked,
-            tokens=tokens or (input_tokens or 0) + (output_tokens or 0) or None,
-            output_tokens=output_tokens or None,
+            tokens=usage.tokens,
+            output_tokens=usage.output or None,
+            cached_tokens=usage.cached,
+            cache_written_tokens=usage.cache_written,
+            reasoning_tokens=usage.reasoning,
+            model=model and self._name(model),
             error=self._clean(error),
             ms=sane_ms(ms),
         )
@@ -169,7 +179,9 @@ class RunBuilder:
         hints = code_hints(code) if stored.marks else ()
         self._line.add(ev.Code(id=step_id, code=stored.data, code_hash=stored.hash, hints=hints), stored)
 
-    def tool_call(self, tool: str, arguments: Any = None, *, id: str = "") -> ev.ToolCall:
+    def tool_call(
+        self, tool: str, arguments: Any = None, *, role: Role | None = None, id: str = ""
+    ) -> ev.ToolCall:
         """A call, in doubt until it gets a result. `arguments` is a dict, its JSON, or a lone value."""
         tool = self._name(tool)
         stored = self._capture.arguments(self._by_name(tool, arguments))
@@ -177,6 +189,7 @@ class RunBuilder:
         call = ev.ToolCall(
             id=self._line.new_id(id),
             tool=tool,
+            role=role or role_of(tool),
             arguments=stored.data,
             arguments_hash=stored.hash,
             retry=retry,
@@ -298,6 +311,7 @@ class RunBuilder:
         return msgspec.structs.replace(
             tool,
             name=self._name(tool.name),
+            role=tool.role or role_of(tool.name),
             description=self._clean(tool.description),
             # One by one, so that an argument that is called `password` keeps its description.
             inputs={name: scrub(about) for name, about in tool.inputs.items()},

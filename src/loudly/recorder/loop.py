@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from loudly.recorder.recording import Recording, describe
 from loudly.recorder.scope import Scope, ms_since
 from loudly.recorder.stop import Halt
-from loudly.recorder.usage import estimate_tokens
 from loudly.trace.events import ModelCall, ToolAdded, ToolCall, ToolSpec
 from loudly.trace.plans import plan_steps
+from loudly.trace.usage import estimate_tokens
 
 T = TypeVar("T")
 

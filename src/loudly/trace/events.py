@@ -10,6 +10,7 @@ import msgspec
 
 from loudly.settings import Options
 from loudly.trace.findings import Finding
+from loudly.trace.roles import Role
 
 FORMAT_VERSION = 1
 
@@ -33,6 +34,7 @@ class ToolSpec(msgspec.Struct, omit_defaults=True, kw_only=True):
     output_type: str | None = None
     output_schema: dict[str, Any] | None = None
     is_agent: bool = False
+    role: Role | None = None
 
 
 # An event holds only data, so it is never in a cycle, and the garbage collector need not track it.
@@ -136,6 +138,13 @@ class ModelCall(Event, tag="model", kw_only=True):
     # Input and output together. None is unknown.
     tokens: int | None = None
     output_tokens: int | None = None
+    # Parts of the input that were read from the provider's cache, and written to it.
+    cached_tokens: int = 0
+    cache_written_tokens: int = 0
+    # A part of the output.
+    reasoning_tokens: int = 0
+    # None: that of the agent.
+    model: str | None = None
     estimated: bool = False
     error: str | None = None
     ms: float | None = None
@@ -152,6 +161,7 @@ class ToolCall(Event, tag="tool_call", kw_only=True):
     """Written before the tool starts. A call without a result is in doubt."""
 
     tool: str
+    role: Role | None = None
     # By name where the signature is known. Others are keyed by position: "0", "1".
     arguments: dict[str, Any] = {}
     arguments_hash: str = ""
@@ -176,13 +186,16 @@ class ToolResult(Event, tag="tool_result", kw_only=True):
     ms: float | None = None
 
 
+# `parsing`: no action was found in the reply. `stopped`: a trip cut the step short.
+ErrorKind = Literal[
+    "parsing", "syntax", "runtime", "policy", "limit", "sandbox", "tool", "model", "check", "stopped"
+]
+
+
 class StepError(msgspec.Struct, omit_defaults=True, kw_only=True):
     message: str
-    hash: str
-    # `parsing`: no action was found in the reply. `stopped`: a trip cut the step short.
-    kind: Literal[
-        "parsing", "syntax", "runtime", "policy", "limit", "sandbox", "tool", "model", "check", "stopped"
-    ] = "runtime"
+    hash: str = ""
+    kind: ErrorKind = "runtime"
     type: str | None = None
     line: int | None = None
     # Of the message without its line numbers and quoted code. Empty when unknown.

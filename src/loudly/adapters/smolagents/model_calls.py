@@ -16,8 +16,8 @@ from smolagents.models import (
 from loudly.adapters.smolagents.stand_in import StandIn
 from loudly.recorder.recording import describe
 from loudly.recorder.scope import Purpose, Scope, ms_since
-from loudly.recorder.usage import estimate_tokens
 from loudly.trace.events import ModelCall
+from loudly.trace.usage import estimate_tokens
 
 
 class StepModel(StandIn):

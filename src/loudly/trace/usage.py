@@ -1,0 +1,155 @@
+"""What one model call used, read from the words of any provider, framework or tracer."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import msgspec
+
+_CHARACTERS_A_TOKEN = 4
+
+
+class Usage(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """Tokens. 0 is unknown, since services write 0 for what they do not know."""
+
+    # All that the model read, `cached` and `cache_written` included.
+    input: int = 0
+    # All that the model wrote, `reasoning` included.
+    output: int = 0
+    cached: int = 0
+    cache_written: int = 0
+    reasoning: int = 0
+    # As the source gave it. Some give nothing else.
+    total: int = 0
+    estimated: bool = False
+
+    @property
+    def tokens(self) -> int | None:
+        return self.total or self.input + self.output or None
+
+    def __bool__(self) -> bool:
+        return self.tokens is not None
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            input=self.input + other.input,
+            output=self.output + other.output,
+            cached=self.cached + other.cached,
+            cache_written=self.cache_written + other.cache_written,
+            reasoning=self.reasoning + other.reasoning,
+            total=(self.tokens or 0) + (other.tokens or 0),
+            estimated=self.estimated or other.estimated,
+        )
+
+
+# A name is a key or an attribute, and "/" leads into a nested one. Dotted names are attributes of spans.
+def _names(text: str) -> tuple[tuple[str, str], ...]:
+    return tuple(name.partition("/")[::2] for name in text.split())
+
+
+# These hold the cached tokens too.
+_WHOLE_INPUT = _names(
+    "prompt_tokens promptTokens promptTokenCount prompt_token_count prompt_eval_count "
+    "llm.token_count.prompt gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens"
+)
+_INPUT = _names("input_tokens inputTokens input inputUsage request_tokens")
+_OUTPUT = _names(
+    "completion_tokens output_tokens completionTokens outputTokens output outputUsage response_tokens "
+    "candidatesTokenCount candidates_token_count eval_count "
+    "llm.token_count.completion gen_ai.usage.output_tokens gen_ai.usage.completion_tokens"
+)
+_TOTAL = _names(
+    "total_tokens totalTokens total tokens totalUsage totalTokenCount total_token_count "
+    "llm.token_count.total gen_ai.usage.total_tokens llm.usage.total_tokens"
+)
+_CACHED = _names(
+    "prompt_tokens_details/cached_tokens input_tokens_details/cached_tokens input_token_details/cache_read "
+    "prompt_token_details/cache_read cache_read_tokens cached_input_tokens cachedInputTokens cached_tokens "
+    "cached prompt_cache_hit_tokens cachedContentTokenCount cached_content_token_count "
+    "llm.token_count.prompt_details.cache_read gen_ai.usage.cache_read.input_tokens "
+    "gen_ai.usage.cache_read_input_tokens gen_ai.usage.details.cache_read_tokens"
+)
+_CACHE_WRITTEN = _names(
+    "input_token_details/cache_creation prompt_token_details/cache_creation cache_write_tokens "
+    "llm.token_count.prompt_details.cache_write gen_ai.usage.cache_creation.input_tokens "
+    "gen_ai.usage.cache_creation_input_tokens gen_ai.usage.cache_write_input_tokens "
+    "gen_ai.usage.details.cache_write_tokens"
+)
+_REASONING = _names(
+    "completion_tokens_details/reasoning_tokens output_tokens_details/reasoning_tokens "
+    "output_token_details/reasoning completion_token_details/reasoning details/reasoning_tokens "
+    "reasoning_output_tokens reasoning_tokens reasoningTokens "
+    "llm.token_count.completion_details.reasoning gen_ai.usage.reasoning.output_tokens"
+)
+# Anthropic, Bedrock and Langfuse count these beside the input, and Gemini and Langfuse beside the output.
+_CACHED_APART = _names("cache_read_input_tokens cacheReadInputTokens input_cached_tokens input_cache_read")
+_CACHE_WRITTEN_APART = _names("cache_creation_input_tokens cacheWriteInputTokens input_cache_creation")
+_REASONING_APART = _names(
+    "thoughtsTokenCount thoughts_token_count thoughts output_reasoning_tokens output_reasoning"
+)
+
+
+def read_usage(*candidates: Any) -> Usage:
+    """From the first mapping or object that holds any count. Never raises.
+
+    >>> read_usage({"input_tokens": 10, "cache_read_input_tokens": 900, "output_tokens": 5}).tokens
+    915
+    """
+    for raw in candidates:
+        try:
+            if raw is not None and (usage := raw if isinstance(raw, Usage) else _read(raw)):
+                return usage
+        except Exception:
+            # A live object's attribute may raise anything.
+            continue
+    return Usage()
+
+
+def estimate_tokens(characters: int) -> int:
+    """For models that report none. Never zero, so that a budget still runs out."""
+    return characters // _CHARACTERS_A_TOKEN + 1
+
+
+def _read(raw: Any) -> Usage:
+    get = _getter(raw)
+    # Anthropic's top level leaves out what a compaction used.
+    if isinstance(rounds := get("iterations"), list) and (summed := sum(map(_read, rounds), Usage())):
+        return summed
+
+    def count(names: tuple[tuple[str, str], ...]) -> int:
+        for name, inner in names:
+            value = get(name)
+            if value is not None and (number := _positive(_getter(value)(inner) if inner else value)):
+                return number
+        return 0
+
+    whole, written, total = count(_WHOLE_INPUT), count(_OUTPUT), count(_TOTAL)
+    read = whole or count(_INPUT)
+    cached, cache_written, reasoning = map(count, (_CACHED_APART, _CACHE_WRITTEN_APART, _REASONING_APART))
+    # Some wrappers keep the provider's names and add the parts in. Their total then shows it.
+    adds_up = total == read + written
+    if not whole and (not adds_up or cached + cache_written > read):
+        read += cached + cache_written
+    if not adds_up:
+        written += reasoning
+    return Usage(
+        input=read,
+        output=written,
+        cached=cached or count(_CACHED),
+        cache_written=cache_written or count(_CACHE_WRITTEN),
+        reasoning=reasoning or count(_REASONING),
+        total=total and max(total, read + written),
+    )
+
+
+def _getter(raw: Any) -> Callable[[str], Any]:
+    return raw.get if isinstance(raw, dict | Mapping) else lambda name: getattr(raw, name, None)
+
+
+def _positive(value: Any) -> int:
+    if isinstance(value, bool):
+        return 0
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return int(number) if 1 <= number < 2**53 else 0
