@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from loudly.importers import smolagents_log
 from loudly.importers.builder import RunBuilder
+from loudly.importers.formats.smolagents import console_log
 from loudly.importers.reading import read_stream
 from loudly.importers.source import CHUNK, Source
 from loudly.rules.checker import check_run
@@ -53,7 +53,7 @@ def test_an_answer_that_a_log_leaves_out_is_not_checked():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_log_is_recognised_after_other_output_without_holding_the_file(encoding):
     source = Source("-", io.BytesIO((("x" * 99 + "\r\n") * (CHUNK // 100) + LOG).encode(encoding)))
-    assert smolagents_log.recognises(source)
+    assert console_log.recognises(source)
     assert not {"text", "data"} & vars(source).keys()
 
 

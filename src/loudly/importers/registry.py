@@ -37,8 +37,8 @@ class Importer(Protocol):
 FORMATS = {
     "loudly": "loudly.importers.run_file",
     "loudly-dump": "loudly.importers.dump_document",
-    "smolagents": "loudly.importers.smolagents_dump",
-    "notebook": "loudly.importers.notebook",
+    "smolagents": "loudly.importers.formats.smolagents.dump",
+    "notebook": "loudly.importers.formats.smolagents.notebook",
     "atif": "loudly.importers.atif",
     "mini-swe-agent": "loudly.importers.mini_swe_agent",
     "otlp": "loudly.importers.otlp",
@@ -47,7 +47,7 @@ FORMATS = {
     "spans": "loudly.importers.span_list",
     "anthropic": "loudly.importers.anthropic_chat",
     "openai": "loudly.importers.openai_chat",
-    "smolagents-log": "loudly.importers.smolagents_log",
+    "smolagents-log": "loudly.importers.formats.smolagents.console_log",
 }
 
 

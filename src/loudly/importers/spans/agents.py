@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.smolagents_text import code_in
+from loudly.importers.formats.smolagents.prompts import code_in
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans.briefing import Briefing, briefing_of, is_smolagent, words_in
 from loudly.importers.spans.calls import add_model, arguments_of, end_call, move_to, start_call

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from loudly.importers.smolagents_text import tools_in
+from loudly.importers.formats.smolagents.prompts import tools_in
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans.tree import Node
 from loudly.trace.events import ToolSpec

@@ -7,8 +7,8 @@ At the SDK's default limit of 128 attributes, a smolagent's model spans lose the
 import re
 from typing import Any
 
+from loudly.importers.formats.smolagents.prompts import text_of
 from loudly.importers.loose import literal
-from loudly.importers.smolagents_text import text_of
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans.model import Span
 

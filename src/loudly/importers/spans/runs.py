@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from loudly.importers import own_spans
 from loudly.importers.builder import RunBuilder
-from loudly.importers.smolagents_text import imports_in
+from loudly.importers.formats.smolagents.prompts import imports_in
 from loudly.importers.source import Source
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans.agents import Walker

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from loudly.importers import own_spans
-from loudly.importers.smolagents_text import tools_in
+from loudly.importers.formats.smolagents.prompts import tools_in
 from loudly.importers.spans import Span
 from loudly.importers.spans import attributes as read
 from loudly.trace import events as ev

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from loudly.importers.console.blocks import Block
-from loudly.importers.console.outcome import is_ending, with_brackets
-from loudly.importers.console.wrapping import unwrap_code, unwrap_text
+from loudly.importers.formats.smolagents.console.blocks import Block
+from loudly.importers.formats.smolagents.console.step_outcome import is_ending, with_brackets
+from loudly.importers.formats.smolagents.console.wrapping import unwrap_code, unwrap_text
 from loudly.importers.loose import literal
 
 _CALL = re.compile(r"Calling tool: '(.*?)' with arguments: ?(.*)")

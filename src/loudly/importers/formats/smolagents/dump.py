@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
-from loudly.importers.memories.entries import (
+from loudly.importers.formats.smolagents.dump_entries import (
     Entry,
     is_action,
     is_entry,
     is_telling,
     parse_entry,
 )
-from loudly.importers.memories.runs import Setting, run_of_task
-from loudly.importers.smolagents_text import text_of
+from loudly.importers.formats.smolagents.dump_tasks import Setting, run_of_task
+from loudly.importers.formats.smolagents.prompts import text_of
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from loudly.importers.smolagents_text import text_of
+from loudly.importers.formats.smolagents.prompts import text_of
 
 
 class Usage(msgspec.Struct):

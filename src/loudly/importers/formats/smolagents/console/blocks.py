@@ -8,7 +8,7 @@ from typing import Literal
 
 from rich.cells import cell_len
 
-from loudly.importers.console.wrapping import join_rows, unwrap_code, unwrap_text
+from loudly.importers.formats.smolagents.console.wrapping import join_rows, unwrap_code, unwrap_text
 
 Kind = Literal["run", "step", "plan", "reply", "code", "call", "totals", "text"]
 

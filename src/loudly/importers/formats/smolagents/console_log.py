@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.console.blocks import blocks, clean_rows
-from loudly.importers.console.outcome import Outcome, outcome_of
-from loudly.importers.console.runs import Agent, Call, Step, runs_in
-from loudly.importers.smolagents_text import is_hand_over, lone_argument
+from loudly.importers.formats.smolagents.console.blocks import blocks, clean_rows
+from loudly.importers.formats.smolagents.console.step_outcome import Outcome, outcome_of
+from loudly.importers.formats.smolagents.console.steps import Agent, Call, Step, runs_in
+from loudly.importers.formats.smolagents.prompts import is_hand_over, lone_argument
 from loudly.importers.source import Source
 from loudly.trace.capture import text_hash
 from loudly.trace.run import Run

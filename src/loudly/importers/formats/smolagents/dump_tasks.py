@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.memories.entries import Entry, Request
-from loudly.importers.smolagents_text import (
+from loudly.importers.formats.smolagents.dump_entries import Entry, Request
+from loudly.importers.formats.smolagents.prompts import (
     code_in,
     imports_in,
     is_hand_over,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers.smolagents_log import is_log, read_log
+from loudly.importers.formats.smolagents.console_log import is_log, read_log
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 

@@ -1,1 +1,0 @@
-"""The entries of a smolagents memory, and the run that each task's entries stand for."""
