@@ -23,7 +23,7 @@ from typing import NamedTuple
 from _servers import Loudly, LoudlyOnPostgres, Meter, Phoenix, http, install_phoenix, wait_until
 from check import STEPS, record_traces
 
-from loudly.store.inbox import MAX_KEPT_BYTES
+from loudly.receiver.inbox import MAX_KEPT_BYTES
 
 ROOT = Path(__file__).parents[1]
 SENDERS = 4

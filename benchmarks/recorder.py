@@ -234,8 +234,8 @@ def run_long_arm(name, count):
 # The parts of a call's cost, each with the function that does it and a stand-in that does nothing.
 PARTS = {
     "The rules": ("loudly.rules.checker.Checker.see", lambda checker, event: None),
-    "Two writes": ("loudly.trace.appending.Appender.add", lambda file, line: None),
-    "JSON and references": ("loudly.trace.references.Compactor.line", lambda compactor, event: b""),
+    "Two writes": ("loudly.trace.runfile.appending.Appender.add", lambda file, line: None),
+    "JSON and references": ("loudly.trace.runfile.references.Compactor.line", lambda compactor, event: b""),
     "Redaction": ("loudly.trace.redaction.Redactor.text", lambda redactor, text: text),
     "Two hashes": ("loudly.trace.capture.digest", lambda raw: "0"),
     "Looking for a report of failure": ("loudly.recorder.scope.reports_failure", lambda result: False),

@@ -14,8 +14,8 @@ import requests
 from fleet_agents import AGENTS, wait_for
 
 from loudly.cli.main import main
-from loudly.store.inbox import Inbox
-from loudly.store.inbox_databases import database_of
+from loudly.receiver.inbox import Inbox
+from loudly.receiver.inbox_databases import database_of
 from loudly.store.opening import open_store
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="forks the agents")

@@ -14,7 +14,7 @@ _HOMES = {
     "Tripped": "loudly.recorder.stop",
     "Unreadable": "loudly.trace.errors",
     "assert_replays": "loudly.adapters.smolagents.replay.replaying",
-    "check": "loudly.store.sources",
+    "check": "loudly.checking.sources",
     "last_run": "loudly.adapters.watching",
     "resume": "loudly.adapters.smolagents.resume.resuming",
     "watch": "loudly.adapters.watching",
@@ -42,11 +42,11 @@ if TYPE_CHECKING:
     from loudly.adapters.smolagents.replay.replaying import assert_replays
     from loudly.adapters.smolagents.resume.resuming import resume
     from loudly.adapters.watching import last_run, watch
+    from loudly.checking.sources import check
     from loudly.recorder.agent_trace import AgentTrace
     from loudly.recorder.stop import Tripped
     from loudly.rules.base import Rule
     from loudly.sandbox.errors import CodeError, SandboxUnavailable
-    from loudly.store.sources import check
     from loudly.trace.errors import Unreadable
     from loudly.trace.findings import Finding
     from loudly.trace.report import Report

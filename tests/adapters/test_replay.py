@@ -9,10 +9,10 @@ from scripted import code, tool_call
 
 import loudly
 from loudly.adapters.smolagents.replay.replaying import replay
+from loudly.checking.sources import Sources
 from loudly.cli.main import main
 from loudly.rerun.playback import RecordedCalls, Unplayable
 from loudly.settings import SettingsError
-from loudly.store.sources import Sources
 from loudly.trace.events import ToolResult
 from loudly.trace.run import Run
 

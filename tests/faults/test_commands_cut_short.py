@@ -17,8 +17,9 @@ if sys.platform == "win32":
 import review_project
 from faults.store_trials import Trial, count_moments, drafts, fill, loudly, moments, wait_for, whole
 
+from loudly.checking import sources
 from loudly.cli.main import COMMANDS
-from loudly.store import scanning, sources
+from loudly.store.folder import scanning
 
 AGENT = ["--agent", "shop.py:build", *review_project.OPT_IN]
 REVIEW = ["--verdict", "wrong", "--lesson", "Add up.", "--author", "Tester", *review_project.OPT_IN]

@@ -32,7 +32,7 @@ from span_story import traced
 
 import loudly
 from loudly.cli.main import main
-from loudly.store.inbox_databases import database_of
+from loudly.receiver.inbox_databases import database_of
 from loudly.store.opening import open_store
 from loudly.web.app import create_app
 

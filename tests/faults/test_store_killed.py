@@ -14,9 +14,9 @@ if sys.platform == "win32":
 
 from faults.store_trials import count_moments, drafts, fill, loudly, moments, whole
 
+from loudly.receiver.inbox import Arrival, Inbox
+from loudly.receiver.inbox_databases import database_of
 from loudly.store import migrations
-from loudly.store.inbox import Arrival, Inbox
-from loudly.store.inbox_databases import database_of
 from loudly.store.opening import open_store
 
 

@@ -17,16 +17,16 @@ from formats.contents import COLLECTOR, COMPARE, HERE, command, contents
 import loudly
 from loudly import values
 from loudly.importers.reading import read_runs
+from loudly.receiver.assembly import Assembler
+from loudly.receiver.inbox import Inbox
+from loudly.receiver.inbox_databases import database_of
 from loudly.recorder.send_delivery import Delivery
 from loudly.recorder.send_endpoint import endpoint
 from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
 from loudly.store import migrations
-from loudly.store.inbox import Inbox
-from loudly.store.inbox_databases import database_of
 from loudly.store.opening import open_store
 from loudly.trace import events as ev
-from loudly.web.receiver.assembly import Assembler
 
 # No release made a store with an earlier schema.
 FIRST_SCHEMA = 3

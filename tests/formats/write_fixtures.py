@@ -28,18 +28,18 @@ from smolagents import AgentGenerationError
 import loudly
 from loudly.adapters.smolagents.scripted import code
 from loudly.importers.reading import read_runs
+from loudly.receiver import wire
+from loudly.receiver.inbox import Inbox
+from loudly.receiver.inbox_databases import database_of
+from loudly.receiver.intake import Intake
 from loudly.recorder.send_delivery import Delivery
 from loudly.recorder.send_endpoint import endpoint
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
 from loudly.store import migrations
-from loudly.store.inbox import Inbox
-from loudly.store.inbox_databases import database_of
 from loudly.store.opening import open_store
 from loudly.trace.events import FORMAT_VERSION
-from loudly.web.receiver import wire
-from loudly.web.receiver.intake import Intake
 
 CHAT = [
     {"role": "user", "content": shop.TASK},

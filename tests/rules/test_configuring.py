@@ -151,7 +151,7 @@ def test_own_rules_reach_sarif_pages_and_the_fingerprint(capsys):
     loaded = fingerprint()
     Path("mine.py").write_text(EXAMPLE.replace("100", "900"))
     assert len({before, loaded, fingerprint()}) == 3
-    worker = [sys.executable, "-m", "loudly.store.scanning", str(path.parent), fingerprint()]
+    worker = [sys.executable, "-m", "loudly.store.folder.scanning", str(path.parent), fingerprint()]
     assert subprocess.run(worker, input=b"[]", capture_output=True, check=True).stdout == b"[]"
 
 

@@ -11,14 +11,14 @@ import pytest
 from sample_runs import healthy, looping, save
 
 from loudly.rules.checker import check_run
-from loudly.store import files, index, refresh, scanning
+from loudly.store import files
 from loudly.store.base import Filter
-from loudly.store.index import SqliteTables
+from loudly.store.folder import index, refresh, scanning
+from loudly.store.folder.index import SqliteTables
 from loudly.store.migrations import MIGRATIONS, SQLITE_MIGRATIONS, migrate
 from loudly.store.opening import open_store
 from loudly.store.rows import rows_of
-from loudly.trace import journal
-from loudly.trace.runfile import RunWriter
+from loudly.trace.runfile import RunWriter, journal
 
 
 @pytest.fixture

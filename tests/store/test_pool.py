@@ -10,8 +10,9 @@ import pytest
 from sample_runs import healthy, save
 from store.pool_work import dying, process_of
 
-from loudly.store import pool, sources
-from loudly.store.sources import Sources
+from loudly import pool
+from loudly.checking import sources
+from loudly.checking.sources import Sources
 from loudly.trace.errors import Unreadable
 
 
@@ -64,7 +65,9 @@ def test_check_never_runs_a_threaded_script_again(tmp_path):
     script = """
 import threading
 import loudly
-from loudly.store import pool, scanning, sources
+from loudly import pool
+from loudly.store.folder import scanning
+from loudly.checking import sources
 
 print("began", file=open("starts", "a"), flush=True)
 threading.Thread(target=threading.Event().wait, daemon=True).start()

@@ -11,13 +11,13 @@ import pytest
 from sample_runs import healthy, looping
 
 from loudly.cli.main import main
+from loudly.receiver.inbox import Arrival, Inbox
+from loudly.receiver.inbox_databases import database_of
 from loudly.store import migrations
 from loudly.store.admission import with_start
 from loudly.store.base import Filter
-from loudly.store.inbox import Arrival, Inbox
-from loudly.store.inbox_databases import database_of
 from loudly.store.opening import open_store
-from loudly.studies.runs import StoredRuns
+from loudly.studies.studied_runs import StoredRuns
 from loudly.studies.tools.report import tool_report
 from loudly.studies.trend.weekly import stored_trend
 from loudly.trace.errors import Unreadable
@@ -63,7 +63,7 @@ def test_migrations_are_numbered_without_a_gap():
 
 
 def test_two_processes_migrate_at_once(database_url, connect, sql):
-    from loudly.store.postgres_tables import lock
+    from loudly.store.postgres.tables import lock
 
     command = [sys.executable, "-m", "loudly", "list", "--store", database_url, "--format", "json"]
     with connect() as holder:
@@ -154,7 +154,7 @@ def test_spans_are_compressed_where_the_database_has_lz4(shared, sql):
 
 
 def test_a_write_that_loses_its_connection_leaves_nothing(shared, connect, sql):
-    from loudly.store.postgres_tables import lock
+    from loudly.store.postgres.tables import lock
 
     shared.count()
     with ThreadPoolExecutor(1) as pool, connect() as holder:

@@ -3,8 +3,8 @@ import os
 import pytest
 from sample_runs import healthy, looping, save
 
+from loudly.checking.sources import Skipped, Sources, check
 from loudly.settings import SettingsError
-from loudly.store.sources import Skipped, Sources, check
 from loudly.trace.errors import NotATrace, Unreadable
 
 

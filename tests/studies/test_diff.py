@@ -10,7 +10,7 @@ import loudly
 from loudly.cli.diff.text import format_diff
 from loudly.cli.main import main
 from loudly.rules.checker import check_run
-from loudly.studies.diff.runs import diff_runs
+from loudly.studies.diff.side_by_side import diff_runs
 
 
 def told(codes, **options):

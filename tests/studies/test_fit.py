@@ -12,7 +12,7 @@ from loudly.cli.main import main
 from loudly.rules.checker import check_run
 from loudly.sandbox import confinement
 from loudly.studies import writeups
-from loudly.studies.fit.course import course_of
+from loudly.studies.fit.run_summary import course_of
 from loudly.studies.fit.verdict import fit_job
 from loudly.trace.events import ToolCall, ToolResult
 from loudly.trace.run import Run

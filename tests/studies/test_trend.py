@@ -10,7 +10,7 @@ from loudly.cli.main import main
 from loudly.cli.trend.text import format_trend
 from loudly.rules.checker import check_run
 from loudly.store.opening import open_store
-from loudly.studies.runs import LooseRuns, gist
+from loudly.studies.studied_runs import LooseRuns, gist
 from loudly.studies.trend.verdict import Share, judge
 from loudly.studies.trend.weekly import trend
 from loudly.trace.events import ToolSpec

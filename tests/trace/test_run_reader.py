@@ -4,7 +4,7 @@ import json
 import pytest
 
 from loudly.trace.errors import Unreadable
-from loudly.trace.run_reader import collector_paused, parse_run
+from loudly.trace.runfile.reader import collector_paused, parse_run
 
 START = b'{"kind":"run","version":1,"run_id":"a","job":"j"}'
 

@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loudly.trace import references, run_writer
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import (
     FORMAT_VERSION,
@@ -34,6 +33,7 @@ from loudly.trace.runfile import (
     new_run_id,
     parse_run,
     read_run,
+    references,
     to_document,
 )
 
@@ -251,7 +251,7 @@ def test_a_full_disk_warns_once_and_loses_nothing(path, monkeypatch, room):
 
 
 def test_past_its_memory_a_failed_writer_keeps_the_verdict(path, monkeypatch):
-    monkeypatch.setattr(run_writer, "MAX_KEPT_BYTES", 600)
+    monkeypatch.setattr("loudly.trace.runfile.writer.MAX_KEPT_BYTES", 600)
     path.parents[1].write_text("a file where the store should be")
     writer, warnings = write(path, RUN)
     assert writer.events() == [*RUN[:3], Note(name="events-lost"), *RUN[-2:]]

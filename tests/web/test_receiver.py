@@ -31,16 +31,16 @@ from span_story import story, traced
 
 import loudly
 from loudly.cli.main import main
-from loudly.store import inbox as inbox_module
-from loudly.store.inbox import Inbox
-from loudly.store.inbox_databases import database_of
+from loudly.receiver import assembly as receiver_assembly
+from loudly.receiver import endpoint as receiver
+from loudly.receiver import inbox as inbox_module
+from loudly.receiver import intake as receiver_intake
+from loudly.receiver import wire as receiver_wire
+from loudly.receiver.inbox import Inbox
+from loudly.receiver.inbox_databases import database_of
+from loudly.receiver.wire import JSON, PROTOBUF
 from loudly.store.opening import open_store
 from loudly.web.app import create_app
-from loudly.web.receiver import assembly as receiver_assembly
-from loudly.web.receiver import endpoint as receiver
-from loudly.web.receiver import intake as receiver_intake
-from loudly.web.receiver import wire as receiver_wire
-from loudly.web.receiver.wire import JSON, PROTOBUF
 
 KEY = "sk-ant-api03-" + "Zq7x" * 12
 both_types = pytest.mark.parametrize("media_type", [PROTOBUF, JSON])

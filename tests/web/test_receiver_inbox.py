@@ -6,14 +6,14 @@ from contextlib import closing
 import pytest
 
 from loudly.importers.spans import Span
-from loudly.store import inbox as limits
+from loudly.receiver import inbox as limits
+from loudly.receiver.assembly import Assembler
+from loudly.receiver.inbox import Arrival, Inbox
+from loudly.receiver.inbox_databases import Sqlite, database_of
+from loudly.receiver.intake import Intake
 from loudly.store import migrations
-from loudly.store.inbox import Arrival, Inbox
-from loudly.store.inbox_databases import Sqlite, database_of
 from loudly.store.opening import open_store
 from loudly.trace.errors import Unreadable
-from loudly.web.receiver.assembly import Assembler
-from loudly.web.receiver.intake import Intake
 
 
 class Bench:

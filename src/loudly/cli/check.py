@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from loudly.checking.sources import Sources
 from loudly.cli import flags, review_hooks
 from loudly.cli.output import print_json, use_color
 from loudly.cli.reading import Reading
@@ -14,7 +15,6 @@ from loudly.render.lacks import format_lacks, telling_lacks
 from loudly.render.lessons import Lessons
 from loudly.render.terminal import format_counts, format_finding, format_not_checked, format_verdict
 from loudly.render.text import one_line, paint, plural, short_id
-from loudly.store.sources import Sources
 from loudly.trace.events import Lack
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from loudly.checking.sources import Sources
 from loudly.cli import flags
 from loudly.cli.output import UsageError, print_json
 from loudly.cli.reading import Reading
@@ -12,7 +13,6 @@ from loudly.render.text import one_line, plural
 from loudly.settings import store_folder
 from loudly.store.admission import with_start
 from loudly.store.opening import open_store
-from loudly.store.sources import Sources
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run

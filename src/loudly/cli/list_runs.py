@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple, get_args
 
 from loudly import settings
+from loudly.checking.sources import EmptyStore, Sources
 from loudly.cli import flags, times
 from loudly.cli.output import UsageError, note, print_json, use_color
 from loudly.cli.reading import Reading
@@ -15,7 +16,6 @@ from loudly.rules.registry import validate
 from loudly.store.base import EVERY_RUN, Filter
 from loudly.store.opening import open_store
 from loudly.store.rows import meets
-from loudly.store.sources import EmptyStore, Sources
 from loudly.trace.events import Outcome
 from loudly.trace.report import Report
 from loudly.trace.run import Run

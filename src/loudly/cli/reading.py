@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from loudly.checking.sources import Skipped, Sources
 from loudly.cli.output import complain, note
 from loudly.cli.progress_bar import ProgressBar
 from loudly.render.text import plural
 from loudly.rules.checker import check_run
 from loudly.settings import project_settings
-from loudly.store.sources import Skipped, Sources
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run

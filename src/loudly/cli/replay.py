@@ -4,9 +4,9 @@ import argparse
 import sys
 from contextlib import redirect_stdout
 
+from loudly.checking.sources import Sources
 from loudly.cli import agent_flags, flags
 from loudly.cli.output import UsageError, note, print_json
-from loudly.store.sources import Sources
 
 _EXIT_CODES = {"same": 0, "differs": 1, "cannot-replay": 2}
 

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from loudly.checking.sources import Sources
 from loudly.cli import flags
 from loudly.cli.output import UsageError, complain, note
 from loudly.cli.reading import Reading
@@ -21,7 +22,6 @@ from loudly.render.text import plural
 from loudly.store.base import Store
 from loudly.store.folder import FolderStore
 from loudly.store.opening import open_store
-from loudly.store.sources import Sources
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run

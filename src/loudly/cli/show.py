@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 
+from loudly.checking.sources import Sources
 from loudly.cli import flags, review_hooks
 from loudly.cli.output import UsageError, print_json, screen_width, use_color
 from loudly.cli.reading import Reading
@@ -13,7 +14,6 @@ from loudly.render.outline import format_outline
 from loudly.render.step import format_step, no_such_step
 from loudly.render.text import one_line, paint, plural
 from loudly.store.opening import open_store
-from loudly.store.sources import Sources
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run

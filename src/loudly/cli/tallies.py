@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from loudly.checking.sources import EmptyStore, Sources
 from loudly.cli import flags, times
 from loudly.cli.output import note
 from loudly.cli.reading import Reading
 from loudly.store.opening import open_store
-from loudly.store.sources import EmptyStore, Sources
-from loudly.studies.runs import LooseRuns, Runs, StoredRuns, gist
+from loudly.studies.studied_runs import LooseRuns, Runs, StoredRuns, gist
 
 NO_MATCH = "no run meets the filters: `loudly list` shows each run's job and time"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.chats.records import messages_of, read_chats, request_of, response_of
-from loudly.importers.loose import as_dict, as_list, as_text
+from loudly.importers.json_values import as_dict, as_list, as_text
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from loudly.importers.loose import as_dict, as_list, as_text, first
+from loudly.importers.json_values import as_dict, as_list, as_text, first
 from loudly.importers.source import CHUNK, Source
 from loudly.importers.unpacking import MAX_BYTES
 

@@ -9,7 +9,7 @@ from typing import Any
 from loudly.importers import payloads
 from loudly.importers.call_trees.runs import each_run, run_from_nodes
 from loudly.importers.call_trees.tree import Node
-from loudly.importers.loose import as_dict, as_list, as_text, count, decoded, first, seconds
+from loudly.importers.json_values import as_dict, as_list, as_text, count, decoded, first, seconds
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 

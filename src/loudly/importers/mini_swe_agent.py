@@ -8,7 +8,7 @@ from typing import Any
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.conversation import Request, Result, Turn, briefing, play
 from loudly.importers.chats.messages import BadChat, decoded, read_response, read_turns, text_of
-from loudly.importers.loose import as_dict, as_list, as_text, seconds
+from loudly.importers.json_values import as_dict, as_list, as_text, seconds
 from loudly.importers.source import Source
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from loudly.importers.loose import as_dict, as_list, as_text, decoded, first, literal
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, literal
 from loudly.trace.events import ToolSpec
 
 _REQUEST_TYPES = ("tool_use", "tool_call", "tool-call", "function_call")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers.loose import as_dict, as_list, first
+from loudly.importers.json_values import as_dict, as_list, first
 from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, Span, runs_from_spans
 from loudly.importers.spans.envelopes import attributes_from_json, checked

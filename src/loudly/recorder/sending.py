@@ -17,8 +17,8 @@ from loudly.recorder.send_request import Undelivered
 from loudly.render.spans import SpanMaker
 from loudly.rules.checker import check_run
 from loudly.trace.events import AnyEvent, RunStart
-from loudly.trace.references import Expander
 from loudly.trace.runfile import parse_run
+from loudly.trace.runfile.references import Expander
 
 __all__ = ["Sender", "endpoint", "start"]
 

@@ -1,1 +1,1 @@
-"""Where runs live, and how the names that people type become runs."""
+"""Where runs live: a folder or PostgreSQL, and the index that the two share."""

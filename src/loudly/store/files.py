@@ -8,12 +8,11 @@ from pathlib import Path
 import msgspec
 
 from loudly.store.keys import storable
-from loudly.trace import journal
 from loudly.trace.errors import Unreadable
-from loudly.trace.references import Compactor
 from loudly.trace.run import Run
-from loudly.trace.run_writer import plain_line
-from loudly.trace.runfile import parse_run, read_run
+from loudly.trace.runfile import journal, parse_run, read_run
+from loudly.trace.runfile.references import Compactor
+from loudly.trace.runfile.writer import plain_line
 
 SUFFIX = ".jsonl"
 _DRAFT = ".part"

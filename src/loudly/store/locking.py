@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from loudly.trace import liveness
+from loudly.trace.runfile import liveness
 
 
 @contextmanager

@@ -29,6 +29,6 @@ def _shared(url: str) -> Store:
     except ImportError:
         how = 'run `pip install ".[postgres]"` in a clone of loudly, or `pip install "psycopg[binary]"`'
         raise Unreadable("the store", f"PostgreSQL needs psycopg: {how}") from None
-    from loudly.store.postgres import PostgresStore
+    from loudly.store.postgres.store import PostgresStore
 
     return PostgresStore(url)

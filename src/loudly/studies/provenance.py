@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loudly import settings
 from loudly.trace.redaction import Redactor
-from loudly.trace.secret_names import is_secret_name
+from loudly.trace.redaction.secret_names import is_secret_name
 
 # A path may follow `--flag=` or `NAME=`, and come before `:NAME`. One letter and a colon is a drive.
 _PARTS = re.compile(r"([\w-]+=)?((?:[A-Za-z]:[\\/])?[^:]*)(.*)", re.DOTALL)

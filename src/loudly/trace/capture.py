@@ -19,7 +19,7 @@ from loudly.trace.hashing import (
     unique_hash,
 )
 from loudly.trace.redaction import Redactor
-from loudly.trace.tag_redaction import TagRedactor
+from loudly.trace.redaction.tagged_values import TagRedactor
 from loudly.values import TAG, encode, to_text
 from loudly.values.tags import cleaned, is_clean
 

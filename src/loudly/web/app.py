@@ -13,6 +13,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from loudly.receiver import wire
+from loudly.receiver.endpoint import Receiver
 from loudly.settings import SettingsError
 from loudly.store.base import Store
 from loudly.trace.errors import Unreadable
@@ -21,8 +23,6 @@ from loudly.web.access import Access
 from loudly.web.guard import Guard
 from loudly.web.health import HEALTH_PATH, Health
 from loudly.web.pages import page, store_of
-from loudly.web.receiver import wire
-from loudly.web.receiver.endpoint import Receiver
 from loudly.web.review import page as review_page
 from loudly.web.review.draft import Drafts
 from loudly.web.run import page as run_page

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from loudly.render.text import code_lines
 from loudly.rules.checker import check_run
 from loudly.store.base import Filter, Store
-from loudly.studies.diff.runs import Data, TooLong, diff_runs
+from loudly.studies.diff.side_by_side import Data, TooLong, diff_runs
 from loudly.trace.run import Run
 from loudly.web.pages import page, store_of, stored_run
 

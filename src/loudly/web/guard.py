@@ -5,9 +5,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from loudly.receiver import wire
 from loudly.web.access import Access, Role
 from loudly.web.health import HEALTH_PATH
-from loudly.web.receiver import wire
 
 MAX_BODY_BYTES = 2**20
 HEADERS = {

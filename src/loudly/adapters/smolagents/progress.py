@@ -10,7 +10,7 @@ import msgspec
 
 from loudly.adapters.smolagents.watcher import Watcher
 from loudly.trace.events import AnyEvent, Event
-from loudly.trace.references import Expander
+from loudly.trace.runfile.references import Expander
 
 _PAUSE_SECONDS = 0.05
 

@@ -5,6 +5,7 @@ import re
 
 from msgspec.structs import replace
 
+from loudly.checking.sources import Sources
 from loudly.cli import agent_flags, flags
 from loudly.cli.compare.report import tell
 from loudly.cli.output import UsageError, note
@@ -12,7 +13,6 @@ from loudly.cli.reading import Reading
 from loudly.render.text import plural
 from loudly.store.base import Filter
 from loudly.store.opening import open_store
-from loudly.store.sources import Sources
 from loudly.studies.compare.results import Trial, compare, trial_of
 from loudly.studies.compare.tasks import Task, judge_recorded
 from loudly.studies.known_answers import load_tasks

@@ -2,12 +2,12 @@
 
 import argparse
 
+from loudly.checking.sources import Sources
 from loudly.cli import flags
 from loudly.cli.diff.text import format_diff
 from loudly.cli.output import UsageError, complain, note, print_json, screen_width, use_color
 from loudly.rules.checker import check_run
-from loudly.store.sources import Sources
-from loudly.studies.diff.runs import TooLong, diff_runs
+from loudly.studies.diff.side_by_side import TooLong, diff_runs
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run

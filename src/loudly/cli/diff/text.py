@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from loudly.render.text import Style, code_lines, cut, duration, figure, paint, plural, safe, short_id
-from loudly.studies.diff.runs import Data
+from loudly.studies.diff.side_by_side import Data
 
 Line = tuple[str, Style | None]
 

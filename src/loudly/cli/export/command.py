@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from loudly.checking.sources import Sources
 from loudly.cli import flags
 from loudly.cli.output import UsageError, note
 from loudly.cli.reading import Reading
 from loudly.render.otlp import to_otlp_json
 from loudly.render.spans import spans_of
 from loudly.render.text import plural, short_id
-from loudly.store.sources import Sources
 from loudly.trace.events import RunEnd
 from loudly.trace.run import Run
 from loudly.trace.runfile import to_document

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from loudly import settings
+from loudly.checking.sources import Sources
 from loudly.cli import flags
 from loudly.cli.fit.text import format_text, writeup_of
 from loudly.cli.output import UsageError, complain, note, print_json, screen_width
 from loudly.cli.reading import Reading
-from loudly.store.sources import Sources
 from loudly.studies import writeups
-from loudly.studies.fit.course import Course, course_of
+from loudly.studies.fit.run_summary import Course, course_of
 from loudly.studies.fit.verdict import Fit, fit_job
 from loudly.trace.report import Report
 from loudly.trace.run import Run

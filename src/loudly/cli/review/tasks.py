@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from loudly import settings
+from loudly.checking.sources import Sources
 from loudly.cli.output import UsageError, note
 from loudly.render.documents import report_document
 from loudly.render.text import one_line, short_id
 from loudly.rules.checker import check_run
-from loudly.store.sources import Sources
 from loudly.studies.judging import Judgement
 from loudly.studies.known_answers import KnownTask, holds_answer, load_tasks, stored_answer, tasks_given
 from loudly.studies.review.verdict import FalseAlarms, answer_line, suggested_verdict

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from loudly.checking.walking import exists
 from loudly.cli import flags, tallies
 from loudly.cli.output import UsageError, note, print_json, use_color
 from loudly.cli.tools.text import format_text
@@ -14,7 +15,6 @@ from loudly.cli.tools.ticket import format_markdown
 from loudly.render.documents import finding_document
 from loudly.render.text import plural
 from loudly.store.opening import open_store
-from loudly.store.walking import exists
 from loudly.studies.tools.report import ToolReport, tool_report
 from loudly.trace.findings import Finding
 

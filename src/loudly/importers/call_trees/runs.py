@@ -8,7 +8,7 @@ from typing import Any
 from loudly.importers import payloads
 from loudly.importers.builder import RunBuilder
 from loudly.importers.call_trees.tree import Node, arrange
-from loudly.importers.loose import as_dict
+from loudly.importers.json_values import as_dict
 from loudly.importers.source import Source
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from loudly.importers.chats.conversation import Request, Result, Turn
-from loudly.importers.loose import as_dict, as_list, as_text, count, seconds
+from loudly.importers.json_values import as_dict, as_list, as_text, count, seconds
 from loudly.trace.events import ToolSpec
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")

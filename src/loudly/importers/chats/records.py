@@ -18,7 +18,7 @@ from loudly.importers.chats.messages import (
     text_of,
 )
 from loudly.importers.chats.streams import assemble
-from loudly.importers.loose import as_dict, as_list, as_text
+from loudly.importers.json_values import as_dict, as_list, as_text
 from loudly.importers.source import Source
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run

@@ -5,7 +5,7 @@ from typing import Any
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.home_made.entries import Entry, parse_entry, take, take_number
-from loudly.importers.loose import first
+from loudly.importers.json_values import first
 from loudly.importers.source import Source
 from loudly.trace.capture import Capture
 from loudly.trace.events import ToolCall

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from loudly.importers import loose
+from loudly.importers import json_values
 
 _KIND = ("kind", "type", "event")
 _TIME = ("ts", "t", "time", "timestamp", "at")
@@ -77,4 +77,4 @@ def _verdict(data: dict[str, Any]) -> bool | None:
 def _time(data: dict[str, Any]) -> float | None:
     given = take(data, *_TIME)
     is_relative = isinstance(given, int | float) and given <= _EARLIEST
-    return None if is_relative else loose.seconds(given)
+    return None if is_relative else json_values.seconds(given)

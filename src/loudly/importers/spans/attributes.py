@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from loudly.importers.loose import literal
+from loudly.importers.json_values import literal
 from loudly.importers.spans.model import Span
 from loudly.trace.events import ToolSpec
 

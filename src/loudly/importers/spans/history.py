@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from loudly.importers.formats.smolagents.prompts import text_of
-from loudly.importers.loose import literal
+from loudly.importers.json_values import literal
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans.model import Span
 

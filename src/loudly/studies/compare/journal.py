@@ -10,7 +10,7 @@ from typing import Literal, Self
 import msgspec
 
 from loudly import settings
-from loudly.trace import liveness
+from loudly.trace.runfile import liveness
 
 
 class Slot(msgspec.Struct, frozen=True, array_like=True):

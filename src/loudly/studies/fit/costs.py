@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from loudly.studies.fit.course import Course
+from loudly.studies.fit.run_summary import Course
 from loudly.studies.tools.docs import check_tools
 
 

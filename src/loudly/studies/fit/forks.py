@@ -3,8 +3,8 @@
 from collections import defaultdict
 from itertools import groupby
 
-from loudly.studies.fit.course import Course
 from loudly.studies.fit.moves import Move, Sighting
+from loudly.studies.fit.run_summary import Course
 
 # Each run with its moves. Calls of one tool in a row count as one, the last.
 _Ways = dict[int, list[list[Move]]]

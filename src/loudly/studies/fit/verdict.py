@@ -8,9 +8,9 @@ from typing import Literal, get_args
 
 from loudly.render.text import plural, short_id
 from loudly.studies.fit.costs import Costs, sandboxing_of, tokens_of, tool_docs_of
-from loudly.studies.fit.course import Course
 from loudly.studies.fit.forks import forks
 from loudly.studies.fit.moves import Shape, Sighting
+from loudly.studies.fit.run_summary import Course
 
 Verdict = Literal["direct-call", "script", "code-agent", "no-code-agent", "too-few-runs"]
 

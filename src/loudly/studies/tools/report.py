@@ -7,7 +7,7 @@ from loudly.render.text import code_lines
 from loudly.store.base import Filter, WeeklyFindings, WeeklyTool
 from loudly.store.keys import WORKAROUNDS, habit_key
 from loudly.studies.dates import week_holding, week_start
-from loudly.studies.runs import Runs, within
+from loudly.studies.studied_runs import Runs, within
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 

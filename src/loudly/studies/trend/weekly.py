@@ -9,7 +9,7 @@ from functools import cache
 from loudly.store.base import EVERY_WEEK, Store, Tallies, WeeklyRuns, Weeks
 from loudly.store.keys import WORKAROUNDS
 from loudly.studies.dates import week_holding
-from loudly.studies.runs import within
+from loudly.studies.studied_runs import within
 from loudly.studies.trend.verdict import Share, Verdict, judge
 from loudly.trace.events import ToolSpec
 

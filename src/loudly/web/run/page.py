@@ -7,7 +7,7 @@ from starlette.routing import Route
 
 from loudly.render.evidence import evidence
 from loudly.render.text import safe
-from loudly.trace.run_reader import collector_paused
+from loudly.trace.runfile.reader import collector_paused
 from loudly.web.pages import page, store_of, stored_id
 from loudly.web.run.view import EVIDENCE_TOKENS, RunView, Views
 

@@ -16,13 +16,13 @@ from loudly.rules.checker import check_run
 from loudly.store.base import Filter, Store
 from loudly.store.fingerprint import fingerprint
 from loudly.store.folder import FolderStore
-from loudly.store.scanning import stamp
+from loudly.store.folder.scanning import stamp
 from loudly.studies.review.lessons import lesson_of, lessons_by_kind
 from loudly.studies.writeups import load_all
 from loudly.trace.findings import Finding
-from loudly.trace.liveness import is_alive
 from loudly.trace.report import Report
 from loudly.trace.run import Run
+from loudly.trace.runfile.liveness import is_alive
 from loudly.web.run.outline import Outline
 from loudly.web.run.panels import panels_html
 from loudly.web.run.step import OUTSIDE, Steps, Text

@@ -10,7 +10,7 @@ from loudly.render.text import cut, safe
 from loudly.studies.tools import words
 from loudly.studies.tools.report import Example, tool_report
 from loudly.web.pages import page, store_of
-from loudly.web.tools.scope import ScopedRuns, scope_of
+from loudly.web.tools.selection import ScopedRuns, scope_of
 from loudly.web.tools.steps import NO_HABIT, steps_page
 
 # Other tools open their habits on a page of their own.

@@ -15,7 +15,7 @@ from loudly.trace.errors import Unreadable
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.web.pages import page, store_of
-from loudly.web.tools.scope import Scope, scope_of, whole_number
+from loudly.web.tools.selection import Scope, scope_of, whole_number
 
 # In an address: findings that have no habit, and the findings of any workaround's rule.
 NO_HABIT, ANY_WORKAROUND = "-", "workarounds"

@@ -12,7 +12,7 @@ from loudly.studies.trend.weekly import MAX_WEEKS, Line, Series, Trend, stored_t
 from loudly.web.pages import page, store_of
 from loudly.web.templating import url
 from loudly.web.tools.charts import Chart, Week, chart
-from loudly.web.tools.scope import scope_of, whole_number
+from loudly.web.tools.selection import scope_of, whole_number
 from loudly.web.tools.steps import ANY_WORKAROUND
 
 

@@ -16,9 +16,9 @@ from loudly.adapters.smolagents.replay.report import Replay
 from loudly.adapters.smolagents.replay.script import scripts_of
 from loudly.adapters.smolagents.replay.stage import Stage
 from loudly.adapters.smolagents.replay.tools import WriteTools
+from loudly.checking.sources import Sources
 from loudly.render.text import short_id
 from loudly.rerun.playback import RecordedCalls
-from loudly.store.sources import Sources
 from loudly.trace.capture import Capture
 from loudly.trace.report import Report
 from loudly.trace.run import Run

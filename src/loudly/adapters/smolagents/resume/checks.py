@@ -11,10 +11,10 @@ import msgspec
 from loudly import settings
 from loudly.adapters.smolagents.code_steps import runs_tools_remotely
 from loudly.adapters.smolagents.describe import agent_type, executor_name
+from loudly.checking.sources import Sources
 from loudly.render.text import short_id
 from loudly.rules.checker import check_run
 from loudly.store.admission import safe_id
-from loudly.store.sources import Sources
 from loudly.trace import events as ev
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run

@@ -5,7 +5,7 @@ import textwrap
 from functools import lru_cache
 from typing import Any
 
-from loudly.importers.loose import literal
+from loudly.importers.json_values import literal
 from loudly.trace.events import ToolSpec
 from loudly.trace.patterns import lazy_pattern
 

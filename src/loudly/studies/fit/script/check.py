@@ -9,7 +9,7 @@ from loudly.sandbox.box import Box
 from loudly.sandbox.errors import CodeError, SandboxUnavailable
 from loudly.sandbox.policy import Policy
 from loudly.studies.fit.script.draft import Draft
-from loudly.studies.fit.script.runs import MISSING, Example, decoded
+from loudly.studies.fit.script.examples import MISSING, Example, decoded
 from loudly.studies.fit.script.wiring import fingerprint
 from loudly.values import encode
 

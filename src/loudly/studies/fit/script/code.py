@@ -9,7 +9,7 @@ import warnings
 from collections import deque
 
 from loudly.rerun.playback import RecordedCall
-from loudly.studies.fit.script.runs import Example
+from loudly.studies.fit.script.examples import Example
 from loudly.studies.fit.script.source import MODULES, is_name
 from loudly.trace.redaction import REDACTED
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from loudly.studies.fit.script.code import ANSWER, own_expressions
-from loudly.studies.fit.script.runs import MISSING, Example, common_examples, decoded
+from loudly.studies.fit.script.examples import MISSING, Example, common_examples, decoded
 from loudly.studies.fit.script.source import MODULES, is_name, literal
 from loudly.studies.fit.script.wiring import Column, Wiring, is_redacted
 from loudly.trace.run import Run

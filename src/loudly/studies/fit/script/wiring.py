@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from loudly.studies.fit.script.code import RESULT, VARIABLE
-from loudly.studies.fit.script.runs import MISSING
+from loudly.studies.fit.script.examples import MISSING
 from loudly.studies.fit.script.source import Names, container, literal, template, unparse
 from loudly.trace.capture import data_hash
 from loudly.trace.redaction import REDACTED

@@ -7,7 +7,7 @@ from itertools import pairwise
 from loudly.importers.formats.smolagents.console.blocks import Block
 from loudly.importers.formats.smolagents.console.step_outcome import is_ending, with_brackets
 from loudly.importers.formats.smolagents.console.wrapping import unwrap_code, unwrap_text
-from loudly.importers.loose import literal
+from loudly.importers.json_values import literal
 
 _CALL = re.compile(r"Calling tool: '(.*?)' with arguments: ?(.*)")
 _MANAGED = re.compile(r"You're a helpful agent named '([^']+)'")

@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 
 from loudly.store import migrations
-from loudly.store.connections import Connection
+from loudly.store.postgres.connections import Connection
 from loudly.store.rows import Rows
 from loudly.store.tables import TALLIES, Tables, places_for, records
 

@@ -11,10 +11,9 @@ import time
 from pathlib import Path
 
 from loudly.store import files
-from loudly.store.scanning import Scanned, is_recent, scan, stamp
+from loudly.store.folder.scanning import Scanned, is_recent, scan, stamp
 from loudly.store.tables import SHARED_TABLES, Tables
-from loudly.trace import journal
-from loudly.trace.runfile import is_alive
+from loudly.trace.runfile import is_alive, journal
 
 # A second change within one tick of the file system's clock leaves the same time behind.
 _FINE_TICK, _COARSE_TICK = 0.05, 2.5

@@ -14,10 +14,10 @@ from functools import partial
 from loudly.rules.checker import check_run
 from loudly.store import admission, files
 from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, Weeks
-from loudly.store.connections import Connection, Connections
 from loudly.store.fingerprint import fingerprint
 from loudly.store.keys import id_range, storable
-from loudly.store.postgres_tables import PostgresTables, bring_up_to_date, insert_rows, known_version, lock
+from loudly.store.postgres.connections import Connection, Connections
+from loudly.store.postgres.tables import PostgresTables, bring_up_to_date, insert_rows, known_version, lock
 from loudly.store.rows import Rows, rows_of
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from loudly.trace.appending import Appender
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import Answer, Event, Note, RunEnd, RunStart, Trip
-from loudly.trace.references import Compactor
-from loudly.trace.run_reader import parse_run
+from loudly.trace.runfile.appending import Appender
+from loudly.trace.runfile.reader import parse_run
+from loudly.trace.runfile.references import Compactor
 
 MAX_KEPT_BYTES = 32_000_000
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from operator import is_
 from typing import Any
 
-from loudly.trace.redaction import REDACTED, Redactor
-from loudly.trace.secret_names import is_secret_name
+from loudly.trace.redaction.redactor import REDACTED, Redactor
+from loudly.trace.redaction.secret_names import is_secret_name
 from loudly.values import TAG
 from loudly.values.tags import base64_text, cleaned
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from loudly.store.inbox_databases import Database, Session
+from loudly.receiver.inbox_databases import Database, Session
 
 KEEP_SECONDS = 24 * 3600.0
 # Past this, the spans of ended traces go early. At twice as much, the inbox is full.

@@ -19,9 +19,9 @@ from typing import Literal
 
 import msgspec
 
+from loudly.pool import cores
 from loudly.rules.checker import check_run
 from loudly.store import files
-from loudly.store.cores import cores
 from loudly.store.fingerprint import fingerprint
 from loudly.store.keys import storable
 from loudly.store.rows import Rows, rows_of

@@ -11,11 +11,11 @@ from loudly.importers import own_spans
 from loudly.importers.formats.smolagents.prompts import tools_in
 from loudly.importers.spans import Span
 from loudly.importers.spans import attributes as read
+from loudly.receiver import fingerprints
+from loudly.receiver.wire import json_in
 from loudly.trace import events as ev
 from loudly.trace.redaction import REDACTED, Redactor
-from loudly.trace.secret_names import is_secret_name
-from loudly.web.receiver import fingerprints
-from loudly.web.receiver.wire import json_in
+from loudly.trace.redaction.secret_names import is_secret_name
 
 # Without these an event could not be read back, or tied to the others.
 _STRUCTURE = {ev.RunStart.__struct_config__.tag_field, "id", "parent", "run_id", "outcome", "marks", "lacks"}

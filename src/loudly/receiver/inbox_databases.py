@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from loudly.store import migrations
 from loudly.store.base import Store
 from loudly.store.locking import locked
-from loudly.trace.appending import prepare_folder
+from loudly.trace.runfile.appending import prepare_folder
 
 
 class Session:
@@ -41,7 +41,7 @@ class Session:
     def insert(self, table: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
         """In their order. `then` may say what to do on a conflict."""
         if not self._is_sqlite:
-            from loudly.store.postgres_tables import insert_rows
+            from loudly.store.postgres.tables import insert_rows
 
             insert_rows(self._connection, table, rows, then)
         elif rows:
@@ -157,7 +157,7 @@ class Postgres:
     @contextmanager
     def reading(self) -> Iterator[Session]:
         # Here, since psycopg is an extra.
-        from loudly.store.postgres_tables import known_version
+        from loudly.store.postgres.tables import known_version
 
         with self._connection() as connection:
             known_version(connection, self._location)

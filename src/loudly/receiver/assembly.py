@@ -15,14 +15,14 @@ from loudly.importers.builder import RunBuilder
 from loudly.importers.source import Source
 from loudly.importers.spans import Span, run_from_spans
 from loudly.importers.spans.attributes import kind_of, reply_of
+from loudly.receiver import fingerprints
+from loudly.receiver.inbox import Claim, Inbox, Trace
+from loudly.receiver.intake import unpacked
 from loudly.store.admission import safe_id, with_start
 from loudly.store.base import Receipt, Store
-from loudly.store.inbox import Claim, Inbox, Trace
 from loudly.trace import events as ev
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
-from loudly.web.receiver import fingerprints
-from loudly.web.receiver.intake import unpacked
 
 log = logging.getLogger("loudly.receiver")
 _POLL_SECONDS = 0.1

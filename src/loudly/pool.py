@@ -3,16 +3,19 @@
 The standard pools do not serve: one hangs when a worker dies, and the other cannot be stopped mid-task.
 """
 
-import multiprocessing
+from __future__ import annotations
+
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from loudly.store.cores import cores
+# Most commands start no worker, so `multiprocessing` is imported only when one does.
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,6 +26,13 @@ _AHEAD = 8
 _GRACE_SECONDS = 0.5
 
 
+def cores() -> int:
+    """How many workers are of use."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Windows cannot wait for many more.
+    return min(available or 1, 60)
+
+
 def ordered_map(
     function: Callable[[Item], Result],
     items: Sequence[Item],
@@ -30,6 +40,8 @@ def ordered_map(
     lost: Callable[[Item], Result],
 ) -> Iterator[Result]:
     """`lost` gives the result for an item whose worker died. What `function` raises is raised here."""
+    from multiprocessing.connection import wait
+
     batches = _batches(items, weights)
     size = min(cores(), len(batches))
     workers: dict[Connection, Any] = {}
@@ -76,6 +88,8 @@ def _batches(items: Sequence[Item], weights: Sequence[int]) -> list[list[Item]]:
 
 
 def _start(function: Callable[[Any], Any], workers: dict[Connection, Any]) -> Connection:
+    import multiprocessing
+
     # Forking saves each worker its imports, but is safe only on Linux and without threads.
     forks = sys.platform == "linux" and threading.active_count() == 1
     context: Any = multiprocessing.get_context("fork" if forks else "spawn")
@@ -86,7 +100,7 @@ def _start(function: Callable[[Any], Any], workers: dict[Connection, Any]) -> Co
         process.start()
         workers[ours] = process
     theirs.close()
-    return cast(Connection, ours)
+    return cast("Connection", ours)
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from loudly.checking.walking import Skipped
 from loudly.importers.reading import read_runs, read_stream
 from loudly.settings import Privacy
 from loudly.store.base import Store
-from loudly.store.walking import Skipped
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
 

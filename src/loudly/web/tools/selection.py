@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from loudly.store.base import EVERY_WEEK, Filter, Store, Tallies, Weeks
 from loudly.studies.dates import WEEK_SECONDS, week_holding, week_start
-from loudly.studies.runs import StoredRuns
+from loudly.studies.studied_runs import StoredRuns
 from loudly.trace.report import Report
 from loudly.web.templating import url
 

@@ -13,9 +13,9 @@ from typing import TypeVar
 import msgspec
 
 from loudly.store.fingerprint import fingerprint
+from loudly.store.folder.refresh import is_current, refresh
 from loudly.store.locking import locked
 from loudly.store.migrations import SQLITE_MIGRATIONS, VERSION, migrate
-from loudly.store.refresh import is_current, refresh
 from loudly.store.tables import Tables
 from loudly.trace.errors import Unreadable
 

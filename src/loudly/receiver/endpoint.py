@@ -8,13 +8,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from loudly.receiver import wire
+from loudly.receiver.assembly import Assembler, log
+from loudly.receiver.inbox import MAX_TRACE_BYTES, Inbox
+from loudly.receiver.inbox_databases import database_of
+from loudly.receiver.intake import Intake
+from loudly.receiver.wire import Refusal
 from loudly.store.base import Store
-from loudly.store.inbox import MAX_TRACE_BYTES, Inbox
-from loudly.store.inbox_databases import database_of
-from loudly.web.receiver import wire
-from loudly.web.receiver.assembly import Assembler, log
-from loudly.web.receiver.intake import Intake
-from loudly.web.receiver.wire import Refusal
 
 # Before decompression, and after it.
 MAX_REQUEST_BYTES = 32 * 2**20

@@ -11,15 +11,14 @@ from loudly.store import admission, files
 from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, Weeks
 from loudly.store.keys import id_range
 from loudly.store.locking import locked
-from loudly.trace import journal
-from loudly.trace.appending import prepare_folder
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run
-from loudly.trace.runfile import is_alive
+from loudly.trace.runfile import is_alive, journal
+from loudly.trace.runfile.appending import prepare_folder
 
 if TYPE_CHECKING:
-    from loudly.store.index import Index
+    from loudly.store.folder.index import Index
 
 
 class FolderStore:
@@ -29,7 +28,7 @@ class FolderStore:
 
     @cached_property
     def _index(self) -> "Index":
-        from loudly.store.index import Index
+        from loudly.store.folder.index import Index
 
         return Index(self._runs.parent)
 

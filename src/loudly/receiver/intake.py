@@ -11,10 +11,10 @@ import msgspec
 from loudly import settings
 from loudly.importers import own_spans
 from loudly.importers.spans import Span
-from loudly.store.inbox import Arrival
+from loudly.receiver.inbox import Arrival
+from loudly.receiver.privacy import SpanRedactor
+from loudly.receiver.wire import Refusal, parse_json
 from loudly.trace.redaction import Redactor
-from loudly.web.receiver.privacy import SpanRedactor
-from loudly.web.receiver.wire import Refusal, parse_json
 
 # Each row has a copy of its span's resource, so rows can be far larger than their request.
 MAX_ROW_BYTES = 64 * 2**20

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 
 from loudly.importers.spans import Span
+from loudly.receiver.wire import json_in
 from loudly.trace import events as ev
 from loudly.trace.redaction import REDACTED
 from loudly.trace.run import Run
-from loudly.web.receiver.wire import json_in
 
 # A subscript, so that code still parses. Of letters, which few patterns for secrets match.
 _FINGERPRINTED = re.compile(re.escape(REDACTED) + r"\[_[a-p]{8}\]")

@@ -7,7 +7,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from loudly.trace import journal, liveness
+from loudly.trace.runfile import journal, liveness
 
 _FLAGS = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 # Ends a file that is behind its run. It has no newline, so whoever follows the file waits before it.

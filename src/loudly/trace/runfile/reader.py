@@ -13,9 +13,9 @@ import msgspec
 
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import FORMAT_VERSION, AnyEvent, Event, RunStart
-from loudly.trace.liveness import is_alive
-from loudly.trace.references import BadReference, Expander
 from loudly.trace.run import Run
+from loudly.trace.runfile.liveness import is_alive
+from loudly.trace.runfile.references import BadReference, Expander
 
 _KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyEvent)}
 _OPENING = re.compile(rb'\{\s*"kind"\s*:\s*"run"\s*,')

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from loudly.store.base import Filter, Store, Tallies
-from loudly.store.index import SqliteTables
+from loudly.store.folder.index import SqliteTables
 from loudly.store.keys import digest
 from loudly.store.migrations import SQLITE_MIGRATIONS, migrate
 from loudly.store.rows import Rows, rows_of

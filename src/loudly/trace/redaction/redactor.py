@@ -8,9 +8,14 @@ from operator import is_
 from pathlib import Path
 from typing import Any
 
-from loudly.trace.secret_arguments import positional_secrets
-from loudly.trace.secret_names import assigned_secrets, is_password_name, is_secret_name, is_stand_in
-from loudly.trace.secret_shapes import shaped_secrets
+from loudly.trace.redaction.secret_arguments import positional_secrets
+from loudly.trace.redaction.secret_names import (
+    assigned_secrets,
+    is_password_name,
+    is_secret_name,
+    is_stand_in,
+)
+from loudly.trace.redaction.secret_shapes import shaped_secrets
 from loudly.values import TAG
 
 # In code it reads as a list, so code that held a bare secret still parses.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from loudly.trace.patterns import lazy_pattern
-from loudly.trace.secret_names import is_stand_in
+from loudly.trace.redaction.secret_names import is_stand_in
 
 # Each holds at least 20 key characters in a row, which `_LONG_WORD` finds cheaply.
 _KEY = lazy_pattern(

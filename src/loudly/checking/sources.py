@@ -1,0 +1,246 @@
+"""From what a person names (files, folders, `-`, ids, prefixes, `last`) to runs."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from loudly import settings
+from loudly.checking.walking import Skipped, exists, matches, walk
+from loudly.checking.work_items import Done, File, FolderEnd, Part, PartReader, Piped, Stored, weight
+from loudly.importers.registry import validate_format
+from loudly.pool import cores
+from loudly.rules.checker import check_run
+from loudly.rules.registry import validate
+from loudly.store.base import Store
+from loudly.trace.errors import NotATrace, Unreadable
+from loudly.trace.report import Report
+from loudly.trace.run import Run
+
+__all__ = ["EmptyStore", "Found", "Skipped", "Sources", "check"]
+
+T = TypeVar("T")
+Found = Run | Skipped | Unreadable
+# Told how many files or stored runs are done, and of how many.
+Progress = Callable[[int, int], None]
+
+_IDS_NAMED = 5
+_DATABASE = re.compile(r"\s*postgres[\w+]*://", re.IGNORECASE)
+# In bytes. Below this, starting processes costs more than they save.
+WORTH_A_POOL = 16 * 2**20
+
+
+class EmptyStore(Unreadable):
+    def __init__(self, source: str) -> None:
+        super().__init__(source, "no runs yet: record one with `loudly.watch(agent)`, or try `loudly demo`")
+
+
+def check(path: str | os.PathLike[str], *, format: str | None = None, **options: Any) -> list[Report]:
+    """Check the runs in a file or folder, or a stored run by its id, a prefix of it, or "last".
+
+    `options` are the limits of `watch`, with `select` and `ignore`. They override what a run recorded.
+    `format` names the files' format, in place of detection.
+    Raises `Unreadable` when a source cannot be read, or holds no trace.
+    """
+    loaded = settings.load(options)
+    validate(loaded.options)
+    reports = []
+    for found in Sources([os.fspath(path)], loaded.privacy, format=format):
+        if isinstance(found, Unreadable):
+            raise found
+        if isinstance(found, Run):
+            reports.append(check_run(found, options))
+    return reports
+
+
+class Sources:
+    """Yields one run at a time, and each failure in its place, so that one bad file stops no other."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        privacy: settings.Privacy | None = None,
+        *,
+        format: str | None = None,
+        local: bool = False,
+    ) -> None:
+        """Without `names` it reads the whole store.
+
+        With `local`, the store is the folder where runs are recorded, whatever LOUDLY_STORE names.
+        """
+        validate_format(format)
+        self._names = names
+        self._privacy = privacy or settings.load().privacy
+        self._format = format
+        self._store_folder = settings.store_folder() if local else None
+        self._seen: set[str] = set()
+
+    @cached_property
+    def store(self) -> Store:
+        from loudly.store.opening import open_store
+
+        return open_store(self._store_folder)
+
+    def __iter__(self) -> Iterator[Found]:
+        return self.map(_itself, parallel=False)
+
+    def one(self) -> Run:
+        """The only run of the only source. Raises `Unreadable` if it holds none, or several."""
+        runs = []
+        for found in islice((each for each in self if not isinstance(each, Skipped)), 2):
+            if isinstance(found, Unreadable):
+                raise found
+            runs.append(found)
+        if len(runs) != 1:
+            several = "this holds several runs: `loudly import` it, then name one by its id"
+            raise Unreadable(self._names[0], several if runs else "this holds no run")
+        return runs[0]
+
+    def map(
+        self, function: Callable[[Run], T], *, parallel: bool = True, progress: Progress | None = None
+    ) -> Iterator[T | Skipped | Unreadable]:
+        """`function` of each run, in order. With much to read it runs in other processes, so must pickle."""
+        self._seen.clear()
+        parts = list(self._parts())
+        reader = PartReader(function, self._privacy, self._format, self._store_folder)
+        total = sum(isinstance(part, File | Stored) for part in parts)
+        done, holds_traces = 0, False
+        for part, results in zip(parts, _results(reader, parts, parallel), strict=True):
+            if isinstance(part, FolderEnd):
+                if not (holds_traces or part.read_before):
+                    yield NotATrace(part.name, "this folder holds no traces")
+                holds_traces = False
+            for found in results:
+                holds_traces |= isinstance(part, File) and part.in_folder and not isinstance(found, Skipped)
+                if not isinstance(found, Done):
+                    yield found
+                elif not isinstance(part, Stored) or self._is_new(found.source):
+                    yield found.value
+            done += isinstance(part, File | Stored)
+            if progress:
+                progress(done, total)
+
+    def _parts(self) -> Iterator[Part]:
+        if not self._names:
+            yield from _caught(self.store.location, self._whole_store())
+        for name in dict.fromkeys(self._names):
+            yield from _caught(name, self._named(name))
+
+    def _named(self, name: str) -> Iterator[Part]:
+        if name == "-":
+            yield Piped()
+        elif name == "last":
+            yield Stored(self._stored_ids(newest=1)[0])
+        elif not name:
+            raise Unreadable('""', "an empty name is no file and no run")
+        elif "://" in name and name.startswith(f"{self.store.location}#"):
+            yield Stored(self._id_for(name.rpartition("#")[2]))
+        elif _DATABASE.match(name):
+            raise Unreadable("postgresql://...", "a database is no source: name it with --store")
+        elif found := matches(name):
+            for match in found:
+                yield from _caught(match, self._path(match))
+        elif not exists(name):
+            yield Stored(self._id_for(name))
+        else:
+            yield from self._path(name)
+
+    def _path(self, name: str) -> Iterator[Part]:
+        status = Path(name).stat()
+        if stat.S_ISDIR(status.st_mode):
+            yield from self._folder(name)
+        elif self._is_new(name):
+            yield File(name, status.st_size) if stat.S_ISREG(status.st_mode) else Piped(name)
+
+    def _whole_store(self) -> Iterator[Part]:
+        yield from map(Stored, self._stored_ids())
+
+    def _stored_ids(self, newest: int | None = None) -> list[str]:
+        if ids := self.store.ids(newest):
+            return ids
+        raise EmptyStore(self.store.location)
+
+    def _id_for(self, name: str) -> str:
+        ids = self.store.matching(name)
+        if name in ids:
+            return name
+        if len(ids) > 1:
+            named = ", ".join(ids[:_IDS_NAMED]) + (", ..." if len(ids) > _IDS_NAMED else "")
+            raise Unreadable(name, f"{len(ids)} runs start with this ({named}): give more of the id")
+        if ids:
+            return ids[0]
+        if os.sep in name or "." in name:
+            raise Unreadable(name, "no such file or folder")
+        from loudly.store.folder import FolderStore
+
+        local, advice = FolderStore(settings.store_folder()), "see `loudly list`"
+        if local.location != self.store.location and local.matching(name):
+            advice = f"it was recorded here, so add `--store {local.location}`, or import it"
+        raise Unreadable(name, f"no such file, and no such run in {self.store.location}: {advice}")
+
+    def _folder(self, name: str) -> Iterator[Part]:
+        read_before = False
+        for entry in walk(name):
+            if not isinstance(entry, Path):
+                read_before |= isinstance(entry, Unreadable)
+                yield entry
+            elif self._is_new(str(entry)):
+                part = _walked(entry)
+                read_before |= isinstance(part, Unreadable)
+                yield part
+            else:
+                read_before = True
+        yield FolderEnd(name, read_before)
+
+    def _is_new(self, path: str) -> bool:
+        """A file that is reached twice, say by name and through its folder, counts once."""
+        real = os.path.realpath(path)
+        is_new = real not in self._seen
+        self._seen.add(real)
+        return is_new
+
+
+def _caught(source: str, found: Iterator[Part]) -> Iterator[Part]:
+    try:
+        yield from found
+    except Unreadable as error:
+        yield error
+    except OSError as error:
+        yield Unreadable(source, error.strerror or str(error))
+
+
+def _itself(run: Run) -> Run:
+    return run
+
+
+def _walked(path: Path) -> Part:
+    try:
+        status = path.stat()
+    except OSError as error:
+        return Unreadable(str(path), error.strerror or str(error))
+    # Opening a named pipe would wait for ever.
+    if not stat.S_ISREG(status.st_mode):
+        return Skipped(str(path), "not a regular file")
+    return File(str(path), status.st_size, in_folder=True)
+
+
+def _results(
+    reader: PartReader[T], parts: list[Part], parallel: bool
+) -> Iterator[Iterable[Done[T] | Skipped | Unreadable]]:
+    weights = list(map(weight, parts))
+    # A pipe is this process's alone, and one file is not shared out.
+    shareable = parallel and not any(isinstance(part, Piped) for part in parts)
+    if shareable and sum(weights) - max(weights, default=0) >= WORTH_A_POOL:
+        from loudly.pool import ordered_map
+
+        if cores() > 1:
+            return ordered_map(partial(_listed, reader), parts, weights, reader.lost)
+    return map(reader.read, parts)
+
+
+def _listed(reader: PartReader[T], part: Part) -> list[Done[T] | Skipped | Unreadable]:
+    return list(reader.read(part))

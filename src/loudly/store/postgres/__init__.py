@@ -1,0 +1,1 @@
+"""The shared store. Only this package needs psycopg."""
