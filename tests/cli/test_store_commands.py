@@ -243,7 +243,7 @@ def test_the_next_commands_find_the_run_that_was_shown(loudly, request, monkeypa
 
 def test_catching_up_sends_this_machines_runs_unless_a_store_is_given(loudly, named_store, monkeypatch):
     sent = []
-    monkeypatch.setattr("loudly.recorder.send_delivery.post", lambda _to, _spans, job: sent.append(job))
+    monkeypatch.setattr("loudly.outlets.otlp.delivery.post", lambda _to, _spans, job: sent.append(job))
     named_store.add(healthy(run_id="theirs", job="theirs"))
     save(healthy(run_id="mine", job="mine"), store_folder() / "runs")
     with HTTPServer(("127.0.0.1", 0), Accepting) as server:

@@ -12,9 +12,9 @@ from agents import code_agent, make_tool
 
 import loudly
 from loudly.cli.main import main
+from loudly.outlets.alerts.throttle import Throttle
 from loudly.receiver.inbox import KEEP_SECONDS, Arrival, Inbox
 from loudly.receiver.inbox_databases import database_of
-from loudly.recorder.alert_throttle import Throttle
 from loudly.store.opening import open_store
 from loudly.trace.runfile import read_run
 

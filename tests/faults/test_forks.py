@@ -23,7 +23,8 @@ from faults.store_trials import SEEDS, Trial, wait_for
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import loudly
-from loudly.recorder import alert_webhook, alerts, sending
+from loudly.outlets.alerts import dispatch, webhook
+from loudly.outlets.otlp import sending
 from loudly.render.spans import SpanMaker
 from loudly.rules.checker import check_run
 from loudly.store.opening import open_store
@@ -36,7 +37,7 @@ forking = multiprocessing.get_context("fork")
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(sending, "EXIT_SECONDS", 30)
-    monkeypatch.setattr(alerts, "EXIT_WAITS_SECONDS", 30)
+    monkeypatch.setattr(dispatch, "EXIT_WAITS_SECONDS", 30)
     with listening() as server:
         Path("loudly.toml").write_text(f'send = "{server.url}"\nalerts = ["{server.url}/hook"]')
         yield server
@@ -145,8 +146,8 @@ def test_a_fork_while_another_thread_is_recording():
 
 @pytest.mark.parametrize("max_seconds", [None, 600])
 def test_a_watched_agents_tool_has_a_pool_of_processes(server, max_seconds, monkeypatch):
-    send = alert_webhook.send
-    monkeypatch.setattr(alert_webhook, "send", lambda *given: (time.sleep(0.7), send(*given)))
+    send = webhook.send
+    monkeypatch.setattr(webhook, "send", lambda *given: (time.sleep(0.7), send(*given)))
 
     def total(numbers):
         # The stock executor calls tools in a thread pool, whose forks Python may fail to shut down.
@@ -166,8 +167,9 @@ def test_a_watched_agents_tool_has_a_pool_of_processes(server, max_seconds, monk
 
 EXITING = """
 import os, sys, loudly
-from loudly.recorder import alerts, sending
-sending.EXIT_SECONDS = alerts.EXIT_WAITS_SECONDS = 30
+from loudly.outlets.alerts import dispatch
+from loudly.outlets.otlp import sending
+sending.EXIT_SECONDS = dispatch.EXIT_WAITS_SECONDS = 30
 
 def spawn(code):
     if not (child := os.fork()):

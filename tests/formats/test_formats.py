@@ -17,11 +17,11 @@ from formats.contents import COLLECTOR, COMPARE, HERE, command, contents
 import loudly
 from loudly import values
 from loudly.importers.reading import read_runs
+from loudly.outlets.otlp.delivery import Delivery
+from loudly.outlets.otlp.endpoint import endpoint
 from loudly.receiver.assembly import Assembler
 from loudly.receiver.inbox import Inbox
 from loudly.receiver.inbox_databases import database_of
-from loudly.recorder.send_delivery import Delivery
-from loudly.recorder.send_endpoint import endpoint
 from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
 from loudly.store import migrations

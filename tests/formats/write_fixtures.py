@@ -28,12 +28,12 @@ from smolagents import AgentGenerationError
 import loudly
 from loudly.adapters.smolagents.scripted import code
 from loudly.importers.reading import read_runs
+from loudly.outlets.otlp.delivery import Delivery
+from loudly.outlets.otlp.endpoint import endpoint
 from loudly.receiver import wire
 from loudly.receiver.inbox import Inbox
 from loudly.receiver.inbox_databases import database_of
 from loudly.receiver.intake import Intake
-from loudly.recorder.send_delivery import Delivery
-from loudly.recorder.send_endpoint import endpoint
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
@@ -155,7 +155,7 @@ def leave_spans(store, run):
 def note_as_sent(run):
     delivery = Delivery(endpoint(COLLECTOR), run.start, Path(".loudly"))
     delivery.add(spans_of(run, check_run(run)))
-    with patch("loudly.recorder.send_delivery.post"):
+    with patch("loudly.outlets.otlp.delivery.post"):
         delivery.send_batch()
 
 

@@ -16,7 +16,7 @@ from loudly.cli.main import COMMANDS, _help, parser_of
 from loudly.importers.builder import RunBuilder
 from loudly.importers.json_scan import Record
 from loudly.importers.source import Source
-from loudly.recorder.alert import Alert, AlertStep
+from loudly.outlets.alerts.alert import Alert, AlertStep
 from loudly.rules.facts import Facts
 from loudly.rules.registry import RULES
 from loudly.store.folder import FolderStore

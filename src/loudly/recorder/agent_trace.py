@@ -7,11 +7,11 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import CoroutineType, TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from loudly.recorder.functions import Namesakes, describe_function
 from loudly.recorder.loop import Loop
@@ -19,7 +19,7 @@ from loudly.recorder.recording import Recording, describe
 from loudly.recorder.scope import named_arguments
 from loudly.recorder.setup import make_setup
 from loudly.recorder.stop import Halt
-from loudly.rules.base import Rule
+from loudly.settings.keywords import RunOptions, takes_run_options
 from loudly.trace.events import ToolCall
 from loudly.trace.runfile import to_document
 
@@ -29,49 +29,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 class AgentTrace:
     """Records one run of any agent loop, and raises `Tripped` when it goes wrong. Takes `watch`'s options."""
 
-    def __init__(
-        self,
-        job: str | None = None,
-        *,
-        task: str = "",
-        repeats: int | None = None,
-        max_tokens: int | None = None,
-        max_seconds: float | None = None,
-        writes: Sequence[str] | None = None,
-        expect_write: bool | None = None,
-        polls: Sequence[str] | None = None,
-        workspace: str | os.PathLike[str] | None = None,
-        stop: bool | None = None,
-        select: Sequence[str] | None = None,
-        ignore: Sequence[str] | None = None,
-        stop_on: Sequence[str] | None = None,
-        rules: Sequence[type[Rule] | str | os.PathLike[str]] | None = None,
-        redact: Sequence[str] | None = None,
-        hashes_only: bool | None = None,
-        send: str | bool | None = None,
-        alerts: Sequence[str | Callable[[Any], object]] | None = None,
-        alert_on: Sequence[str] | None = None,
-    ) -> None:
-        setup = make_setup(
-            job,
-            workspace,
-            repeats=repeats,
-            max_tokens=max_tokens,
-            max_seconds=max_seconds,
-            writes=writes,
-            expect_write=expect_write,
-            polls=polls,
-            stop=stop,
-            select=select,
-            ignore=ignore,
-            stop_on=stop_on,
-            rules=rules,
-            redact=redact,
-            hashes_only=hashes_only,
-            send=send,
-            alerts=alerts,
-            alert_on=alert_on,
-        )
+    @takes_run_options
+    def __init__(self, job: str | None = None, *, task: str = "", **options: Unpack[RunOptions]) -> None:
+        """Start the run. An option left out comes from `loudly.toml`, then from `pyproject.toml`.
+
+        Args:
+            job: Groups runs. By default the script's name.
+            task: What the agent was asked to do.
+        """
+        setup = make_setup(job, **options)
         self._recording = recording = Recording(setup)
         stored = recording.capture.text(describe(task))
         recording.start(agent_type="AgentTrace", task=stored.data, marks=stored.marks)

@@ -9,9 +9,8 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from math import floor
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from loudly import settings
 from loudly.recorder.setup import Setup
@@ -55,7 +54,7 @@ class Recording:
         self._deadline = None if cap is None else self._started + cap
         self._under_way: dict[int, Abandoned | ToolCall] = {}
         self._pool = DaemonPool()
-        self._finish_sending: Callable[[], object] | None = None
+        self._subscribers = [make() for make in setup.subscribers]
         self.abandons_calls = cap is not None and setup.options.stop
         _recordings.add(self)
 
@@ -72,11 +71,7 @@ class Recording:
                 **agent,
             )
         )
-        if self.setup.send:
-            with self._harmless("sending"):
-                from loudly.recorder import sending
-
-                self._finish_sending = sending.start(self.path, self.setup.send).finish
+        self._publish("started")
 
     def emit(self, event: Event, gated: bool = False) -> None:
         """Store the event, then show it to the tripwires, which may set the latch.
@@ -183,14 +178,7 @@ class Recording:
             self._deadline = None
             self._writer.close()
             self._pool.close()
-        if self._finish_sending is not None:
-            with self._harmless("sending"):
-                self._finish_sending()
-        if self.setup.alerts:
-            with self._harmless("alerting"):
-                from loudly.recorder import alerts
-
-                alerts.run_closed(self)
+        self._publish("closed")
 
     def tripped(self, answer: Any = None) -> Tripped:
         assert self.trip is not None
@@ -206,8 +194,7 @@ class Recording:
     def leave_to_parent(self) -> None:
         """In a forked child, which has none of the other threads. Its tripwires hold, for itself alone."""
         self.lock = threading.RLock()
-        self.setup = replace(self.setup, alerts=())
-        self._finish_sending = None
+        self._subscribers = []
         self._pool.forget_threads()
 
     def _fire(self, finding: Finding) -> None:
@@ -220,19 +207,16 @@ class Recording:
         self.emit(Trip(finding=finding, step=finding.step))
         for hook in self.on_trip:
             hook()
-        if self.setup.alerts:
-            with self._harmless("alerting"):
-                from loudly.recorder import alerts
+        self._publish("stopped")
 
-                alerts.run_stopped(self)
-
-    @contextmanager
-    def _harmless(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            # Not its message, which may hold an address with a secret in it.
-            self._warn_once(what, f"{what} failed with {type(error).__name__}. The run goes on")
+    def _publish(self, moment: Literal["started", "stopped", "closed"]) -> None:
+        for subscriber in self._subscribers:
+            try:
+                getattr(subscriber, moment)(self)
+            except Exception as error:
+                # Not its message, which may hold an address with a secret in it.
+                what = subscriber.activity
+                self._warn_once(what, f"{what} failed with {type(error).__name__}. The run goes on")
 
     def _pass_deadline(self) -> None:
         with self.lock:

@@ -2,13 +2,15 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
-from loudly import settings
+from loudly import outlets, settings
+from loudly.outlets.subscriber import Subscriber
 from loudly.rules.registry import validate
 
 
@@ -18,33 +20,23 @@ class Setup:
     options: settings.Options
     privacy: settings.Privacy
     workspace: Path | None
-    send: str | bool = False
-    alerts: tuple[Any, ...] = ()
-    alert_on: tuple[str, ...] = ()
+    outlets: settings.Outlets
+    # Each makes one subscriber for each run.
+    subscribers: tuple[Callable[[], Subscriber], ...] = field(default=(), compare=False)
 
     def keywords(self) -> dict[str, Any]:
         """The options again, as `watch` and `AgentTrace` take them."""
-        outlets = {"send": self.send, "alerts": self.alerts, "alert_on": self.alert_on}
-        return asdict(self.options) | asdict(self.privacy) | outlets
+        return asdict(self.options) | asdict(self.privacy) | asdict(self.outlets)
 
 
-def make_setup(job: str | None, workspace: str | os.PathLike[str] | None, **given: Any) -> Setup:
+def make_setup(job: str | None, workspace: str | os.PathLike[str] | None = None, **given: Any) -> Setup:
     job = str(job or _script_name())
     loaded = settings.load(given, job=job)
-    options, outlets = validate(loaded.options), loaded.outlets
-    # Imported only when asked for: most runs send nothing.
-    if outlets.send:
-        from loudly.recorder import sending
-
-        sending.endpoint(outlets.send)
-    if outlets.alerts:
-        from loudly.recorder import alerts
-
-        alerts.validate(outlets.alerts)
-        validate(replace(loaded.options, stop_on=outlets.alert_on))
-    elif given.get("alert_on"):
+    options, subscribers = validate(loaded.options), outlets.prepare(loaded)
+    if given.get("alert_on") and not loaded.outlets.alerts:
         raise settings.SettingsError('`alert_on` needs somewhere to alert, such as alerts=["logging"]')
-    return Setup(job, options, loaded.privacy, settings.writable_folder(workspace), **asdict(outlets))
+    folder = settings.writable_folder(workspace)
+    return Setup(job, options, loaded.privacy, folder, loaded.outlets, subscribers)
 
 
 def _script_name() -> str:

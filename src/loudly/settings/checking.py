@@ -11,8 +11,12 @@ import msgspec
 from loudly.settings.names import is_rule_name, suggestion
 from loudly.settings.options import Options, Outlets, Privacy, RuleSource, SettingsError
 
-_LISTS = frozenset({"writes", "polls", "select", "ignore", "stop_on", "redact", "alert_on"})
 _KEYS = {key: group for group in (Options, Privacy, Outlets) for key in group.__struct_fields__}
+_LISTS = {
+    key
+    for key, group in _KEYS.items()
+    if group.__annotations__[key] in (tuple[str, ...], tuple[str, ...] | None)
+}
 
 
 def checked_options(values: Mapping[str, Any], where: str, folder: Path | None = None) -> dict[str, Any]:

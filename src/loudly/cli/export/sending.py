@@ -5,9 +5,9 @@ import time
 from loudly import settings
 from loudly.cli.output import complain, note
 from loudly.cli.reading import Reading
-from loudly.recorder.send_delivery import Delivery
-from loudly.recorder.send_endpoint import endpoint
-from loudly.recorder.send_request import Undelivered
+from loudly.outlets.otlp.delivery import Delivery
+from loudly.outlets.otlp.endpoint import endpoint
+from loudly.outlets.otlp.request import Undelivered
 from loudly.render.spans import spans_of
 from loudly.render.text import plural, short_id
 

@@ -15,7 +15,7 @@ from loudly.adapters.smolagents.resume.record import NOTE, Conversation, Record,
 from loudly.adapters.smolagents.resume.state import Rebuild, finishing
 from loudly.adapters.smolagents.stand_in import StandIn
 from loudly.adapters.smolagents.watcher import Watcher
-from loudly.recorder.carrying import carry_over
+from loudly.recorder.carry_over import carry_over
 from loudly.recorder.scope import Scope
 from loudly.render.evidence import evidence
 from loudly.render.text import one_line

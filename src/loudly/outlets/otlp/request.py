@@ -13,8 +13,8 @@ from google.protobuf import json_format  # type: ignore[import-untyped,unused-ig
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from loudly.recorder.send_endpoint import Endpoint
-from loudly.recorder.send_http import posted
+from loudly.outlets.otlp.endpoint import Endpoint
+from loudly.outlets.post import posted
 from loudly.render.otlp import to_otlp_json, to_otlp_protobuf
 from loudly.render.spans import ExportedSpan
 

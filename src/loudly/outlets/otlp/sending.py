@@ -6,25 +6,47 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from loudly.recorder.send_delivery import Delivery
-from loudly.recorder.send_endpoint import Endpoint, endpoint
-from loudly.recorder.send_request import Undelivered
+from loudly.outlets.otlp.delivery import Delivery
+from loudly.outlets.otlp.endpoint import Endpoint, endpoint
+from loudly.outlets.otlp.request import Undelivered
+from loudly.outlets.subscriber import ObservedRun, Subscriber
 from loudly.render.spans import SpanMaker
 from loudly.rules.checker import check_run
+from loudly.settings import Settings
 from loudly.trace.events import AnyEvent, RunStart
 from loudly.trace.runfile import parse_run
 from loudly.trace.runfile.references import Expander
 
-__all__ = ["Sender", "endpoint", "start"]
-
 EXIT_SECONDS = 2.0
 _POLL_SECONDS = 0.5
 _EXIT_POLL_SECONDS = 0.02
+
+
+def prepare(settings: Settings) -> Callable[[], Subscriber]:
+    endpoint(settings.outlets.send)
+    return partial(Sending, settings.outlets.send)
+
+
+class Sending(Subscriber):
+    activity = "sending"
+
+    def __init__(self, send: str | bool) -> None:
+        self._send = send
+        self._sender: Sender | None = None
+
+    def started(self, run: ObservedRun) -> None:
+        self._sender = start(run.path, self._send)
+
+    def closed(self, run: ObservedRun) -> None:
+        if self._sender is not None:
+            self._sender.finish()
 
 
 class Sender:

@@ -11,9 +11,9 @@ import sentry_sdk
 from agents import code_agent, make_tool
 
 import loudly
-from loudly.recorder import alerts
-from loudly.recorder.alert_throttle import QUIET_SECONDS, UNDER_WAY_SECONDS, Throttle
-from loudly.recorder.alert_webhook import inert
+from loudly.outlets.alerts import dispatch
+from loudly.outlets.alerts.throttle import QUIET_SECONDS, UNDER_WAY_SECONDS, Throttle
+from loudly.outlets.alerts.webhook import inert
 from loudly.settings import SettingsError
 
 SECRET = "ghp_" + "a1B2c3D4e5F6" * 3
@@ -68,7 +68,7 @@ def settle():
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch):
     """A busy machine must not look like a hanging callback."""
-    monkeypatch.setattr(alerts, "RUN_WAITS_SECONDS", 20)
+    monkeypatch.setattr(dispatch, "RUN_WAITS_SECONDS", 20)
 
 
 def test_a_trip_is_logged_and_called_back_once_before_it_is_raised(caplog):
@@ -137,8 +137,8 @@ except loudly.Tripped:
 def run_script(script):
     start = """
 import loudly
-from loudly.recorder import alert_throttle, alerts
-alerts.EXIT_WAITS_SECONDS = 20
+from loudly.outlets.alerts import dispatch, throttle
+dispatch.EXIT_WAITS_SECONDS = 20
 def loop(trace):
     look = trace.tool(lambda: "nothing")
     for _ in range(9):
@@ -186,14 +186,14 @@ def test_a_trace_that_is_never_closed_alerts_at_exit(server):
 def test_the_processes_of_a_cron_job_share_one_count(server):
     for quiet in (300, 300, 300, 0):
         run_script(f"""
-alert_throttle.QUIET_SECONDS = {quiet}
+throttle.QUIET_SECONDS = {quiet}
 loop(loudly.AgentTrace(alerts=["http://{server.host}/hook"]))
 """)
     assert [json.loads(body)["held_back"] for body in server.bodies.queue] == [0, 2]
 
 
 def test_an_alert_that_died_with_its_process_is_counted_and_silences_nothing(tmp_path):
-    run_script(f"import pathlib; alert_throttle.Throttle(pathlib.Path({str(tmp_path)!r}), 'a', int).admit()")
+    run_script(f"import pathlib; throttle.Throttle(pathlib.Path({str(tmp_path)!r}), 'a', int).admit()")
     assert Throttle(tmp_path, "a", lambda: 1).admit() is None
     assert Throttle(tmp_path, "a", lambda: UNDER_WAY_SECONDS).admit() == 2
 
@@ -286,11 +286,11 @@ def test_the_throttle_counts_what_it_held_back(tmp_path, writable):
 )
 def test_a_wrong_entry_is_refused_without_being_quoted(entry):
     with pytest.raises(SettingsError, match="entry 2") as caught:
-        alerts.validate(["logging", entry])
+        dispatch.validate(["logging", entry])
     assert "hush" not in str(caught.value)
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sentry_sdk", None)
     with pytest.raises(SettingsError, match="pip install sentry-sdk"):
-        alerts.validate(["sentry"])
+        dispatch.validate(["sentry"])

@@ -14,8 +14,8 @@ from sample_runs import healthy, looping, save
 
 import loudly
 from loudly.cli.main import main
-from loudly.recorder import send_delivery, send_request, sending
-from loudly.recorder.send_http import posted
+from loudly.outlets.otlp import delivery, request, sending
+from loudly.outlets.post import posted
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
@@ -60,7 +60,7 @@ def server(monkeypatch):
     for name in list(os.environ):
         if name.startswith((OTEL, "LOUDLY_SEND")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    monkeypatch.setattr(send_request, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(request, "_FIRST_PAUSE", 0.001)
     monkeypatch.setattr(sending, "_POLL_SECONDS", 0.02)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
         made.requests, made.answers, made.spans, made.services = [], [], [], set()
@@ -124,7 +124,7 @@ def test_a_live_run_leaves_nothing_for_export(server, monkeypatch):
 
 
 def test_export_goes_on_where_it_stopped(server, path, monkeypatch):
-    monkeypatch.setattr(send_delivery, "BATCH_SPANS", 2)
+    monkeypatch.setattr(delivery, "BATCH_SPANS", 2)
     command = ["export", str(path), "--to", server.url]
     server.answers = [(200, {}, b"")] + [(503, {}, b"")] * 5
     assert main(command) == 2
@@ -219,8 +219,8 @@ def test_a_partial_success_is_not_noted_as_delivered(server, path, capsys):
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_honoured(as_date, server):
     server.answers = [(429, {"Retry-After": formatdate(time.time() + 600) if as_date else "600"}, b"")]
-    with pytest.raises(send_request.Undelivered) as caught:
-        send_request.post(sending.endpoint(server.url), [], "job")
+    with pytest.raises(request.Undelivered) as caught:
+        request.post(sending.endpoint(server.url), [], "job")
     assert 500 < caught.value.pause(1) <= 600
 
 

@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 import msgspec
 
-from loudly.recorder.alert import Alert, Undelivered
-from loudly.recorder.send_http import posted
+from loudly.outlets.alerts.alert import Alert, Undelivered
+from loudly.outlets.post import posted
 
 _TIMEOUT_SECONDS = 10
 # Where chat programs find a mention, a channel, an address or a Markdown link.

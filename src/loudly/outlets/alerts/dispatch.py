@@ -11,18 +11,17 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
-from weakref import WeakKeyDictionary
 
-from loudly.recorder import alert_sentry, alert_webhook
-from loudly.recorder.alert import Alert, Undelivered, alert_for
-from loudly.recorder.alert_throttle import Throttle
-from loudly.settings import SettingsError, covers
+import msgspec
+
+from loudly.outlets.alerts import sentry, webhook
+from loudly.outlets.alerts.alert import Alert, Undelivered, alert_for
+from loudly.outlets.alerts.throttle import Throttle
+from loudly.outlets.subscriber import ObservedRun, Subscriber
+from loudly.rules import registry
+from loudly.settings import Settings, SettingsError, covers
 from loudly.trace.findings import Finding
-
-if TYPE_CHECKING:
-    from loudly.recorder.recording import Recording
 
 Destination = str | Callable[[Alert], object]
 
@@ -32,8 +31,12 @@ RUN_WAITS_SECONDS = 1.0
 EXIT_WAITS_SECONDS = 3.0
 
 _log = logging.getLogger("loudly.alerts")
-# Of each stopped run: when its waiting ends, and the threads of its callbacks.
-_awaited: WeakKeyDictionary["Recording", tuple[float, list[threading.Thread]]] = WeakKeyDictionary()
+
+
+def prepare(settings: Settings) -> Callable[[], Subscriber]:
+    validate(settings.outlets.alerts)
+    registry.validate(msgspec.structs.replace(settings.options, stop_on=settings.outlets.alert_on))
+    return partial(Alerting, settings)
 
 
 def validate(alerts: Iterable[object]) -> None:
@@ -54,38 +57,43 @@ def validate(alerts: Iterable[object]) -> None:
             )
 
 
-def run_stopped(recording: "Recording") -> None:
-    with _harmless("an alert"):
-        if recording.trip is not None:
-            deadline = time.monotonic() + RUN_WAITS_SECONDS
-            ours, callbacks = _dispatch(recording, [recording.trip])
-            # The run's lock is held here, and a callback may need it to read the run.
-            _awaited[recording] = deadline, callbacks
-            _wait(ours, deadline)
+class Alerting(Subscriber):
+    activity = "alerting"
 
+    def __init__(self, settings: Settings) -> None:
+        self._destinations, self._alert_on = settings.outlets.alerts, settings.outlets.alert_on
+        self._stops = settings.options.stop
+        # The callbacks that were told of the trip, and how long the run waits for them.
+        self._callbacks: list[threading.Thread] = []
+        self._deadline = 0.0
 
-def run_closed(recording: "Recording") -> None:
-    with _harmless("an alert"):
-        deadline, callbacks = _awaited.pop(recording, (0, []))
-        if chosen := _chosen(recording):
-            ours, more = _dispatch(recording, chosen)
-            _wait(ours + more, time.monotonic() + RUN_WAITS_SECONDS)
-        _wait(callbacks, deadline)
+    def stopped(self, run: ObservedRun) -> None:
+        assert run.trip is not None
+        with _harmless("an alert"):
+            self._deadline = time.monotonic() + RUN_WAITS_SECONDS
+            # Callbacks are awaited at the close: one may need the run's lock, which is held here.
+            ours, self._callbacks = _dispatch(run, [run.trip], self._destinations)
+            _wait(ours, self._deadline)
 
+    def closed(self, run: ObservedRun) -> None:
+        with _harmless("an alert"):
+            if chosen := self._chosen(run):
+                ours, callbacks = _dispatch(run, chosen, self._destinations)
+                _wait(ours + callbacks, time.monotonic() + RUN_WAITS_SECONDS)
+            _wait(self._callbacks, self._deadline)
 
-def _chosen(recording: "Recording") -> list[Finding]:
-    setup, trip = recording.setup, recording.trip
-    if setup.options.stop and not setup.alert_on:
-        return []
-    seen = {(trip.rule, trip.tool)} if trip else set()
-    chosen = []
-    for finding in recording.report().findings:
-        key = (finding.rule, finding.tool)
-        would_trip = finding.severity == "error" and not setup.options.stop
-        if key not in seen and (would_trip or covers(tuple(setup.alert_on), *key)):
-            seen.add(key)
-            chosen.append(finding)
-    return chosen
+    def _chosen(self, run: ObservedRun) -> list[Finding]:
+        if self._stops and not self._alert_on:
+            return []
+        seen = {(run.trip.rule, run.trip.tool)} if run.trip else set()
+        chosen = []
+        for finding in run.report().findings:
+            key = (finding.rule, finding.tool)
+            would_trip = finding.severity == "error" and not self._stops
+            if key not in seen and (would_trip or covers(self._alert_on, *key)):
+                seen.add(key)
+                chosen.append(finding)
+        return chosen
 
 
 def _is_webhook(entry: object) -> bool:
@@ -100,28 +108,28 @@ def _is_webhook(entry: object) -> bool:
 
 
 def _dispatch(
-    recording: "Recording", findings: list[Finding]
+    live: ObservedRun, findings: list[Finding], destinations: Iterable[Destination]
 ) -> tuple[list[threading.Thread], list[threading.Thread]]:
     """Returns the threads that a run may wait for: those of logging and Sentry, and those of callbacks."""
-    run = recording.read()
+    run = live.read()
     alerts = [alert_for(finding, run) for finding in findings]
-    folder = recording.path.parent.parent / "alerts"
+    folder = live.path.parent.parent / "alerts"
     ours: list[threading.Thread] = []
     callbacks: list[threading.Thread] = []
     webhooks: list[threading.Thread] = []
-    sentry = None
-    for number, entry in enumerate(recording.setup.alerts, 1):
+    to_sentry = None
+    for number, entry in enumerate(destinations, 1):
         label = f"entry {number} of `alerts`"
         with _harmless(label):
             name = getattr(entry, "__qualname__", type(entry).__name__)
             identity = entry if isinstance(entry, str) else f"{number} {name}"
             send = _sender(entry)
-            if isinstance(send, alert_sentry.Sender):
-                sentry = send
+            if isinstance(send, sentry.Sender):
+                to_sentry = send
             group = callbacks if callable(entry) else webhooks if _is_webhook(entry) else ours
             group += _start(partial(_deliver, send, alerts, folder, identity, label), daemon=True)
     threads, deadline = ours + callbacks + webhooks, time.monotonic() + EXIT_WAITS_SECONDS
-    see_out = partial(_see_out, threads, deadline, _hold_worker_process(threads, deadline), sentry)
+    see_out = partial(_see_out, threads, deadline, _hold_worker_process(threads, deadline), to_sentry)
     if _exiting():
         see_out()
     else:
@@ -163,11 +171,11 @@ def _see_out(
     threads: list[threading.Thread],
     deadline: float,
     delivered: Callable[[], object],
-    sentry: alert_sentry.Sender | None,
+    to_sentry: sentry.Sender | None,
 ) -> None:
     _wait(threads, deadline)
     delivered()
-    if sentry is None:
+    if to_sentry is None:
         return
     # Only at exit: a flush holds a lock of the client's, on which a child forked meanwhile would hang.
     main = threading.main_thread()
@@ -175,7 +183,7 @@ def _see_out(
         _wait([main], deadline)
     if not main.is_alive():
         with _harmless("Sentry's flush"):
-            sentry.flush(max(deadline - time.monotonic(), 0))
+            to_sentry.flush(max(deadline - time.monotonic(), 0))
 
 
 def _sender(entry: Destination) -> Callable[[Alert], object]:
@@ -184,8 +192,8 @@ def _sender(entry: Destination) -> Callable[[Alert], object]:
     if entry == "logging":
         return _to_logging
     if entry == "sentry":
-        return alert_sentry.Sender()
-    return partial(alert_webhook.send, entry)
+        return sentry.Sender()
+    return partial(webhook.send, entry)
 
 
 def _deliver(

@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from loudly.recorder.alert import Alert, Undelivered
+from loudly.outlets.alerts.alert import Alert, Undelivered
 
 
 class Sender:

@@ -7,8 +7,8 @@ from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
 
-from loudly.recorder.send_endpoint import Endpoint
-from loudly.recorder.send_request import Undelivered, post
+from loudly.outlets.otlp.endpoint import Endpoint
+from loudly.outlets.otlp.request import Undelivered, post
 from loudly.render.spans import ExportedSpan, trace_id
 from loudly.trace.events import RunStart
 

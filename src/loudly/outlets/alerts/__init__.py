@@ -1,0 +1,1 @@
+"""Trips and chosen findings, to logging, Sentry, a webhook or a function."""

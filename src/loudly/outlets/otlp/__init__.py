@@ -1,0 +1,1 @@
+"""Runs as spans, to an OTLP endpoint."""

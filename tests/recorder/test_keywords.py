@@ -1,0 +1,25 @@
+import inspect
+from typing import get_type_hints
+
+import pytest
+
+import loudly
+from loudly.settings import Options, Outlets, Privacy
+from loudly.settings.keywords import RunOptions
+
+
+def test_every_setting_is_a_keyword():
+    settings = {name for group in (Options, Privacy, Outlets) for name in group.__struct_fields__}
+    assert RunOptions.__annotations__.keys() == settings | {"workspace"}
+
+
+@pytest.mark.parametrize("function", [loudly.watch, loudly.AgentTrace.__init__])
+def test_help_and_hints_spell_the_options_out(function):
+    assert "\n    max_tokens: The cap on tokens" in inspect.getdoc(function)
+    assert inspect.signature(function).parameters["max_tokens"].annotation == int | None
+    assert get_type_hints(function)["max_tokens"] == int | None
+
+
+def test_a_mistyped_keyword_is_refused_even_as_none():
+    with pytest.raises(TypeError, match="'max_token': did you mean `max_tokens`"):
+        loudly.AgentTrace(max_token=None)
