@@ -1,0 +1,68 @@
+"""A message in no vendor's terms."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from loudly.trace.usage import Usage
+
+# A `rejection` tells the model that its reply held no action that could be run.
+Role = Literal["system", "user", "assistant", "tool", "rejection", "unknown"]
+
+
+class Request(Struct):
+    """The model asks for a tool."""
+
+    name: str
+    # None: the source does not show them.
+    arguments: Any = None
+    id: str = ""
+
+
+class Result(Struct):
+    """What a tool gave back."""
+
+    # As the source has it. None: the call ended, and the source does not show with what.
+    content: Any
+    id: str = ""
+    name: str = ""
+    # None leaves the verdict to the wording.
+    ok: bool | None = None
+
+
+class Message(Struct):
+    role: Role
+    # In order: words as strings, and anything else (an image, an unknown block) as the source has it.
+    parts: list[Any] = []
+    requests: list[Request] = []
+    # A reply has results of its own where the vendor's server ran the tool.
+    results: list[Result] = []
+    model: str | None = None
+    usage: Usage = Usage()
+    time: float | None = None
+    # Why the model gave no reply, or only a part of one.
+    error: str | None = None
+    # What was not understood, such as "the block 'hologram'".
+    unread: list[str] = []
+    # What is malformed, such as "a tool call in message 3 has no name".
+    faults: list[str] = []
+    # For whoever reads the run.
+    remarks: list[str] = []
+
+    @property
+    def text(self) -> str:
+        """The words alone. `text_of(message.parts)` also stands in for the other parts."""
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def asked(self) -> list[dict[str, Any]]:
+        """The requests, as `RunBuilder.model` takes them."""
+        return [{"id": r.id or None, "name": r.name, "arguments": r.arguments} for r in self.requests]
+
+    def extend(self, more: "Message") -> None:
+        """Join a further piece of the same reply."""
+        self.parts += more.parts
+        self.requests += more.requests
+        self.results += more.results
+        self.unread += more.unread
+        self.faults += more.faults

@@ -1,0 +1,187 @@
+"""Whole messages, lists of them, and the envelopes in which a model's reply comes."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, seconds
+from loudly.importers.messages.blocks import (
+    add_block,
+    add_content,
+    add_request,
+    add_result,
+    kind_of,
+    text_of,
+    unwrapped,
+)
+from loudly.importers.messages.message import Message, Role
+from loudly.trace.usage import read_usage
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model"), "assistant"),
+    **dict.fromkeys(("tool", "function"), "tool"),
+}
+# The keys under which an envelope lists alternative replies, and those under which it holds the only one.
+_ALTERNATIVES = ("choices", "candidates", "generations")
+_BODIES = ("message", "content", "parts", "output", "text", "completion")
+
+
+def read_message(value: Any, number: int = 1) -> Message:
+    """One message, or one item of the Responses API. Its faults call it by its `number`."""
+    fields = unwrapped(value)
+    if not isinstance(value, dict):
+        message = Message("unknown", faults=["{message} is not a JSON object"])
+    elif role := _role_of(fields):
+        message = _with_role(role, fields)
+    elif "role" in fields:
+        named = repr(str(fields["role"])[:40])
+        remark = f"messages with the role {named} were left out"
+        message = Message("unknown", unread=[f"the role {named}"], remarks=[remark])
+    elif fields.get("object") == "response" and (reply := read_response(fields)):
+        message = reply
+    else:
+        message = _item(fields)
+    return _numbered(message, number)
+
+
+def read_messages(values: Iterable[Any], start: int = 1) -> list[Message]:
+    """A conversation, with each reply as one message, and results apart from what the user says."""
+    messages: list[Message] = []
+    # The Responses API spreads one reply over several items.
+    in_reply = False
+    unread: list[str] = []
+    for number, value in enumerate(values, start):
+        message = read_message(value, number)
+        if message.role == "unknown" and not (message.remarks or message.faults):
+            unread += message.unread
+            continue
+        is_item = "role" not in as_dict(value) and kind_of(value).endswith("_call")
+        if (is_item or in_reply) and messages and message.role == messages[-1].role == "assistant":
+            messages[-1].extend(message)
+        elif message.role == "user" and message.results:
+            results, message.results = message.results, []
+            messages.append(Message("tool", results=results))
+            if message.parts:
+                messages.append(message)
+        else:
+            messages.append(message)
+        in_reply = is_item
+    if unread:
+        messages = messages or [Message("unknown")]
+        messages[-1].unread += unread
+    return messages
+
+
+def read_reply(output: Any) -> Message:
+    """What a model said and asked for, in any envelope or none. JSON of no known shape stays that text."""
+    reply = Message("assistant")
+    if not _add_reply(reply, output) and output not in (None, {}, []):
+        reply.parts = [json.dumps(output, ensure_ascii=False)]
+    return _numbered(reply, 1)
+
+
+def read_response(body: dict[str, Any]) -> Message | None:
+    """The reply in the body of an API's response, or its error. None if the body is neither."""
+    reply = Message("assistant")
+    if choices := as_list(body.get("choices")):
+        _add_reply(reply, {**as_dict(as_dict(choices[0]).get("message")), "role": "assistant"})
+    elif isinstance(body.get("output"), list) or body.get("role") == "assistant":
+        _add_reply(reply, body)
+    elif not body.get("error"):
+        return None
+    if error := body.get("error"):
+        reply.error = as_text(as_dict(error).get("message")) or text_of(error)
+    _add_figures(reply, body)
+    return _numbered(reply, 1)
+
+
+def _role_of(fields: dict[str, Any]) -> Role | None:
+    return _ROLES.get(as_text(fields.get("role", fields.get("type"))))
+
+
+def _with_role(role: Role, fields: dict[str, Any]) -> Message:
+    message = Message(role)
+    content = fields.get("parts") or fields.get("content")
+    add_content(message, content)
+    add_content(message, fields.get("contents"))
+    if role == "tool" and not message.results:
+        add_result(message, fields if content is None else {**fields, "content": content})
+        if fields.get("contents") or fields.get("parts"):
+            message.results[0].content = text_of(message.parts or None)
+    elif role == "assistant":
+        _add_listed_calls(message, fields)
+        if not message.parts:
+            add_content(message, as_text(fields.get("refusal")))
+        _add_figures(message, fields)
+    return message
+
+
+def _item(fields: dict[str, Any]) -> Message:
+    """Something without a role, which its kind must tell."""
+    message, kind = Message("unknown"), kind_of(fields)
+    if not kind:
+        message.faults.append("{message} has no role")
+    elif not add_block(message, fields):
+        message.unread.append(f"the item {kind[:40]!r}")
+    elif message.requests or message.results:
+        message.role = "assistant" if message.requests else "tool"
+    return message
+
+
+def _add_listed_calls(message: Message, fields: dict[str, Any]) -> None:
+    extra = as_dict(fields.get("additional_kwargs"))
+    calls = decoded(first(fields, "tool_calls", "toolCalls")) or extra.get("tool_calls") or []
+    if not isinstance(calls, list):
+        message.faults.append("the tool_calls of {message} are not a list")
+    elif calls:
+        # LangChain lists the calls that the content's blocks already hold.
+        message.requests = []
+        for call in calls:
+            add_request(message, unwrapped(call))
+    elif not message.requests and (lone := fields.get("function_call") or extra.get("function_call")):
+        add_request(message, as_dict(lone))
+
+
+def _add_reply(reply: Message, value: Any) -> bool:
+    """Add to `reply` from an envelope, a message or a block, and say whether the shape was known."""
+    if isinstance(value, str):
+        add_content(reply, value)
+        return True
+    if isinstance(value, list):
+        return sum(_add_reply(reply, part) for part in value) > 0
+    fields = unwrapped(value)
+    if not fields:
+        return False
+    if kind_of(fields) and "role" not in fields and add_block(reply, fields):
+        return True
+    if alternatives := as_list(first(fields, *_ALTERNATIVES)):
+        best = alternatives[0]
+        known = _add_reply(reply, best[:1] if isinstance(best, list) else best)
+    elif history := as_list(fields.get("messages")):
+        known = _add_reply(reply, history[-1])
+    elif "role" in fields or _role_of(fields) or first(fields, "tool_calls", "toolCalls"):
+        reply.extend(_with_role("assistant", {"content": first(fields, *_BODIES), **fields}))
+        known = True
+    elif first(fields, "message", "content") is None and add_block(reply, fields):
+        known = True
+    else:
+        known = _add_reply(reply, first(fields, *_BODIES))
+    if known:
+        _add_figures(reply, fields)
+    return known
+
+
+def _add_figures(reply: Message, fields: dict[str, Any]) -> None:
+    if raw := first(fields, "usage", "usage_metadata", "usageMetadata"):
+        reply.usage = read_usage(raw) or reply.usage
+    reply.model = as_text(fields.get("model")) or reply.model
+    if created := first(fields, "created", "created_at"):
+        reply.time = seconds(created)
+
+
+def _numbered(message: Message, number: int) -> Message:
+    if message.faults:
+        message.faults = [fault.format(message=f"message {number}") for fault in message.faults]
+    return message

@@ -1,0 +1,35 @@
+"""The definitions of tools, and their arguments as frameworks log them."""
+
+from typing import Any
+
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, literal
+from loudly.trace.events import ToolSpec
+
+
+def read_tools(definitions: Any) -> list[ToolSpec]:
+    """From a list of any vendor's definitions. The list, an entry or its schema may be JSON text."""
+    specs = []
+    for definition in map(as_dict, map(decoded, as_list(decoded(definitions)))):
+        tool = as_dict(decoded(definition.get("function") or definition.get("custom"))) or definition
+        # A vendor's built-in tool, such as `web_search`, has only a type.
+        if name := as_text(tool.get("name")) or as_text(tool.get("type")):
+            schema = as_dict(decoded(first(tool, "parameters", "input_schema", "inputSchema")))
+            required = as_list(schema.get("required"))
+            inputs = {
+                key: {"type": "any", **as_dict(given), **({} if key in required else {"nullable": True})}
+                for key, given in as_dict(schema.get("properties")).items()
+            }
+            specs.append(ToolSpec(name=name, description=as_text(tool.get("description")), inputs=inputs))
+    return specs
+
+
+def tool_arguments(value: Any) -> Any:
+    """LangChain logs a tool's arguments as Python prints them, at times under "input"."""
+    if isinstance(value, dict) and list(value) == ["input"] and as_text(value["input"]).startswith("{"):
+        inner = tool_arguments(decoded(value["input"]))
+        return inner if isinstance(inner, dict) else value
+    if isinstance(value, str) and value.startswith("{'"):
+        return literal(value)
+    if isinstance(value, dict) and isinstance(value.get("args"), list) and "kwargs" in value:
+        return {str(at): given for at, given in enumerate(value["args"])} | as_dict(value["kwargs"])
+    return value
