@@ -39,14 +39,14 @@ FORMATS = {
     "loudly-dump": "loudly.importers.dump_document",
     "smolagents": "loudly.importers.formats.smolagents.dump",
     "notebook": "loudly.importers.formats.smolagents.notebook",
-    "atif": "loudly.importers.atif",
-    "mini-swe-agent": "loudly.importers.mini_swe_agent",
+    "atif": "loudly.importers.formats.atif.trajectory",
+    "mini-swe-agent": "loudly.importers.formats.mini_swe_agent",
     "otlp": "loudly.importers.otlp",
     "langfuse": "loudly.importers.langfuse",
     "langsmith": "loudly.importers.langsmith",
     "spans": "loudly.importers.span_list",
-    "anthropic": "loudly.importers.anthropic_chat",
-    "openai": "loudly.importers.openai_chat",
+    "anthropic": "loudly.importers.formats.anthropic",
+    "openai": "loudly.importers.formats.openai",
     "smolagents-log": "loudly.importers.formats.smolagents.console_log",
 }
 

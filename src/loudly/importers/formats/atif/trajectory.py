@@ -6,8 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from loudly.importers import payloads
-from loudly.importers.atif_files import Neighbours, Trajectory, is_trajectory, referring_files
 from loudly.importers.builder import RunBuilder
+from loudly.importers.formats.atif.referenced_files import (
+    Neighbours,
+    Trajectory,
+    is_trajectory,
+    referring_files,
+)
 from loudly.importers.json_values import as_dict, as_list, as_text, count, seconds
 from loudly.importers.source import Source
 from loudly.importers.unpacking import opened
