@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from loudly.adapters.smolagents.loading import LoadError, load_agent, load_object, load_tools
+from loudly.adapters.loading import LoadError, load_object
+from loudly.adapters.smolagents.loading import load_agent, load_tools
 
 TOOL = '''
 from smolagents import tool

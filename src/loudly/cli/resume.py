@@ -20,19 +20,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = live.checked_options(args)
     # Here, so that `--help` and a slip in the flags do not wait for smolagents to load.
-    from loudly.adapters.smolagents.resume.checks import chain_of
     from loudly.adapters.smolagents.resume.resuming import prepare
     from loudly.adapters.smolagents.watcher import Watcher
+    from loudly.rerun.chain import chain_of
 
     runs = chain_of(args.source)
     start = runs[-1].start
     agent = live.guarded_agent(args, _carried(start) | options, start.job)
-    go_on = prepare(agent, runs, lambda text: note(text, "warning"))
+    resumed_run = prepare(agent, runs, lambda text: note(text, "warning"))
     setup = Watcher.of(agent).setup
     if start.workspace and not (setup and setup.workspace):
         # A path in a run file is not trusted to open a folder to the code.
         raise UsageError(f"the run worked in {start.workspace}: name its folder with --workspace")
-    return live.follow(agent, go_on, args)
+    return live.follow(agent, resumed_run, args)
 
 
 def _carried(start: "RunStart") -> dict[str, Any]:

@@ -4,7 +4,7 @@ import builtins
 import re
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -29,6 +29,10 @@ _WHY: dict[Cause, str] = {
 }
 _MARKS: tuple[Mark, ...] = ("omitted", "cut", "redacted", "opaque")
 _SHOWN = 80
+
+
+# Given a tool's name, its arguments and a function that really makes the call, it gives the call's result.
+CallInterceptor = Callable[[str, dict[str, Any], Callable[[], Any]], Any]
 
 
 class Unplayable(Exception):
@@ -88,6 +92,14 @@ class RecordedCall:
             return decode(data), None
         except ValueError as error:
             raise self._refusal("undecodable", f" ({error})") from None
+
+    @property
+    def is_playable(self) -> bool:
+        try:
+            self.outcome()
+        except Unplayable:
+            return False
+        return True
 
     def play(self) -> Any:
         """Return what the call returned, or raise what it raised. Else raise `Unplayable`."""

@@ -52,7 +52,7 @@ def by_pattern(answer: Any, pattern: str) -> Judgement:
 
 def by_function(answer: Any, spec: str) -> Judgement:
     """It returns a bool, or a bool and why. A failed `assert` is a wrong answer, a crash a `LoadError`."""
-    from loudly.adapters.smolagents.loading import LoadError, load_object, users_code
+    from loudly.adapters.loading import LoadError, load_object, users_code
 
     function = load_object(spec, settings.project_folder())
     with users_code(spec):

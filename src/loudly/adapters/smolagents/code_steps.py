@@ -8,11 +8,11 @@ from smolagents.local_python_executor import MAX_OPERATIONS, ExecutionTimeoutErr
 from smolagents.remote_executors import RemotePythonExecutor
 
 from loudly.adapters.smolagents.executor import Sandbox
-from loudly.adapters.smolagents.stand_in import StandIn
+from loudly.adapters.smolagents.proxy import Proxy
 from loudly.recorder.scope import Scope
 
 
-class WatchedExecutor(StandIn):
+class WatchedExecutor(Proxy):
     def __call__(self, code: str) -> Any:
         scope = self._find_scope()
         if scope is None:

@@ -36,7 +36,7 @@ def confine(agent: Any, sandbox: Sandbox, workspace: Path | None) -> None:
     if former is None or isinstance(former, RemotePythonExecutor):
         return
     if sandbox._owner is not None and sandbox._owner() is not agent:
-        sandbox = sandbox._twin()
+        sandbox = sandbox._clone()
     if isinstance(former, LocalPythonExecutor):
         sandbox._functions = dict(former.additional_functions)
     imports = sorted({*agent.authorized_imports, *sandbox._policy.imports})
@@ -58,4 +58,4 @@ def confine_team(manager: Any, pattern: Sandbox, workspace: Path | None) -> None
     for agent in members(manager):
         own = getattr(agent, "python_executor", None)
         if own is not None and agent is not manager:
-            confine(agent, own if isinstance(own, Sandbox) else pattern._twin(), workspace)
+            confine(agent, own if isinstance(own, Sandbox) else pattern._clone(), workspace)

@@ -141,12 +141,12 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         self._box = Box(self._policy)
         self._box.set_tools(self._functions | self._tools)
 
-    def _twin(self) -> "Sandbox":
+    def _clone(self) -> "Sandbox":
         """The same policy without what an agent added to its imports, and a worker of its own."""
-        twin = Sandbox(self._own_imports, unconfined=not self._policy.confined)
-        twin._policy = replace(self._policy, imports=self._own_imports)
-        twin._renew()
-        return twin
+        clone = Sandbox(self._own_imports, unconfined=not self._policy.confined)
+        clone._policy = replace(self._policy, imports=self._own_imports)
+        clone._renew()
+        return clone
 
 
 def _listed(given: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from smolagents import FinalAnswerTool, LocalPythonExecutor
 
 import loudly
-from loudly.adapters.smolagents.loading import LoadError, load_object
+from loudly.adapters.loading import LoadError, load_object
 from loudly.sandbox.fuzz.programs import Outcome, Step, shown
 
 # How smolagents' own interpreter words its errors.

@@ -10,8 +10,8 @@ from rich.console import Console
 from smolagents import CodeAgent, LogLevel
 from smolagents.remote_executors import RemotePythonExecutor
 
+from loudly.adapters.loading import LoadError
 from loudly.adapters.smolagents.executor import Sandbox
-from loudly.adapters.smolagents.loading import LoadError
 from loudly.adapters.smolagents.progress import following
 from loudly.adapters.smolagents.prompts import shorten_prompt
 from loudly.adapters.smolagents.team import members, release

@@ -13,14 +13,14 @@ from smolagents.models import (
     agglomerate_stream_deltas,
 )
 
-from loudly.adapters.smolagents.stand_in import StandIn
+from loudly.adapters.smolagents.proxy import Proxy
 from loudly.recorder.recording import describe
 from loudly.recorder.scope import Purpose, Scope, ms_since
 from loudly.trace.events import ModelCall
 from loudly.trace.usage import estimate_tokens
 
 
-class StepModel(StandIn):
+class StepModel(Proxy):
     _purpose: ClassVar[Purpose] = "step"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -96,10 +96,10 @@ class ClosingModel(StepModel):
     _purpose = "closing"
 
 
-def answering_with(reply: ChatMessage) -> type[StandIn]:
-    """A stand-in that gives a reply from the record. It asks no model, so it records nothing."""
+def answering_with(reply: ChatMessage) -> type[Proxy]:
+    """A model proxy that gives a reply from the record. It asks no model, so it records nothing."""
 
-    class RecordedModel(StandIn):
+    class RecordedModel(Proxy):
         def generate(self, *_args: Any, **_kwargs: Any) -> ChatMessage:
             return reply
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from smolagents import InferenceClientModel, Model, OpenAIModel, TransformersModel
 
-from loudly.adapters.smolagents.loading import LoadError, load_object
+from loudly.adapters.loading import LoadError, load_object
 
 # By provider, which is also the name of its extra.
 _LIBRARIES = {"openai": ("openai",), "transformers": ("accelerate", "torch", "transformers")}

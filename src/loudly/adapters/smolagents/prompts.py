@@ -6,7 +6,7 @@ from typing import Any
 import yaml  # type: ignore[import-untyped,unused-ignore]
 from smolagents import CodeAgent, ToolCallingAgent
 
-from loudly.adapters.smolagents.loading import LoadError
+from loudly.adapters.loading import LoadError
 
 # Both prompts say this, with the same example, so that neither arm is told more.
 _FUNCTIONS_AND_TASK = """\

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from loudly.adapters.smolagents.stand_in import StandIn
+from loudly.adapters.smolagents.proxy import Proxy
 from loudly.recorder.scope import named_arguments
 
 # Given the tool, the arguments by name, and a function that makes the call.
 OnCall = Callable[[Any, dict[str, Any], Callable[[], Any]], Any]
 
 
-class WatchedTool(StandIn):
+class WatchedTool(Proxy):
     """What generated code calls. Functions that it defined in an earlier run still hold one."""
 
     __slots__ = ("__getattr__", "_on_call", "_real")

@@ -8,8 +8,8 @@ from typing import Any
 
 from smolagents import MultiStepAgent, Tool
 
+from loudly.adapters.loading import LoadError, load_module, load_object, users_code
 from loudly.adapters.smolagents.describe import tool_spec
-from loudly.adapters.smolagents.loading import LoadError, load_module, load_object, users_code
 from loudly.settings import Privacy
 from loudly.trace.capture import Capture
 from loudly.trace.events import ToolSpec

@@ -1,29 +1,34 @@
-"""Hooks one smolagents agent. Every private method of its loop that we wrap is in this file."""
+"""Watches one smolagents agent. Every private method of its loop that we wrap is in this file."""
 
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from smolagents import ActionStep, AgentMaxStepsError, FinalAnswerStep, MultiStepAgent, PlanningStep
 
 from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely
 from loudly.adapters.smolagents.describe import describe_agent
-from loudly.adapters.smolagents.model_calls import ClosingModel, PlanModel, StepModel, content_text
-from loudly.adapters.smolagents.stand_in import standing_in
+from loudly.adapters.smolagents.hooks import RunHooks, Stream, TaskHooks
+from loudly.adapters.smolagents.model_calls import (
+    ClosingModel,
+    PlanModel,
+    StepModel,
+    answering_with,
+    content_text,
+)
+from loudly.adapters.smolagents.proxy import Proxy, proxied
 from loudly.adapters.smolagents.steps import close_stream, end_step
 from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
 from loudly.recorder.recording import Recording, describe
 from loudly.recorder.scope import Scope, ms_since
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
+from loudly.rerun.playback import CallInterceptor
 from loudly.trace.events import AgentStart
 from loudly.trace.plans import plan_steps
-
-if TYPE_CHECKING:
-    from loudly.adapters.smolagents.resume.going_on import GoingOn, Team
 
 _ATTRIBUTE = "_loudly_watcher"
 
@@ -38,23 +43,20 @@ class Watcher:
         self.setup: Setup | None = None
         self.last_recording: Recording | None = None
         self.before_run: Callable[[], None] | None = None
-        # Only during `resume`: what is left of the old run, and this agent's own part in it.
-        self.team: Team | None = None
-        self.going_on: GoingOn | None = None
-        # Answers a call from the record, or else makes it by its last argument.
-        self.serve: Callable[[str, dict[str, Any], Callable[[], Any]], Any] | None = None
+        self._run_hooks, self._task_hooks = RunHooks(), TaskHooks()
+        self._interceptor: CallInterceptor | None = None
         self._agent = agent
         self._scope: Scope | None = None
-        hooks: dict[str, Callable[..., Any]] = {
+        wrappers: dict[str, Callable[..., Any]] = {
             "_run_stream": self._run,
             "_step_stream": self._step,
             "_generate_planning_step": self._plan,
-            "provide_final_answer": self._close,
+            "provide_final_answer": self._closing_answer,
             "execute_tool_call": self._execute_tool_call,
         }
-        for name, hook in hooks.items():
+        for name, wrapper in wrappers.items():
             if hasattr(agent, name):
-                setattr(agent, name, partial(hook, _original(agent, name)))
+                setattr(agent, name, partial(wrapper, _original(agent, name)))
         setattr(agent, _ATTRIBUTE, self)
 
     @staticmethod
@@ -65,6 +67,23 @@ class Watcher:
     def of(agent: Any) -> "Watcher":
         return Watcher.find(agent) or Watcher(agent)
 
+    @contextmanager
+    def using_hooks(self, hooks: RunHooks) -> Iterator[None]:
+        self._run_hooks = hooks
+        try:
+            yield
+        finally:
+            self._run_hooks, self._task_hooks = RunHooks(), TaskHooks()
+
+    @contextmanager
+    def intercepting_calls(self, interceptor: CallInterceptor) -> Iterator[None]:
+        """A call that the interceptor answers itself is neither made nor recorded."""
+        self._interceptor = interceptor
+        try:
+            yield
+        finally:
+            self._interceptor = None
+
     def find_scope(self) -> Scope | None:
         working = _working_for.get()
         # The stock executor's thread does not inherit context variables.
@@ -72,8 +91,8 @@ class Watcher:
 
     def call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
         """Every call to a tool or a managed agent comes through here."""
-        if self.serve is not None:
-            return self.serve(tool.name, arguments, partial(self._call, tool, arguments, call))
+        if self._interceptor is not None:
+            return self._interceptor(tool.name, arguments, partial(self._call, tool, arguments, call))
         return self._call(tool, arguments, call)
 
     def _call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
@@ -91,22 +110,21 @@ class Watcher:
     def _run(self, original: Callable[..., Any], task: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
         handed = _handed_to.get()
         scope = handed[1] if handed is not None and handed[0] is self else None
-        going_on = self.going_on = self.team.take_up(self._agent, scope) if self.team else None
-        start = partial(original, task, *args, **kwargs)
-        stream = going_on.stream(start) if going_on else start()
+        self._task_hooks = self._run_hooks.begin_task(self._agent, managed=scope is not None)
+        stream = self._task_hooks.stream(partial(original, task, *args, **kwargs))
         if scope is not None:
             return self._follow(scope, stream, [])
-        return stream if self.setup is None else self._record(self.setup, task, stream)
+        return stream if self.setup is None else self._record_run(self.setup, task, stream)
 
-    def _record(self, setup: Setup, task: str, stream: Generator[Any, None, None]) -> Iterator[Any]:
+    def _record_run(self, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
         agent, previous = self._agent, self.last_recording
         if self.before_run is not None:
             self.before_run()
         self.last_recording = recording = Recording(setup)
-        links = {"continues": previous.run_id if previous and len(agent.memory.steps) > 1 else None}
+        continues = previous.run_id if previous and len(agent.memory.steps) > 1 else None
         recording.start(
             lacks=("tool-calls", "tool-results") if runs_tools_remotely(agent) else (),
-            **(self.team.links if self.team else links),
+            **self._run_hooks.links(continues),
             **describe_agent(agent, task, recording.capture, running=True),
         )
         answers: list[Any] = []
@@ -118,13 +136,12 @@ class Watcher:
                 raise recording.tripped(answers[0] if answers else None) from None
             raise
 
-    def _follow(self, scope: Scope, stream: Generator[Any, None, None], answers: list[Any]) -> Iterator[Any]:
+    def _follow(self, scope: Scope, stream: Stream, answers: list[Any]) -> Iterator[Any]:
         """Pass the loop's own stream through, and record each step as it comes out finished."""
         self._scope = scope
         self.send_watched_tools()
         try:
-            if self.going_on is not None:
-                self.going_on.announce(scope)
+            self._task_hooks.started(scope)
             while (item := self._advance(scope, stream)) is not None:
                 if isinstance(item, ActionStep) and scope.step is not None:
                     end_step(scope, item)
@@ -165,29 +182,38 @@ class Watcher:
                 {name: WatchedTool(tool, self.call) for name, tool in tools.items()}
             )
 
-    def _step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+    def _step(
+        self, original: Callable[..., Any], memory_step: Any, *args: Any, **kwargs: Any
+    ) -> Iterator[Any]:
         scope = self.find_scope()
-        with ExitStack() as stack:
-            if scope is not None:
-                scope.recording.gate()
-                reply = self.going_on.begin_step(stack, *args, **kwargs) if self.going_on else None
-                scope.start_step(resumed=reply is not None)
-                model = StepModel if reply is None else reply
-                stack.enter_context(standing_in(self._agent, "model", model, self.find_scope))
-                if getattr(self._agent, "python_executor", None):
-                    stack.enter_context(
-                        standing_in(self._agent, "python_executor", WatchedExecutor, self.find_scope)
-                    )
-            yield from original(*args, **kwargs)
+        if scope is None:
+            yield from original(memory_step, *args, **kwargs)
+            return
+        scope.recording.gate()
+        with self._task_hooks.around_step(memory_step) as reply:
+            scope.start_step(resumed=reply is not None)
+            with (
+                self._watching_model(StepModel if reply is None else answering_with(reply)),
+                self._watching_code(),
+            ):
+                yield from original(memory_step, *args, **kwargs)
+
+    def _watching_model(self, kind: type[Proxy]) -> AbstractContextManager[None]:
+        return proxied(self._agent, "model", kind, self.find_scope)
+
+    def _watching_code(self) -> AbstractContextManager[None]:
+        if not getattr(self._agent, "python_executor", None):
+            return nullcontext()
+        return proxied(self._agent, "python_executor", WatchedExecutor, self.find_scope)
 
     def _plan(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
-        if self.going_on is not None and "step" in kwargs:
-            kwargs["step"] = self.going_on.planned_step(kwargs["step"])
-        with standing_in(self._agent, "model", PlanModel, self.find_scope):
+        if "step" in kwargs:
+            kwargs["step"] = self._task_hooks.plan_step_number(kwargs["step"])
+        with self._watching_model(PlanModel):
             yield from original(*args, **kwargs)
 
-    def _close(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with standing_in(self._agent, "model", ClosingModel, self.find_scope):
+    def _closing_answer(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self._watching_model(ClosingModel):
             return original(*args, **kwargs)
 
     def _execute_tool_call(self, original: Callable[..., Any], tool_name: str, arguments: Any) -> Any:
@@ -225,7 +251,7 @@ def _hand_over(scope: Scope, agent: Any, arguments: dict[str, Any], call: Callab
     task_hash = scope.recording.capture.arguments(arguments).hash
     watcher = Watcher.of(agent)
     start = AgentStart(name=agent.name, task_hash=task_hash, **described)
-    start.resumed = watcher.team is not None and watcher.team.hand_over(agent, task_hash)
+    start.resumed = watcher._run_hooks.resumes_hand_over(agent, task_hash)
     child = scope.start_agent(start)
     token = _handed_to.set((watcher, child))
     started = time.perf_counter()

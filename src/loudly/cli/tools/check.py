@@ -13,7 +13,7 @@ from loudly.studies.tools.source import source_facts
 
 
 def run(args: argparse.Namespace) -> int:
-    from loudly.adapters.smolagents.loading import LoadError
+    from loudly.adapters.loading import LoadError
     from loudly.adapters.smolagents.tool_sources import FoundTool, find_toolsets
 
     loose: list[FoundTool] = []

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from loudly.adapters.smolagents import launching, prompts, team, twin
+from loudly.adapters.loading import LoadError, load_module, load_object, users_code
+from loudly.adapters.smolagents import copies, launching, prompts, team
 from loudly.adapters.smolagents.launching import Ending
-from loudly.adapters.smolagents.loading import LoadError, load_module, load_object, users_code
 from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.setup import Setup, make_setup
 from loudly.rules.analysis.writes import is_write
@@ -64,7 +64,7 @@ def source_of(spec: str, folder: Path | None = None) -> Source:
     found = load_object(spec, folder)
     place, _, name = spec.rpartition(":")
     job, fingerprint = Path(place).name.removesuffix(".py"), f"{spec} {file_hash(place, folder)}"
-    if twin.is_agent(found):
+    if copies.is_agent(found):
         if team.runs_remotely(found):
             raise LoadError(f"{spec} has one remote executor: name a function that builds the agent anew")
         return Source(name, job, fingerprint, build=lambda: found)
@@ -78,7 +78,7 @@ def source_of(spec: str, folder: Path | None = None) -> Source:
             agent = found()
         if inspect.iscoroutine(agent):
             agent.close()
-        if not twin.is_agent(agent):
+        if not copies.is_agent(agent):
             raise LoadError(f"{spec} should take the task or return an agent, not {type(agent).__name__}")
         return agent
 
@@ -112,12 +112,12 @@ def _arm(source: Source, conditions: Conditions, role: str | None = None) -> Arm
 
     def build() -> Any:
         assert source.build is not None
-        agent = twin.fresh_copy(source.build())
-        if role and not twin.is_code_agent(agent):
+        agent = copies.fresh_copy(source.build())
+        if role and not copies.is_code_agent(agent):
             raise LoadError(f"`{source.name}` is no CodeAgent, so it has no twin: name a second arm")
         if conditions.model is not None:
             agent.model = conditions.model
-        agent = twin.twin_of(agent) if role == "tool-calling" else agent
+        agent = copies.tool_calling_twin(agent) if role == "tool-calling" else agent
         launching.adjust(agent, max_steps=conditions.max_steps)
         if conditions.short_prompt:
             prompts.shorten_prompt(agent)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
 
+from loudly.adapters.loading import LoadError
 from loudly.adapters.smolagents.launching import Ending
-from loudly.adapters.smolagents.loading import LoadError
 from loudly.recorder.function_run import record_crash, record_function
 from loudly.recorder.setup import Setup
 

@@ -107,7 +107,7 @@ def _act(form: dict[str, str], run: Run, drafts: Drafts, step: int) -> str:
 
 def _judged_afresh(run: Run, draft: Draft) -> tuple[KnownTask | None, Judgement | None]:
     """Only for a POST, since it may run the user's function."""
-    from loudly.adapters.smolagents.loading import LoadError
+    from loudly.adapters.loading import LoadError
 
     task, _ = _candidates(run, draft.picked)
     if task is None or not holds_answer(run):

@@ -1,6 +1,9 @@
 """Plays one agent's recorded part through a real smolagents agent, and compares each step."""
 
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 from smolagents import ActionStep, CodeAgent, FinalAnswerStep, ToolCallingAgent
@@ -16,34 +19,72 @@ from loudly.adapters.smolagents.replay.compare import (
     same_output,
     without_last_value,
 )
-from loudly.adapters.smolagents.replay.report import Difference, What
-from loudly.adapters.smolagents.replay.script import CODE_TAGS, Obstacle, Script, ScriptModel, decoded
-from loudly.adapters.smolagents.replay.stage import Stage
-from loudly.adapters.smolagents.replay.tools import ReplayTool
+from loudly.adapters.smolagents.replay.stubs import (
+    CODE_TAGS,
+    ReplayModel,
+    ReplayTool,
+    agent_type_of,
+    recorded_reply,
+)
 from loudly.adapters.smolagents.steps import close_stream, error_of
 from loudly.recorder.recording import describe
-from loudly.rerun.playback import RecordedCall, Unplayable, call_text
+from loudly.rerun.playback import RecordedCall, RecordedCalls, Unplayable, call_text
+from loudly.rerun.replay_report import Difference, Replay, What
+from loudly.rerun.replay_script import Obstacle, Script, recorded_value
+from loudly.rerun.write_tools import WriteTools
+from loudly.trace.capture import Capture
 from loudly.trace.events import AgentStart, StepError, ToolResult, ToolSpec
-from loudly.trace.run import Step
+from loudly.trace.run import Run, Step
 
 
-class _Over(Exception):
+class _ReplayOver(Exception):
     """Unwinds the code once the replay has its verdict."""
 
 
+@dataclass
+class ReplayContext:
+    """What the agents of one replay share."""
+
+    run: Run
+    scripts: dict[str, Script]
+    calls: RecordedCalls
+    capture: Capture
+    result: Replay
+    # None lets all of today's tools run.
+    writes: WriteTools | None
+    sandbox_options: dict[str, Any]
+    cleanup: ExitStack
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    # By agent, since a managed agent keeps its variables from one task to the next.
+    sandboxes: dict[tuple[str, ...], Sandbox] = field(default_factory=dict)
+
+    @property
+    def over(self) -> bool:
+        return self.result.verdict != "same"
+
+    def block(self, why: str) -> None:
+        if not self.over:
+            self.result.obstacle = why
+
+    def note(self, text: str) -> None:
+        if text not in self.result.notes:
+            self.result.notes.append(text)
+
+
 class Player:
-    def __init__(self, stage: Stage, script: Script, today: Any) -> None:
-        self._stage, self._script, self._today = stage, script, today
+    def __init__(self, context: ReplayContext, script: Script, today: Any) -> None:
+        self._context, self._script, self._today = context, script, today
         self._steps = script.finished
-        self._model = ScriptModel()
+        self._agent_type = agent_type_of(script)
+        self._model = ReplayModel()
         self._box: Sandbox | None = None
-        self._sees_calls = "tool-calls" not in stage.run.start.lacks
+        self._sees_calls = "tool-calls" not in context.run.start.lacks
         self._same_executor = script.briefing.executor in ("sandbox", "unconfined")
 
     def play(self) -> None:
         if len(self._steps) < len(self._script.steps):
             left = self._script.steps[len(self._steps)].number
-            self._stage.note(f"step {left} did not finish in the recorded run, so it is not replayed")
+            self._context.note(f"step {left} did not finish in the recorded run, so it is not replayed")
         if not self._steps:
             return
         try:
@@ -54,7 +95,7 @@ class Player:
             finally:
                 close_stream(stream)
         except Obstacle as obstacle:
-            self._stage.block(str(obstacle))
+            self._context.block(str(obstacle))
 
     def _follow(self, stream: Iterator[Any]) -> None:
         answer = self._script.answer
@@ -68,9 +109,9 @@ class Player:
                 self._compare_answer(final.output, is_last)
             elif is_last and answered and answer:
                 self._differ("answer", answer.text, None)
-            if self._stage.over:
+            if self._context.over:
                 return
-            self._stage.result.steps += 1
+            self._context.result.steps += 1
             if is_last or replayed.is_final_answer:
                 return
             self._cue(count)
@@ -78,16 +119,16 @@ class Player:
     def _cue(self, index: int) -> None:
         self._step: Step = self._steps[index]
         self._model.plan = self._script.plans.get(index, "")
-        self._model.reply = self._script.reply(self._step)
+        self._model.reply = recorded_reply(self._script, self._step)
         if self._box:
             self._box._next_step = self._step.number
 
     def _agent(self) -> Any:
         script, today = self._script, self._today
-        if script.kind not in ("CodeAgent", "ToolCallingAgent"):
+        if self._agent_type not in ("CodeAgent", "ToolCallingAgent"):
             raise Obstacle(
                 "replay needs the run of a smolagents CodeAgent or ToolCallingAgent, "
-                f"and this agent is {script.kind or 'of no known type'}"
+                f"and this agent is {self._agent_type or 'of no known type'}"
             )
         specs = self._specs()
         answering = specs.pop("final_answer", None)
@@ -102,16 +143,16 @@ class Player:
             "final_answer_checks": today.final_answer_checks if today else [self._recorded_check],
             "verbosity_level": -1,
         }
-        if script.kind == "CodeAgent":
+        if self._agent_type == "CodeAgent":
             self._box = self._sandbox()
             self._box._next_step = self._step.number
             agent = CodeAgent(executor=self._box, code_block_tags=CODE_TAGS, **shared)
         else:
             agent = ToolCallingAgent(**shared)
         agent.managed_agents = {n: ReplayTool(spec, self._call) for n, spec in specs.items() if spec.is_agent}
-        agent.state.update(decoded(script.briefing.variables, "the task's variables"))
+        agent.state.update(recorded_value(script.briefing.variables, "the task's variables"))
         if script.briefing.variables and script.briefing.marks:
-            self._stage.note(
+            self._context.note(
                 f"the task or its variables are not stored whole ({', '.join(script.briefing.marks)})"
             )
         return agent
@@ -119,12 +160,12 @@ class Player:
     def _specs(self) -> dict[str, ToolSpec]:
         if self._today is not None:
             tools = self._today.tools | self._today.managed_agents
-            return {name: tool_spec(tool, self._stage.capture) for name, tool in tools.items()}
+            return {name: tool_spec(tool, self._context.capture) for name, tool in tools.items()}
         specs = {spec.name: spec for spec in self._script.briefing.tools}
         listed = set(specs)
         # An import may know a tool only from its calls.
         for step in self._steps:
-            for call in self._stage.calls.of_step(self._script.agent, step.number):
+            for call in self._context.calls.of_step(self._script.agent, step.number):
                 if call.tool not in listed:
                     is_agent = isinstance(call.start, AgentStart)
                     spec = specs.setdefault(call.tool, ToolSpec(name=call.tool, is_agent=is_agent))
@@ -132,93 +173,96 @@ class Player:
         return specs
 
     def _sandbox(self) -> Sandbox:
-        stage, path = self._stage, self._script.path
-        if path not in stage.sandboxes:
-            options = dict(stage.sandbox_options)
+        context, path = self._context, self._script.path
+        if path not in context.sandboxes:
+            options = dict(context.sandbox_options)
             allowed = getattr(self._today, "authorized_imports", self._script.briefing.imports)
             options["imports"] = [*options.get("imports", ()), *allowed]
-            stage.sandboxes[path] = stage.cleanup.enter_context(Sandbox(**options))
-        return stage.sandboxes[path]
+            context.sandboxes[path] = context.cleanup.enter_context(Sandbox(**options))
+        return context.sandboxes[path]
 
     def _recorded_check(self, *_: Any, **__: Any) -> bool:
         error = self._step.end and self._step.end.error
         return not (error and error.kind == "check")
 
     def _call(self, name: str, arguments: dict[str, Any], make: Callable[[Any], Any]) -> Any:
-        stage, place = self._stage, (self._script.agent, self._step.number)
+        context, place = self._context, (self._script.agent, self._step.number)
         # One call at a time, so that none starts after the one that differs.
-        with stage.lock:
-            if stage.over:
-                raise _Over
-            recorded = stage.calls.take(*place, name, arguments)
+        with context.lock:
+            if context.over:
+                raise _ReplayOver
+            recorded = context.calls.take(*place, name, arguments)
             if recorded is None and self._sees_calls:
                 self._unexpected(name, arguments)
-                raise _Over
+                raise _ReplayOver
             live = None if self._today is None else self._today.tools.get(name)
-            if live is not None and (stage.writes is None or name not in stage.writes):
+            if live is not None and (context.writes is None or name not in context.writes):
                 return self._call_live(recorded, lambda: make(live))
             if recorded is None:
                 needs = "--live-writes" if live is not None else "a record that shows its calls"
-                stage.block(
+                context.block(
                     f"step {place[1]} calls `{name}`, whose result is not recorded: that needs {needs}"
                 )
-                raise _Over
+                raise _ReplayOver
             if isinstance(recorded.start, AgentStart):
                 self._hand_over(recorded.start)
             try:
                 return recorded.play()
             except Unplayable as refusal:
-                stage.block(str(refusal))
+                context.block(str(refusal))
                 raise
 
     def _unexpected(self, name: str, arguments: dict[str, Any]) -> None:
-        stage, place = self._stage, (self._script.agent, self._step.number)
-        unused = stage.calls.unused(*place)
+        context, place = self._context, (self._script.agent, self._step.number)
+        unused = context.calls.unused(*place)
         expected = next((call for call in unused if call.tool == name), unused[0] if unused else None)
         if expected and expected.tool == name and "opaque" in expected.start.marks:
-            stage.block(str(stage.calls.not_recorded(*place, name, arguments)))
-        made = call_text(name, stage.capture.arguments(arguments).data)
+            context.block(str(context.calls.not_recorded(*place, name, arguments)))
+        made = call_text(name, context.capture.arguments(arguments).data)
         self._differ("calls", str(expected) if expected else None, made)
 
     def _call_live(self, recorded: RecordedCall | None, call: Callable[[], Any]) -> Any:
         value = call()
         end = recorded and recorded.end
-        if isinstance(end, ToolResult) and end.result_hash not in ("", self._stage.capture.value(value).hash):
-            self._stage.note(f"`{end.tool}` returns something else in step {end.step} than it did")
+        if isinstance(end, ToolResult) and end.result_hash not in (
+            "",
+            self._context.capture.value(value).hash,
+        ):
+            self._context.note(f"`{end.tool}` returns something else in step {end.step} than it did")
         return value
 
     def _hand_over(self, start: AgentStart) -> None:
-        stage = self._stage
+        context = self._context
         today = self._today and self._today.managed_agents.get(start.name)
-        if stage.writes is not None and stage.writes.is_declared(start.name):
+        if context.writes is not None and context.writes.is_declared(start.name):
             today = None
-        script = stage.scripts.get(start.id)
+        script = context.scripts.get(start.id)
         if script is None or not script.steps:
-            stage.note(f"the record has no steps of `{start.name}`, so only its report is served")
+            context.note(f"the record has no steps of `{start.name}`, so only its report is served")
             return
         # Its own calls come from other threads, and take the lock themselves.
-        stage.lock.release()
+        context.lock.release()
         try:
-            Player(stage, script, today).play()
+            Player(context, script, today).play()
         finally:
-            stage.lock.acquire()
-        if stage.over:
-            raise _Over
+            context.lock.acquire()
+        if context.over:
+            raise _ReplayOver
 
     def _compare(self, replayed: Any) -> None:
-        stage, end = self._stage, self._step.end
+        context, end = self._context, self._step.end
         assert end is not None
         error = self._error_of(replayed)
         if not same_error(end.error, error, same_executor=self._same_executor):
-            if end.error and end.error.kind == "policy" and not self._same_executor and not stage.over:
-                stage.note("the recorded executor refused this code, and the sandbox does not")
+            if end.error and end.error.kind == "policy" and not self._same_executor and not context.over:
+                context.note("the recorded executor refused this code, and the sandbox does not")
             self._differ("error", plain_error(end.error), plain_error(error))
         # A call with wrong arguments is recorded, but never reaches its tool.
-        unused = stage.calls.unused(self._script.agent, self._step.number)
+        unused = context.calls.unused(self._script.agent, self._step.number)
         if unused and not (error and error.kind == "tool"):
             self._differ("calls", str(unused[0]), None)
-        output = stage.capture.text(describe(replayed.observations or ""))
-        if replayed.is_final_answer and self._script.kind != "CodeAgent":
+        output = context.capture.text(describe(replayed.observations or ""))
+        if replayed.is_final_answer and self._agent_type != "CodeAgent":
             return
         old, new = end.output or prints_in(end.error), output.data
         # An answer is compared as such, and not as the step's last value.
@@ -226,21 +270,21 @@ class Player:
             replayed.code_action and not self._same_executor and not ends_in_value(replayed.code_action)
         ):
             old, new = without_last_value(old), without_last_value(new)
-        if output.hash == end.output_hash or (not end.output_hash and stage.run.start.origin != "loudly"):
+        if output.hash == end.output_hash or (not end.output_hash and context.run.start.origin != "loudly"):
             return
-        if not same_output(old, new, same_executor=self._same_executor or self._script.kind != "CodeAgent"):
+        if not same_output(old, new, same_executor=self._same_executor or self._agent_type != "CodeAgent"):
             self._differ("output", plain_output(old), plain_output(new))
 
     def _compare_answer(self, value: Any, is_last: bool) -> None:
-        stage, answer = self._stage, self._script.answer
-        text = stage.capture.text(describe(value))
-        if answer is None and is_last and ("answer" in stage.run.start.lacks or not self._sees_answers()):
-            stage.note("the record does not hold the answer, so that is not compared")
+        context, answer = self._context, self._script.answer
+        text = context.capture.text(describe(value))
+        if answer is None and is_last and ("answer" in context.run.start.lacks or not self._sees_answers()):
+            context.note("the record does not hold the answer, so that is not compared")
         elif answer is None or answer.made_up or not is_last:
             self._differ("answer", None, text.data)
-        elif answer.value is not None and not answer.marks and stage.run.start.origin == "loudly":
-            typed = stage.capture.value(value)
-            if typed.hash != stage.capture.value(decoded(answer.value, "the answer")).hash:
+        elif answer.value is not None and not answer.marks and context.run.start.origin == "loudly":
+            typed = context.capture.value(value)
+            if typed.hash != context.capture.value(recorded_value(answer.value, "the answer")).hash:
                 self._differ("answer", answer.text, text.data if text.data != answer.text else repr(value))
         elif text.hash != answer.text_hash and (
             "redacted" in answer.marks or plain_output(text.data) != plain_output(answer.text)
@@ -249,15 +293,15 @@ class Player:
 
     def _sees_answers(self) -> bool:
         """A stop or a crash can come between the last step and its answer."""
-        end = self._stage.run.end
-        return self._stage.run.start.origin == "loudly" and end is not None and end.outcome != "stopped"
+        end = self._context.run.end
+        return self._context.run.start.origin == "loudly" and end is not None and end.outcome != "stopped"
 
     def _error_of(self, step: Any) -> StepError | None:
         if step.error is None:
             return None
-        return error_of(step, self._stage.capture.text(describe(step.error)).data)
+        return error_of(step, self._context.capture.text(describe(step.error)).data)
 
     def _differ(self, what: What, recorded: str | None, replayed: str | None) -> None:
-        if not self._stage.over:
+        if not self._context.over:
             agent = "/".join(self._script.path)
-            self._stage.result.difference = Difference(self._step.number, agent, what, recorded, replayed)
+            self._context.result.difference = Difference(self._step.number, agent, what, recorded, replayed)

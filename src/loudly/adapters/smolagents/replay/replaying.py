@@ -11,14 +11,15 @@ from typing import Any
 from smolagents import MultiStepAgent
 
 from loudly import settings
-from loudly.adapters.smolagents.replay.player import Player
-from loudly.adapters.smolagents.replay.report import Replay
-from loudly.adapters.smolagents.replay.script import scripts_of
-from loudly.adapters.smolagents.replay.stage import Stage
-from loudly.adapters.smolagents.replay.tools import WriteTools
+from loudly.adapters.smolagents.replay.player import Player, ReplayContext
+from loudly.adapters.smolagents.team import members, tool_names
+from loudly.adapters.smolagents.watcher import Watcher
 from loudly.checking.sources import Sources
 from loudly.render.text import short_id
 from loudly.rerun.playback import RecordedCalls
+from loudly.rerun.replay_report import Replay
+from loudly.rerun.replay_script import obstacle_to_replay, scripts_of
+from loudly.rerun.write_tools import WriteTools
 from loudly.trace.capture import Capture
 from loudly.trace.report import Report
 from loudly.trace.run import Run
@@ -66,41 +67,44 @@ def replay(
         raise TypeError(f"`agent` should be a smolagents agent, not {type(agent).__name__}")
     if options.get("unconfined") and (run.start.origin != "loudly" or run.start.imported):
         raise settings.SettingsError("code from an imported run runs only in the sandbox: drop --unconfined")
-    result = Replay(run.id, obstacle=_obstacle(run, has_tools=agent is not None))
+    result = Replay(run.id, obstacle=obstacle_to_replay(run, has_tools=agent is not None))
     if result.obstacle:
         return result
     held_back = None
     if agent is not None and live_writes:
         result.writes = "live"
     elif agent is not None:
-        held_back = WriteTools(run, agent, writes)
-        result.kept_recorded = held_back.among(agent)
+        held_back = WriteTools(run, writes, _declared_writes(agent))
+        result.kept_recorded = _write_tools_of(agent, held_back)
         declared = held_back.declared and all(map(held_back.is_declared, result.kept_recorded))
         result.writes = "declared" if declared else "guessed"
     with ExitStack() as cleanup:
         if workspace is not None:
             options["workspace"] = _copy(Path(workspace), cleanup)
         scripts, capture = scripts_of(run), Capture(settings.Privacy(redact=settings.load().privacy.redact))
-        stage = Stage(run, scripts, RecordedCalls(run), capture, result, held_back, options, cleanup)
-        Player(stage, scripts[""], agent).play()
+        context = ReplayContext(
+            run, scripts, RecordedCalls(run), capture, result, held_back, options, cleanup
+        )
+        Player(context, scripts[""], agent).play()
     if not result.steps:
-        stage.block("the record has no finished step")
+        context.block("the record has no finished step")
     if result.difference and (earlier := run.start.resumes or run.start.continues):
-        stage.note(f"this run goes on from run {short_id(earlier)}, whose variables a replay does not have")
+        context.note(f"this run goes on from run {short_id(earlier)}, whose variables a replay does not have")
     if result.difference and run.start.workspace and workspace is None:
-        stage.note("the run had a workspace, and this replay began in an empty folder: see --workspace")
+        context.note("the run had a workspace, and this replay began in an empty folder: see --workspace")
     return result
 
 
-def _obstacle(run: Run, *, has_tools: bool) -> str | None:
-    if "omitted" in run.start.marks or "content" in run.start.lacks:
-        return "the record holds no content, and replay needs the model's replies"
-    if not has_tools and not {"tool-calls", "tool-results"}.isdisjoint(run.start.lacks):
-        return (
-            "the record does not show what the tools returned. Name today's tools with --agent FILE.py:NAME, "
-            "or record the run with loudly.watch"
-        )
-    return None
+def _declared_writes(agent: Any) -> Sequence[str] | None:
+    watcher = Watcher.find(agent)
+    return watcher.setup.options.writes if watcher and watcher.setup else None
+
+
+def _write_tools_of(agent: Any, writes: WriteTools) -> list[str]:
+    """A managed agent counts only if it is declared to write."""
+    tools = {name for name in tool_names(agent) if name in writes}
+    agents = {name for member in members(agent) for name in member.managed_agents if writes.is_declared(name)}
+    return sorted(tools | agents)
 
 
 def _copy(folder: Path, cleanup: ExitStack) -> Path:

@@ -15,7 +15,7 @@ from smolagents.models import (
 )
 from smolagents.monitoring import Timing, TokenUsage
 
-from loudly.adapters.smolagents.resume.record import Conversation, Turn
+from loudly.rerun.checkpoint import Conversation, Turn
 from loudly.trace import events as ev
 from loudly.values import decode
 

@@ -2,14 +2,18 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
-from loudly.adapters.smolagents.resume.checks import chain_of, check_team, team_of
-from loudly.adapters.smolagents.resume.going_on import Team
-from loudly.adapters.smolagents.resume.record import Record
+from loudly.adapters.smolagents.code_steps import runs_tools_remotely
+from loudly.adapters.smolagents.describe import agent_type, executor_name
+from loudly.adapters.smolagents.resume.resumption import Resumption
 from loudly.adapters.smolagents.watcher import Watcher
 from loudly.render.text import safe
+from loudly.rerun.chain import CannotResume, chain_of, is_foreign
+from loudly.rerun.checkpoint import Checkpoint
+from loudly.trace import events as ev
 from loudly.trace.run import Run
 
 
@@ -31,24 +35,55 @@ def resume(agent: Any, run_id: str | os.PathLike[str]) -> Any:
 
 
 def prepare(agent: Any, runs: list[Run], tell: Callable[[str], None]) -> Callable[[], Any]:
-    """Refuses now, or gives the function that makes the new run."""
+    """Returns the function that makes the new run. Raises `CannotResume` first if that would be unsafe."""
     if confine_managed := Watcher.of(agent).before_run:
         confine_managed()
-    members = team_of(agent)
-    check_team(members, runs)
-    team = Team(runs[-1], Record(runs), tell)
+    members = _members_by_name(agent)
+    _check_members(members, runs)
+    resumption = Resumption(runs[-1], Checkpoint(runs), tell)
 
-    def go_on() -> Any:
-        watchers = [Watcher.of(member) for member in members.values()]
-        for watcher in watchers:
-            watcher.team = team
-        try:
+    def run() -> Any:
+        with ExitStack() as stack:
+            for member in members.values():
+                stack.enter_context(Watcher.of(member).using_hooks(resumption))
             return agent.run(runs[-1].start.task)
-        finally:
-            for watcher in watchers:
-                watcher.team = watcher.going_on = None
 
-    return go_on
+    return run
+
+
+def _members_by_name(agent: Any) -> dict[str, Any]:
+    """By name, with the agent itself under ""."""
+    team, waiting = {"": agent}, [agent]
+    while waiting:
+        for name, member in waiting.pop().managed_agents.items():
+            if name not in team:
+                team[name] = member
+                waiting.append(member)
+    return team
+
+
+def _check_members(team: Mapping[str, Any], runs: list[Run]) -> None:
+    for run in runs:
+        foreign = is_foreign(run)
+        for start in run.events:
+            name = start.name if isinstance(start, ev.AgentStart) else ""
+            if not isinstance(start, ev.AgentEvent) or name not in team:
+                continue
+            if why := _objection(team[name], start, foreign):
+                raise CannotResume(runs[-1], f"for the managed agent `{name}`, {why}" if name else why)
+
+
+def _objection(agent: Any, start: ev.AgentEvent, foreign: bool) -> str | None:
+    if start.agent_type not in (None, agent_type(agent)):
+        return f"it was made by a {start.agent_type}, and this is a {agent_type(agent)}"
+    if runs_tools_remotely(agent) or (not foreign and "tool-calls" in getattr(start, "lacks", ())):
+        return "a remote executor calls the tools unseen, so finished calls would be repeated"
+    if executor_name(getattr(agent, "python_executor", None)) in (None, "sandbox"):
+        return None
+    if foreign or start.executor not in ("stock", "unconfined"):
+        source = "comes from outside this store" if foreign else "ran in a sandbox"
+        return f"its code {source}, and is never run unconfined: use `sandbox=True`, without `unconfined`"
+    return None
 
 
 def _warn(text: str) -> None:

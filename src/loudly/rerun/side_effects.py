@@ -18,7 +18,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @contextmanager
-def putting_back(folder: Path, restored: list[str]) -> Iterator[bool]:
+def undoing_changes(folder: Path, restored: list[str]) -> Iterator[bool]:
     """Undoes changes to the folder, and adds their paths to `restored`. Gives False if it has no copy."""
     workspace = Workspace(folder, settings.store_folder())
     copy = Path(tempfile.mkdtemp(prefix="loudly-resume-"))
@@ -36,7 +36,7 @@ def putting_back(folder: Path, restored: list[str]) -> Iterator[bool]:
         shutil.rmtree(copy, ignore_errors=True)
 
 
-class Writers:
+class WriteFilter:
     """Judges by its words which code may write. It remembers such functions from step to step."""
 
     def __init__(self) -> None:

@@ -1,16 +1,19 @@
-"""Reads a chain of runs as one conversation an agent: its tasks, plans and steps, and where it broke off."""
+"""A chain of runs as a checkpoint: the tasks, plans and steps of each agent, and where it was cut off."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from loudly.render.text import short_id
-from loudly.rerun.playback import RecordedCall, RecordedCalls
+from loudly.render.text import one_line, short_id
+from loudly.rerun.playback import CallInterceptor, RecordedCall, RecordedCalls
 from loudly.trace import events as ev
+from loudly.trace.redaction import REDACTED
 from loudly.trace.run import Run
+from loudly.values import TAG, decode
 
 # The name of the note that holds what the model and the person were told.
-NOTE = "resumed"
+RESUME_NOTE = "resumed"
 _INTERRUPTS = ("Halt", "KeyboardInterrupt", "SystemExit", "GeneratorExit", "CancelledError")
 
 
@@ -93,7 +96,7 @@ class Conversation:
         return count
 
 
-class Record:
+class Checkpoint:
     def __init__(self, runs: Sequence[Run]) -> None:
         """`runs` starts with the oldest, and each resumes or continues the one before it."""
         self.own = Conversation(runs[0].start)
@@ -140,7 +143,7 @@ class Record:
                     speaking[event.id].handed_back = not _was_interrupted(event)
                 case ev.ModelCall(purpose="plan", error=None):
                     conversation.add(event)
-                case ev.Note() if event.name == NOTE:
+                case ev.Note() if event.name == RESUME_NOTE:
                     if event.data.get("step_closed"):
                         conversation.close()
                     if told := event.data.get("told"):
@@ -152,7 +155,7 @@ class Record:
                     turn.parts.append((calls, event.agent, event.step))
                     turn.why_cut, turn.abandoned = why, False
                 case _ if conversation.open is not None and event.step is not None:
-                    _see(conversation, conversation.open, event)
+                    _add_to_turn(conversation, conversation.open, event)
 
     def _hand_over(self, start: ev.AgentStart) -> Conversation:
         if start.resumed and (earlier := self.cut_off(start.name, start.task_hash)):
@@ -171,7 +174,7 @@ def _was_interrupted(end: ev.ToolResult | ev.AgentEnd) -> bool:
     return (raised or "").partition(":")[0] in _INTERRUPTS
 
 
-def _see(conversation: Conversation, turn: Turn, event: ev.Event) -> None:
+def _add_to_turn(conversation: Conversation, turn: Turn, event: ev.Event) -> None:
     match event:
         case ev.ModelCall(purpose="step", error=None):
             turn.reply = event
@@ -185,3 +188,47 @@ def _see(conversation: Conversation, turn: Turn, event: ev.Event) -> None:
         case ev.StepEnd() if event.error.kind != "stopped" if event.error else event.output_hash:
             turn.end = event
             conversation.close()
+
+
+class NotRepeated(Exception):
+    """What generated code gets for a call that is neither served nor made."""
+
+
+def variables_of(start: ev.AgentEvent) -> tuple[dict[str, Any], list[str]]:
+    """Those that were stored whole, and the names of the others."""
+    whole, lost = {}, []
+    for name, data in start.variables.items():
+        text = json.dumps(data)
+        signs = (REDACTED, f'"{TAG}": "opaque"') if start.marks else ()
+        try:
+            if "cut" in start.marks or any(sign in text for sign in signs):
+                lost.append(name)
+            else:
+                whole[name] = decode(data)
+        except ValueError:
+            lost.append(name)
+    return whole, lost
+
+
+def serve_finished_calls(turn: Turn, *, in_order: bool) -> CallInterceptor:
+    """Serves the finished calls of a step that was cut short, and makes the rest.
+
+    With `in_order`, code that asks for something new before it has caught up has changed its ways, and may be
+    about to repeat an effect under other arguments. It gets no further call.
+    """
+    left, refused = set(turn.finished), list[str]()
+
+    def serve(tool: str, arguments: dict[str, Any], make: Callable[[], Any]) -> Any:
+        if not refused and (call := turn.take(tool, arguments)):
+            left.discard(call)
+            return call.play()
+        if in_order and left:
+            refused.append(tool)
+            done = one_line("; ".join(map(str, turn.finished)), 2000)
+            raise NotRepeated(
+                f"`{refused[0]}` was not called: this step was interrupted, and its code now makes other "
+                f"calls than it did then. These had finished, and must not be repeated: {done}"
+            )
+        return make()
+
+    return serve

@@ -1,60 +1,38 @@
 """Rebuilds variables, functions and imports by running recorded code against recorded results."""
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from smolagents.utils import truncate_content
 
 from loudly.adapters.smolagents.executor import Sandbox
-from loudly.adapters.smolagents.resume.files import Writers, putting_back
-from loudly.adapters.smolagents.resume.record import Conversation, Record, Turn
 from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.recording import describe
 from loudly.recorder.stop import Halt
 from loudly.render.text import one_line
+from loudly.rerun.checkpoint import Checkpoint, Conversation, NotRepeated, Turn, variables_of
 from loudly.rerun.playback import Unplayable, call_text, without_addresses
+from loudly.rerun.side_effects import WriteFilter, undoing_changes
 from loudly.settings import Privacy
 from loudly.trace import events as ev
 from loudly.trace.capture import Capture, text_hash
-from loudly.trace.redaction import REDACTED
-from loudly.values import TAG, decode
 
 # Code that catches every refusal and asks again is then ended by force.
 _MOST_REFUSALS = 100
 
 
-class NotRepeated(Exception):
-    """What generated code gets for a call that is neither served nor made."""
-
-
-def variables_of(start: ev.AgentEvent) -> tuple[dict[str, Any], list[str]]:
-    """Those that were stored whole, and the names of the others."""
-    whole, lost = {}, []
-    for name, data in start.variables.items():
-        text = json.dumps(data)
-        signs = (REDACTED, f'"{TAG}": "opaque"') if start.marks else ()
-        try:
-            if "cut" in start.marks or any(sign in text for sign in signs):
-                lost.append(name)
-            else:
-                whole[name] = decode(data)
-        except ValueError:
-            lost.append(name)
-    return whole, lost
-
-
 class Rebuild:
-    def __init__(self, agent: Any, record: Record) -> None:
+    def __init__(self, agent: Any, checkpoint: Checkpoint) -> None:
         # What may now be missing or different. The model and the person are told.
         self.losses: list[str] = []
         # For the person alone.
         self.remarks: list[str] = []
         # By step, the final answer that its code gave.
         self.answers: dict[Turn, Any] = {}
-        self.writers = Writers()
-        self._agent, self._record = agent, record
+        self.write_filter = WriteFilter()
+        self._agent, self._checkpoint = agent, checkpoint
         self._executor: Any = getattr(agent, "python_executor", None)
         self._confined = isinstance(self._executor, Sandbox) and self._executor._policy.confined
         self._supplied = dict(agent.state)
@@ -66,11 +44,11 @@ class Rebuild:
         watcher.send_watched_tools()
         folder = self._executor._policy.workspace if self._confined else None
         restored: list[str] = []
-        with putting_back(folder, restored) if folder else nullcontext(self._confined) as self._may_write:
+        with undoing_changes(folder, restored) if folder else nullcontext(self._confined) as self._may_write:
             for conversation in conversations:
                 for item in conversation.items:
                     if isinstance(item, ev.AgentEvent):
-                        self._give(item, conversation.given)
+                        self._restore_variables(item, conversation.given)
                     elif isinstance(item, Turn):
                         self.step(item)
         if restored:
@@ -88,7 +66,7 @@ class Rebuild:
         elif turn.hung or (error and (error.kind == "limit" or "maximum execution time" in error.message)):
             self._lose(turn, "ran into a limit, and was not run again")
         else:
-            code, lines = self.writers.without_writes(turn.code.code)
+            code, lines = self.write_filter.without_writes(turn.code.code)
             if self._may_write:
                 code, lines = turn.code.code, []
             if lines:
@@ -97,7 +75,7 @@ class Rebuild:
             if difference and not lines:
                 self._lose(turn, difference)
 
-    def _give(self, start: ev.AgentEvent, given: dict[str, Any]) -> None:
+    def _restore_variables(self, start: ev.AgentEvent, given: dict[str, Any]) -> None:
         whole, lost = variables_of(start)
         whole |= {name: self._supplied[name] for name in lost if name in self._supplied} | given
         self.losses += [
@@ -109,27 +87,27 @@ class Rebuild:
 
     def _execute(self, turn: Turn, code: str) -> str | None:
         """How the step differs from its record, if it does."""
-        watcher, output, failure = Watcher.of(self._agent), None, None
+        output, failure = None, None
         self._refusals = []
-        watcher.serve = lambda tool, arguments, _make: self._serve(turn, tool, arguments)
         try:
-            output = self._executor(code)
+            with Watcher.of(self._agent).intercepting_calls(partial(self._serve, turn)):
+                output = self._executor(code)
         except (Exception, Halt) as error:
             failure = error
-        finally:
-            watcher.serve = None
         if self._refusals:
             return f"was rebuilt only up to a call: {self._refusals[0]}"
         if unused := [call for call in turn.finished if not call.taken]:
-            return f"no longer makes the call `{unused[0]}`" + (f": {_said(failure)}" if failure else "")
+            return f"no longer makes the call `{unused[0]}`" + (
+                f": {_error_line(failure)}" if failure else ""
+            )
         end = turn.end
         if end is None:
-            return None if failure is None else f"now fails: {_said(failure)}"
+            return None if failure is None else f"now fails: {_error_line(failure)}"
         if output is None:
             same = end.error and text_hash(describe(failure)) == end.error.hash
             # Messages name steps by number, and the numbers of a rebuild are its own.
             alike = end.error and end.error.type and end.error.type in describe(failure)
-            return None if same or alike else f"now fails: {_said(failure)}"
+            return None if same or alike else f"now fails: {_error_line(failure)}"
         if end.error and end.error.kind != "check":
             return "no longer fails, so it ran further than it did before"
         if output.is_final_answer and not end.error:
@@ -141,7 +119,7 @@ class Rebuild:
         self.answers.pop(turn, None)
         return "now gives another output than the one shown"
 
-    def _serve(self, turn: Turn, tool: str, arguments: dict[str, Any]) -> Any:
+    def _serve(self, turn: Turn, tool: str, arguments: dict[str, Any], _make: object) -> Any:
         if not self._refusals:
             if tool == "final_answer":
                 return _answer_in(arguments)
@@ -154,7 +132,7 @@ class Rebuild:
             except (Unplayable, NotRepeated) as refusal:
                 self._refusals.append(str(refusal))
             else:
-                if handed := self._record.by_start.get(id(call.start)):
+                if handed := self._checkpoint.by_start.get(id(call.start)):
                     handed.given = dict(arguments.get("additional_args") or {})
                 if error is not None:
                     raise error
@@ -168,34 +146,10 @@ class Rebuild:
         self.losses.append(f"The code of {turn.label} {what}. What it set may be missing or different.")
 
 
-def finishing(turn: Turn, *, in_order: bool) -> Callable[[str, dict[str, Any], Callable[[], Any]], Any]:
-    """Serves the finished calls of a step that was cut short, and makes the rest.
-
-    With `in_order`, code that asks for something new before it has caught up has changed its ways, and may be
-    about to repeat an effect under other arguments. It gets no further call.
-    """
-    left, refused = set(turn.finished), list[str]()
-
-    def serve(tool: str, arguments: dict[str, Any], make: Callable[[], Any]) -> Any:
-        if not refused and (call := turn.take(tool, arguments)):
-            left.discard(call)
-            return call.play()
-        if in_order and left:
-            refused.append(tool)
-            done = one_line("; ".join(map(str, turn.finished)), 2000)
-            raise NotRepeated(
-                f"`{refused[0]}` was not called: this step was interrupted, and its code now makes other "
-                f"calls than it did then. These had finished, and must not be repeated: {done}"
-            )
-        return make()
-
-    return serve
-
-
 def _answer_in(arguments: dict[str, Any]) -> Any:
     """A user's own `final_answer` may have an effect, so it is not called."""
     return next(iter(arguments.values())) if len(arguments) == 1 else arguments
 
 
-def _said(error: BaseException | None) -> str:
+def _error_line(error: BaseException | None) -> str:
     return one_line(describe(error), 300)

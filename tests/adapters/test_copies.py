@@ -2,8 +2,8 @@ from agents import code_agent, make_tool
 from smolagents import ToolCallingAgent
 
 import loudly
+from loudly.adapters.smolagents.copies import fresh_copy, tool_calling_twin
 from loudly.adapters.smolagents.prompts import has_own_prompt, shorten_prompt
-from loudly.adapters.smolagents.twin import fresh_copy, twin_of
 from loudly.adapters.smolagents.watcher import Watcher
 
 
@@ -15,7 +15,7 @@ def team(**arguments):
 
 def test_the_twin_differs_only_in_how_it_calls():
     agent = loudly.watch(team(instructions="Be brief.", max_steps=4, planning_interval=2), max_tokens=99)
-    twin = twin_of(agent)
+    twin = tool_calling_twin(agent)
     assert type(twin) is ToolCallingAgent
     for name in ("model", "tools", "managed_agents", "max_steps", "planning_interval"):
         assert getattr(twin, name) == getattr(agent, name)

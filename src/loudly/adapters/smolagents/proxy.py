@@ -28,7 +28,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-class StandIn:
+class Proxy:
     _real: Any
     _find_scope: FindScope
     _users: int
@@ -52,19 +52,19 @@ class StandIn:
 
 
 @contextmanager
-def standing_in(agent: Any, attribute: str, kind: type[StandIn], find_scope: FindScope) -> Iterator[None]:
+def proxied(agent: Any, attribute: str, kind: type[Proxy], find_scope: FindScope) -> Iterator[None]:
     """Swap one attribute for a while. Between steps users see, and may replace, their own object."""
     with _swapping:
-        stand_in = getattr(agent, attribute)
-        if type(stand_in) is not kind:
-            stand_in = kind(stand_in, find_scope)
-            setattr(agent, attribute, stand_in)
+        proxy = getattr(agent, attribute)
+        if type(proxy) is not kind:
+            proxy = kind(proxy, find_scope)
+            setattr(agent, attribute, proxy)
         # An abandoned step may still be unwinding while the next run begins.
-        vars(stand_in)["_users"] += 1
+        vars(proxy)["_users"] += 1
     try:
         yield
     finally:
         with _swapping:
-            vars(stand_in)["_users"] -= 1
-            if not stand_in._users and getattr(agent, attribute) is stand_in:
-                setattr(agent, attribute, stand_in._real)
+            vars(proxy)["_users"] -= 1
+            if not proxy._users and getattr(agent, attribute) is proxy:
+                setattr(agent, attribute, proxy._real)

@@ -1,16 +1,12 @@
-"""Finds the runs to go on from, and refuses those that cannot be resumed safely."""
+"""Finds the chain of runs to resume, and refuses those that cannot be resumed safely."""
 
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from loudly import settings
-from loudly.adapters.smolagents.code_steps import runs_tools_remotely
-from loudly.adapters.smolagents.describe import agent_type, executor_name
 from loudly.checking.sources import Sources
 from loudly.render.text import short_id
 from loudly.rules.checker import check_run
@@ -63,45 +59,10 @@ def chain_of(name: str | os.PathLike[str]) -> list[Run]:
     return list(reversed(runs.values()))
 
 
-def team_of(agent: Any) -> dict[str, Any]:
-    """By name, with the agent itself under ""."""
-    team, waiting = {"": agent}, [agent]
-    while waiting:
-        for name, member in waiting.pop().managed_agents.items():
-            if name not in team:
-                team[name] = member
-                waiting.append(member)
-    return team
-
-
-def check_team(team: Mapping[str, Any], runs: list[Run]) -> None:
-    for run in runs:
-        foreign = is_foreign(run)
-        for start in run.events:
-            name = start.name if isinstance(start, ev.AgentStart) else ""
-            if not isinstance(start, ev.AgentEvent) or name not in team:
-                continue
-            if why := _objection(team[name], start, foreign):
-                raise CannotResume(runs[-1], f"for the managed agent `{name}`, {why}" if name else why)
-
-
 def is_foreign(run: Run) -> bool:
     """Whether it was recorded anywhere but in this store."""
     stored = Path(run.source).resolve().parent == (settings.store_folder() / "runs").resolve()
     return run.start.origin != "loudly" or run.start.imported or not stored
-
-
-def _objection(agent: Any, start: ev.AgentEvent, foreign: bool) -> str | None:
-    if start.agent_type not in (None, agent_type(agent)):
-        return f"it was made by a {start.agent_type}, and this is a {agent_type(agent)}"
-    if runs_tools_remotely(agent) or (not foreign and "tool-calls" in getattr(start, "lacks", ())):
-        return "a remote executor calls the tools unseen, so finished calls would be repeated"
-    if executor_name(getattr(agent, "python_executor", None)) in (None, "sandbox"):
-        return None
-    if foreign or start.executor not in ("stock", "unconfined"):
-        source = "comes from outside this store" if foreign else "ran in a sandbox"
-        return f"its code {source}, and is never run unconfined: use `sandbox=True`, without `unconfined`"
-    return None
 
 
 def _resumed_by(run: Run) -> str | None:

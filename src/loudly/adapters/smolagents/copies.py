@@ -32,13 +32,13 @@ def fresh_copy(agent: Any) -> Any:
     made.memory, made.monitor = AgentMemory(made.system_prompt), Monitor(made.model, made.logger)
     made.return_full_result = False
     if isinstance(own := getattr(agent, "python_executor", None), Sandbox):
-        made.python_executor = own._twin()
+        made.python_executor = own._clone()
         made.python_executor._functions = dict(own._functions)
     _carry_over(agent, made)
     return made
 
 
-def twin_of(agent: Any) -> Any:
+def tool_calling_twin(agent: Any) -> Any:
     """The same model, tools, instructions, limits and managed agents. It takes over the managed agents."""
     twin = ToolCallingAgent(
         list(agent.tools.values()),
