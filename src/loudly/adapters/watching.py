@@ -1,24 +1,27 @@
-"""`watch` and `last_run`."""
+"""`watch` and `last_run`, for any framework. Only the adapter that an agent needs is imported."""
 
-from dataclasses import replace
-from functools import partial
-from typing import TypeVar, Unpack
+from importlib import import_module
+from typing import TYPE_CHECKING, TypeVar, Unpack, cast
 
-from smolagents import MultiStepAgent
-
-from loudly.adapters.smolagents.confining import confine, confine_team, one_workspace, sandbox_for
-from loudly.adapters.smolagents.executor import Sandbox
-from loudly.adapters.smolagents.watcher import Watcher
+from loudly.adapters.base import Adapter, BaseWatcher
 from loudly.recorder.setup import make_setup
 from loudly.settings.keywords import RunOptions, takes_run_options
 from loudly.trace.report import Report
 
+if TYPE_CHECKING:
+    from loudly.adapters.smolagents.executor import Sandbox
+
 Agent = TypeVar("Agent")
+
+# By the package and the name of a class that the framework's agents inherit from.
+_ADAPTERS = {
+    ("smolagents", "MultiStepAgent"): "loudly.adapters.smolagents.adapter",
+}
 
 
 @takes_run_options
 def watch(
-    agent: Agent, *, job: str | None = None, sandbox: bool | Sandbox = False, **options: Unpack[RunOptions]
+    agent: Agent, *, job: str | None = None, sandbox: "bool | Sandbox" = False, **options: Unpack[RunOptions]
 ) -> Agent:
     """Record every run of a smolagents agent, and stop those that go wrong with `Tripped`.
 
@@ -28,29 +31,28 @@ def watch(
         job: Groups runs. By default the agent's name, else the script's.
         sandbox: True, or a `Sandbox`: run generated code confined, in managed agents too.
     """
-    if not isinstance(agent, MultiStepAgent):
-        raise TypeError(
-            f"loudly.watch takes a smolagents agent, not {type(agent).__name__}. "
-            "For any other loop, use loudly.AgentTrace."
-        )
-    setup = make_setup(job or agent.name, **options)
-    confine_managed = None
-    if box := sandbox_for(agent, sandbox):
-        setup = replace(setup, workspace=one_workspace(box, setup.workspace))
-        confine(agent, box, setup.workspace)
-        if sandbox:
-            confine_managed = partial(confine_team, agent, box, setup.workspace)
-            confine_managed()
-    watcher = Watcher.of(agent)
-    watcher.setup, watcher.before_run = setup, confine_managed or watcher.before_run
-    return agent
+    adapter = _adapter_for(agent)
+    setup = make_setup(job or getattr(agent, "name", None), **options)
+    return cast(Agent, adapter.attach(agent, setup, sandbox))
 
 
 def last_run(agent: object) -> Report:
     """The report on a watched agent's latest run: its `id`, `path`, `outcome`, `findings` and figures."""
-    watcher = Watcher.find(agent)
+    watcher = BaseWatcher.find(agent)
     if watcher is None:
         raise LookupError("This agent is not watched. Call loudly.watch(agent) before you run it.")
     if watcher.last_recording is None:
         raise LookupError("This agent has not run since it was watched.")
     return watcher.last_recording.report()
+
+
+def _adapter_for(agent: object) -> Adapter:
+    # Not `type(agent)`: as with `isinstance`, a proxy counts as the agent that it wraps.
+    for base in agent.__class__.__mro__:
+        if module := _ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)):
+            return cast(Adapter, import_module(module))
+    frameworks = " or ".join(dict.fromkeys(package for package, _ in _ADAPTERS))
+    raise TypeError(
+        f"loudly.watch takes a {frameworks} agent, not {type(agent).__name__}. "
+        "For any other loop, use loudly.AgentTrace."
+    )

@@ -15,7 +15,7 @@ import select
 import sys
 
 from loudly.sandbox import wire
-from loudly.sandbox.confinement import SNAPSHOT_MARK
+from loudly.sandbox.confinement.usage import SNAPSHOT_MARK
 
 # How long a worker gets to write down its stack before it is killed.
 _STACK_SECONDS = 0.02

@@ -9,6 +9,7 @@ from typing import Any
 
 from smolagents import ActionStep, AgentMaxStepsError, FinalAnswerStep, MultiStepAgent, PlanningStep
 
+from loudly.adapters.base import BaseWatcher
 from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely
 from loudly.adapters.smolagents.describe import describe_agent
 from loudly.adapters.smolagents.hooks import RunHooks, Stream, TaskHooks
@@ -30,18 +31,16 @@ from loudly.rerun.playback import CallInterceptor
 from loudly.trace.events import AgentStart
 from loudly.trace.plans import plan_steps
 
-_ATTRIBUTE = "_loudly_watcher"
-
-# Which agent this thread works for, and in which run. It outlives the run on an abandoned thread.
+# The agent and the run that this thread works for. A thread abandoned at a deadline keeps its old run.
 _working_for: ContextVar[tuple["Watcher", Scope] | None] = ContextVar("loudly_working_for", default=None)
+# The managed agent that is being handed a task, and its scope in the manager's run.
 _handed_to: ContextVar[tuple["Watcher", Scope] | None] = ContextVar("loudly_handed_to", default=None)
 
 
-class Watcher:
+class Watcher(BaseWatcher):
     def __init__(self, agent: Any) -> None:
-        # None for a managed agent that is only recorded as part of its manager's run.
-        self.setup: Setup | None = None
-        self.last_recording: Recording | None = None
+        super().__init__(agent)
+        # Confines managed agents that were added since `watch`.
         self.before_run: Callable[[], None] | None = None
         self._run_hooks, self._task_hooks = RunHooks(), TaskHooks()
         self._interceptor: CallInterceptor | None = None
@@ -57,11 +56,6 @@ class Watcher:
         for name, wrapper in wrappers.items():
             if hasattr(agent, name):
                 setattr(agent, name, partial(wrapper, _original(agent, name)))
-        setattr(agent, _ATTRIBUTE, self)
-
-    @staticmethod
-    def find(agent: object) -> "Watcher | None":
-        return getattr(agent, _ATTRIBUTE, None)
 
     @staticmethod
     def of(agent: Any) -> "Watcher":

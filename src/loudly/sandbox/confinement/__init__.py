@@ -7,6 +7,3 @@ from loudly.sandbox.confinement.entry import enter
 from loudly.sandbox.confinement.offer import Offer, Unavailable, probe
 
 __all__ = ["Offer", "Unavailable", "enter", "probe"]
-
-# A snapshot blocks this signal, which Linux never sends (SIGSTKFLT), so that the warden can tell it apart.
-SNAPSHOT_MARK = 16

@@ -3,7 +3,8 @@
 
 import os
 
-from loudly.sandbox.confinement import SNAPSHOT_MARK
+# A snapshot blocks this signal, which Linux never sends (SIGSTKFLT), so that the warden can tell it apart.
+SNAPSHOT_MARK = 16
 
 
 def names_in(folder: str) -> list[str]:
