@@ -40,9 +40,7 @@ class Story:
         return self
 
     def file(self, path, change, content_hash=""):
-        self.build._line.add(
-            FileChange(id=self.build._line.new_id(), path=path, change=change, content_hash=content_hash)
-        )
+        self.build._build.emit(FileChange(path=path, change=change, content_hash=content_hash))
         return self
 
     def message(self, text):

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from loudly.cli import flags
 from loudly.cli.output import print_json, use_color
-from loudly.recorder.recording import describe
 from loudly.render.documents import report_document, runs_document
 from loudly.render.terminal import format_figures, format_finding, format_verdict
 from loudly.render.text import safe, short_id
+from loudly.trace.builder import describe
 
 if TYPE_CHECKING:
     from loudly.adapters.smolagents.launching import Ending

@@ -11,24 +11,34 @@ Every method takes whole, raw values. Those that take an `id` keep it, as for a 
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from loudly.importers.source import Source
-from loudly.importers.timeline import OpenAgent, Timeline, sane_ms, sane_time
-from loudly.rules.hints import answer_hints, cause_of, code_hints
+from loudly.importers.timeline import Timeline, sane_time
+from loudly.rules import hints
 from loudly.trace import events as ev
-from loudly.trace.capture import Capture, Stored, text_hash
-from loudly.trace.failure import reports_failure
-from loudly.trace.plans import plan_diff, plan_steps
-from loudly.trace.roles import Role, role_of
+from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose, Workbench, ms_between, sane_ms
+from loudly.trace.capture import Capture, text_hash
+from loudly.trace.roles import Role
 from loudly.trace.run import Run
 from loudly.trace.step_errors import classify
 from loudly.trace.usage import Usage
 
 
+@dataclass
+class _OpenAgent:
+    build: Builder
+    tools: list[ev.ToolSpec]
+    # Of its open step, which an error may quote.
+    code: str = ""
+
+
 class RunBuilder:
+    """The importers' face of the `Builder`: it follows which agent acts, and ends the steps left open."""
+
     def __init__(
         self,
         source: Source,
@@ -49,20 +59,26 @@ class RunBuilder:
         self._source = source
         self._capture = Capture(source.privacy)
         self._notes: list[str] = []
-        self._names: dict[str, str] = {}
-        self._steps = 0
         self._task_hash = text_hash(task)
-        self._start = ev.RunStart(
+        self._line = line = Timeline()
+        build = Builder(Workbench(self._capture, line.add, lambda: line.time, hints))
+        tools = list(tools)
+        self._start = build.start_run(
+            run_id or "",
+            job or (source.path.stem if source.path else origin),
+            Briefing(
+                task=task, model=model, agent_type=agent_type, tools=tools, prompt=prompt, imports=imports
+            ),
             id=id,
-            version=ev.FORMAT_VERSION,
-            run_id=run_id or "",
-            job=self._name(job or (source.path.stem if source.path else origin)),
             origin=origin,
             continues=continues,
-            imports=list(imports),
-            **self._briefing(task, model, agent_type, tools, prompt),
         )
-        self._line = Timeline(self._start)
+        # The run's own agent first, and last the one that acts.
+        self._agents = [_OpenAgent(build, tools)]
+
+    @property
+    def _build(self) -> Builder:
+        return self._agents[-1].build
 
     def at(self, time: float | None, *, since: float | None = None) -> None:
         """Date the events that follow, in seconds since the epoch. The first time dates the run's start."""
@@ -82,10 +98,8 @@ class RunBuilder:
     def start_step(self, *, id: str = "") -> None:
         """Begin the next step of the current agent, ending one that is still open."""
         self.end_step()
-        agent = self._line.agents[-1]
-        self._steps += 1
-        agent.step = self._line.add(ev.StepStart(id=self._line.new_id(id), retry=agent.step_failed))
-        agent.step.step, agent.code, agent.step_failed = self._steps, "", False
+        self._agents[-1].code = ""
+        self._build.start_step(id=id)
 
     def end_step(
         self,
@@ -96,30 +110,21 @@ class RunBuilder:
         error_class: str | None = None,
         ms: float | None = None,
     ) -> None:
-        """End the open step, if there is one. `error_class` is smolagents', such as "AgentParsingError"."""
-        agent = self._line.agents[-1]
-        if agent.step is None:
+        """End the open step, if there is one. Without `kind`, the error's kind is read from its wording."""
+        if self._build.step is None:
             return
-        shown = self._capture.text(output)
-        end = ev.StepEnd(id=agent.step.id, output=shown.data, output_hash=shown.hash)
-        end.ms = self._line.ms_since(agent.step) if ms is None else sane_ms(ms)
-        stored = [shown]
+        failure = None
         if error is not None:
-            kind, raised, line = (kind, None, None) if kind else classify(error, error_class, agent.code)
-            message = self._capture.text(error)
-            end.error = ev.StepError(message=error, hash=message.hash, kind=kind, type=raised, line=line)
-            cause = cause_of(end.error)
-            end.error.message, end.error.cause_hash = message.data, text_hash(cause) if cause else ""
-            stored.append(message)
-            agent.step_failed = True
-        self._line.add(end, *stored)
-        agent.step = None
+            code = self._agents[-1].code
+            kind, raised, line = (kind, None, None) if kind else classify(error, error_class, code)
+            failure = ev.StepError(message=error, kind=kind, type=raised, line=line)
+        self._build.end_step(output, failure, ms=ms)
 
     def model(
         self,
         reply: str | None,
         *,
-        purpose: Literal["step", "plan", "closing"] = "step",
+        purpose: Purpose = "step",
         requests: Iterable[Mapping[str, Any]] = (),
         usage: Usage | None = None,
         model: str | None = None,
@@ -133,83 +138,42 @@ class RunBuilder:
         """A model call. Each of `requests` has "name", "arguments" and maybe "id". No tokens is unknown."""
         if purpose != "step":
             self.end_step()
-        text = self._capture.text(reply or "")
-        # Hashed without the requests' ids, which are new each time that a model repeats itself.
-        stored, asked, hashes = [text], [], [text.hash]
-        for request in requests:
-            name = request["name"]
-            given = self._capture.arguments(self._by_name(name, request.get("arguments")))
-            stored.append(given)
-            asked.append({"id": request.get("id"), "name": self._name(name), "arguments": given.data})
-            hashes.append(f"{name} {given.hash}")
+        asked = [{**r, "arguments": self._by_name(r["name"], r.get("arguments"))} for r in requests]
         usage = usage or Usage(input=input_tokens or 0, output=output_tokens or 0, total=tokens or 0)
-        call = ev.ModelCall(
-            id=self._line.new_id(id),
-            purpose=purpose,
-            reply=text.data,
-            reply_hash=text_hash(" ".join(hashes)) if asked else text.hash if reply else "",
-            requests=asked,
-            tokens=usage.tokens,
-            output_tokens=usage.output or None,
-            cached_tokens=usage.cached,
-            cache_written_tokens=usage.cache_written,
-            reasoning_tokens=usage.reasoning,
-            model=model and self._name(model),
-            error=self._clean(error),
-            ms=sane_ms(ms),
+        self._build.model(
+            reply or None, asked, usage=usage, model=model, purpose=purpose, error=error, ms=ms, id=id
         )
-        self._line.add(call, *stored)
 
     def plan(self, text: str, *, steps: list[str] | None = None, id: str = "") -> None:
         self.end_step()
-        agent, stored = self._line.agents[-1], self._capture.text(text)
-        listed = plan_steps(stored.data) if steps is None else [self._capture.text(s).data for s in steps]
-        added, dropped = ([], []) if agent.plan is None else plan_diff(agent.plan, listed)
-        agent.plan = listed
-        self._line.add(
-            ev.Plan(id=self._line.new_id(id), text=stored.data, steps=listed, added=added, dropped=dropped),
-            stored,
-        )
+        self._build.plan(text, steps, id=id)
 
     def code(self, code: str) -> None:
         """The code of the open step."""
-        agent, stored = self._line.agents[-1], self._capture.text(code)
-        agent.code = code
-        step_id = agent.step.id if agent.step else self._line.new_id()
-        hints = code_hints(code) if stored.marks else ()
-        self._line.add(ev.Code(id=step_id, code=stored.data, code_hash=stored.hash, hints=hints), stored)
+        self._agents[-1].code = code
+        self._build.code(code)
 
     def tool_call(
         self, tool: str, arguments: Any = None, *, role: Role | None = None, id: str = ""
     ) -> ev.ToolCall:
         """A call, in doubt until it gets a result. `arguments` is a dict, its JSON, or a lone value."""
-        tool = self._name(tool)
-        stored = self._capture.arguments(self._by_name(tool, arguments))
-        retry = self._line.agents[-1].failed_calls.get(tool) == stored.hash
-        call = ev.ToolCall(
-            id=self._line.new_id(id),
-            tool=tool,
-            role=role or role_of(tool),
-            arguments=stored.data,
-            arguments_hash=stored.hash,
-            retry=retry,
+        return self._build.emit(
+            self._build.draft_call(tool, self._by_name(tool, arguments), role=role, id=id)
         )
-        return self._line.add(call, stored)
 
     def tool_result(
         self, call: ev.ToolCall, result: Any, *, ok: bool | None = None, ms: float | None = None
     ) -> None:
         """What a call returned. Give `ok` only where the source knows better than the result's wording."""
-        ok = not reports_failure(result) if ok is None else ok
-        self._settle(call, self._capture.value(result), ok, ms=ms)
+        self._build.end_call(call, result, self._took(call) if ms is None else sane_ms(ms), ok)
 
     def tool_error(self, call: ev.ToolCall, message: str, *, raised: str | None = None) -> None:
         """The call raised. `raised` is the exception's type."""
-        self._settle(call, self._capture.value(message), False, raised or classify(message)[1] or "Exception")
+        self._build.fail_call(call, message, self._took(call), raised or classify(message)[1] or "Exception")
 
     def tool_result_unknown(self, call: ev.ToolCall) -> None:
         """The call ended, but the source does not show with what."""
-        self._line.add(ev.ToolResult(id=call.id, tool=call.tool)).step = call.step
+        self._build.end_call_unseen(call, None)
 
     def start_agent(
         self,
@@ -223,59 +187,37 @@ class RunBuilder:
         id: str = "",
     ) -> None:
         """Hand over to a managed agent. What follows is that agent's, until `end_agent`."""
-        briefing = self._briefing(task, model, agent_type, tools, prompt)
-        start = ev.AgentStart(id=self._line.new_id(id), name=self._name(name), **briefing)
-        start.task_hash = self._capture.arguments({"task": task}).hash if task else ""
-        self._line.agents.append(OpenAgent(self._line.add(start)))
+        tools = list(tools)
+        briefing = Briefing(task=task, model=model, agent_type=agent_type, tools=tools, prompt=prompt)
+        self._agents.append(_OpenAgent(self._build.start_agent(name, briefing, id=id), tools))
 
     def end_agent(self, report: Any = None, *, error: str | None = None) -> None:
-        if len(self._line.agents) == 1:
+        if len(self._agents) == 1:
             raise RuntimeError("end_agent without start_agent")
         self.end_step()
-        start, stored = self._line.agents.pop().start, self._capture.value(report)
-        end = ev.AgentEnd(
-            id=start.id, report=stored.data, error=self._clean(error), ms=self._line.ms_since(start)
-        )
-        end.report_hash = "" if report is None else stored.hash
-        self._line.add(end, stored)
+        child = self._agents.pop().build
+        self._build.end_agent(child, UNKNOWN if report is None else report, error)
 
     def message(self, text: str, *, id: str = "") -> None:
         """A later turn of the person whom the agent talks to."""
         self.end_step()
-        stored = self._capture.text(text)
-        self._line.add(ev.Message(id=self._line.new_id(id), text=stored.data, text_hash=stored.hash), stored)
+        self._build.message(text, id=id)
 
     def note(self, name: str, data: dict[str, Any], *, ms: float | None = None) -> None:
         """Anything else that the source logs."""
-        stored, name = self._capture.arguments(data), self._capture.scrub(name)
-        note = ev.Note(
-            id=self._line.new_id(), name=name, data=stored.data, data_hash=stored.hash, ms=sane_ms(ms)
-        )
-        self._line.add(note, stored)
+        self._build.note(name, data, ms=ms)
 
     def answer(self, answer: Any, *, made_up: bool = False, id: str = "") -> None:
         self.end_step()
-        text = self._capture.text(str(answer))
-        event = ev.Answer(id=self._line.new_id(id), text=text.data, text_hash=text.hash, made_up=made_up)
-        if text.marks:
-            event.hints = answer_hints(str(answer))
-        if not isinstance(answer, str):
-            event.value = self._capture.value(answer).data
-        self._line.add(event, text)
+        self._build.answer(answer, made_up=made_up, id=id)
 
     def crash(self, reason: str) -> None:
         """Only where the source shows a crash: otherwise the rules work out the outcome."""
-        self._line.abandon()
-        self._line.add(
-            ev.RunEnd(id=self._line.new_id(), outcome="crashed", reason=self._capture.text(reason).data)
-        )
+        self._end(ev.RunEnd(outcome="crashed", reason=self._capture.text(reason).data))
 
     def give_up(self, reason: str) -> None:
         """The source shows that the agent ended at a limit of its own, with no answer."""
-        self._line.abandon()
-        self._line.add(
-            ev.RunEnd(id=self._line.new_id("end"), outcome="gave-up", reason=self._capture.scrub(reason))
-        )
+        self._end(ev.RunEnd(id="end", outcome="gave-up", reason=self._capture.scrub(reason)))
 
     def finish(self) -> Run:
         """The run. A step or a managed agent that is still open stays so, as in a run that was cut short."""
@@ -290,41 +232,14 @@ class RunBuilder:
         )
         return Run(self._line.events, self._source.name, notes=self._notes)
 
-    def _briefing(
-        self, task: str, model: str | None, agent_type: str | None, tools: Iterable[ev.ToolSpec], prompt: str
-    ) -> dict[str, Any]:
-        tools = list(tools)
-        for tool in tools:
-            self._capture.know_tool(tool.name, tool.inputs)
-        stored = self._capture.text(task)
-        return {
-            "task": stored.data,
-            "marks": stored.marks,
-            "model": model and self._name(model),
-            "agent_type": agent_type,
-            "tools": list(map(self._spec, tools)),
-            "prompt_hash": text_hash(prompt) if prompt else None,
-        }
+    def _end(self, end: ev.RunEnd) -> None:
+        """The open steps and managed agents stay as they are, with no end."""
+        del self._agents[1:]
+        self._build.step = None
+        self._build.emit(end)
 
-    def _spec(self, tool: ev.ToolSpec) -> ev.ToolSpec:
-        scrub = self._capture.scrub_data
-        return msgspec.structs.replace(
-            tool,
-            name=self._name(tool.name),
-            role=tool.role or role_of(tool.name),
-            description=self._clean(tool.description),
-            # One by one, so that an argument that is called `password` keeps its description.
-            inputs={name: scrub(about) for name, about in tool.inputs.items()},
-            output_schema=tool.output_schema and scrub(tool.output_schema),
-        )
-
-    def _name(self, name: str) -> str:
-        """Redacted, but kept with `hashes_only`."""
-        if not isinstance(name, str):
-            return name
-        if name not in self._names:
-            self._names[name] = self._capture.scrub(name)
-        return self._names[name]
+    def _took(self, call: ev.ToolCall) -> float | None:
+        return ms_between(call.time, self._line.time)
 
     def _by_name(self, tool: str, arguments: Any) -> dict[str, Any]:
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
@@ -336,28 +251,5 @@ class RunBuilder:
             return dict(arguments)
         if arguments is None or arguments == "":
             return {}
-        names = (
-            name for spec in self._line.agents[-1].start.tools if spec.name == tool for name in spec.inputs
-        )
+        names = (name for spec in self._agents[-1].tools if spec.name == tool for name in spec.inputs)
         return {next(names, "0"): arguments}
-
-    def _settle(
-        self, call: ev.ToolCall, stored: Stored, ok: bool, raised: str | None = None, ms: float | None = None
-    ) -> None:
-        agent = self._line.agents[-1]
-        agent.failed_calls[call.tool] = "" if ok else call.arguments_hash
-        agent.step_failed = not ok
-        result = ev.ToolResult(
-            id=call.id,
-            tool=call.tool,
-            ok=ok,
-            result=stored.data,
-            result_hash=stored.hash,
-            raised=raised,
-            size=stored.size,
-            ms=self._line.ms_since(call) if ms is None else sane_ms(ms),
-        )
-        self._line.add(result, stored).step = call.step
-
-    def _clean(self, text: str | None) -> str | None:
-        return self._capture.text(text).data if text else text

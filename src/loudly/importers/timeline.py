@@ -1,81 +1,59 @@
-"""The events of a run in order, each with its id, time, agent and step."""
+"""The sink of an imported run: its events in order, each with an id and a time."""
 
 import hashlib
-import math
-from typing import TypeVar
-
-import msgspec
 
 from loudly.trace import events as ev
-from loudly.trace.capture import Stored
 
-_E = TypeVar("_E", bound=ev.Event)
 # The year 3000. A later time is not in seconds, and no calendar could print it.
 LATEST = 32_503_680_000
 
+# These take the id of the event that began the same thing.
+_FOLLOWERS = (ev.Code, ev.StepEnd, ev.ToolResult, ev.AgentEnd)
 
-class OpenAgent(msgspec.Struct):
-    start: ev.AgentEvent
-    step: ev.StepStart | None = None
-    code: str = ""
-    step_failed: bool = False
-    plan: list[str] | None = None
-    # By tool: the hash of the arguments of its last call, if that failed.
-    failed_calls: dict[str, str] = {}
+# What a run's id is made from. Never change it: importing a file again would then duplicate its runs.
+_IDENTIFYING: dict[type[ev.Event], tuple[str, ...]] = {
+    ev.RunStart: ("prompt_hash",),
+    ev.AgentStart: ("prompt_hash", "task_hash"),
+    ev.AgentEnd: ("report_hash",),
+    ev.ModelCall: ("reply_hash", "tokens"),
+    ev.Code: ("code_hash",),
+    ev.ToolCall: ("tool", "arguments_hash"),
+    ev.ToolResult: ("tool", "result_hash"),
+    ev.StepEnd: ("output_hash",),
+    ev.Message: ("text_hash",),
+    ev.FileChange: ("content_hash",),
+    ev.Note: ("data_hash",),
+    ev.Answer: ("text_hash",),
+}
 
 
 class Timeline:
-    def __init__(self, start: ev.RunStart) -> None:
-        self._ids: set[str] = set()
-        start.id = self.new_id(start.id)
-        self.events: list[ev.Event] = [start]
-        # The run's own agent first, and last the one that acts.
-        self.agents = [OpenAgent(start)]
+    def __init__(self) -> None:
+        self.events: list[ev.Event] = []
         self.time: float | None = None
+        self._ids: set[str] = set()
 
-    def add(self, event: _E, *stored: Stored) -> _E:
-        """`stored` are the values in the event, whose marks it takes on."""
-        agent = self.agents[-1]
+    def add(self, event: ev.Event) -> None:
+        if not (event.id and type(event) in _FOLLOWERS):
+            event.id = self._new_id(event.id)
         event.time = self.time
-        event.agent = agent.start.id if len(self.agents) > 1 else ""
-        event.step = agent.step.step if agent.step else None
-        for part in stored:
-            if part.marks:
-                event.marks = tuple(dict.fromkeys(event.marks + part.marks))
         self.events.append(event)
-        return event
-
-    def new_id(self, wanted: str = "") -> str:
-        chosen = wanted
-        while not chosen or chosen in self._ids:
-            chosen = f"{chosen}-{len(self._ids)}" if chosen else f"e{len(self._ids)}"
-        self._ids.add(chosen)
-        return chosen
-
-    def ms_since(self, start: ev.Event) -> float | None:
-        """None also where both have the same time, which means that the source dates only one of them."""
-        if self.time is None or start.time is None or self.time <= start.time:
-            return None
-        return (self.time - start.time) * 1000
-
-    def abandon(self) -> None:
-        """Leave the open steps and managed agents as they are, with no end."""
-        del self.agents[1:]
-        self.agents[0].step = None
 
     def content_id(self, opening: str) -> str:
         """From hashes and times, so that neither the file's name and encoding nor redaction changes it."""
         digest = hashlib.blake2b(opening.encode(), digest_size=8)
         for event in self.events:
-            names = (n for n in event.__struct_fields__ if n.endswith("_hash") or n in ("tool", "tokens"))
-            error = event.error.hash if isinstance(event, ev.StepEnd) and event.error else None
-            facts = (type(event).__name__, event.id, event.time, error, *(getattr(event, n) for n in names))
-            digest.update(ascii(facts).encode())
+            error = event.error.hash if type(event) is ev.StepEnd and event.error else None
+            fields = [getattr(event, name) for name in _IDENTIFYING.get(type(event), ())]
+            digest.update(ascii((type(event).__name__, event.id, event.time, error, *fields)).encode())
         return digest.hexdigest()
 
-
-def sane_ms(ms: float | None) -> float | None:
-    return ms if ms is not None and 0 <= ms < math.inf else None
+    def _new_id(self, wanted: str) -> str:
+        chosen = wanted
+        while not chosen or chosen in self._ids:
+            chosen = f"{chosen}-{len(self._ids)}" if chosen else f"e{len(self._ids)}"
+        self._ids.add(chosen)
+        return chosen
 
 
 def sane_time(time: float | None) -> float | None:

@@ -15,11 +15,12 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from loudly.recorder.functions import Namesakes, describe_function
 from loudly.recorder.loop import Loop
-from loudly.recorder.recording import Recording, describe
+from loudly.recorder.recording import Recording
 from loudly.recorder.scope import named_arguments
 from loudly.recorder.setup import make_setup
 from loudly.recorder.stop import Halt
 from loudly.settings.keywords import RunOptions, takes_run_options
+from loudly.trace.builder import Briefing, describe
 from loudly.trace.events import ToolCall
 from loudly.trace.runfile import to_document
 
@@ -39,8 +40,7 @@ class AgentTrace:
         """
         setup = make_setup(job, **options)
         self._recording = recording = Recording(setup)
-        stored = recording.capture.text(describe(task))
-        recording.start(agent_type="AgentTrace", task=stored.data, marks=stored.marks)
+        recording.start(Briefing(task=describe(task), agent_type="AgentTrace"))
         self._loop = Loop(recording)
         self._namesakes = Namesakes()
         self.job = setup.job

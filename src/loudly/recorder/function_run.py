@@ -10,6 +10,7 @@ from loudly.recorder.recording import Recording
 from loudly.recorder.scope import Scope
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt, Tripped
+from loudly.trace.builder import Briefing
 from loudly.trace.events import Abandoned
 
 
@@ -60,8 +61,7 @@ def _trace(task: str, setup: Setup) -> AgentTrace:
 
 def _unseen(task: str, setup: Setup) -> Recording:
     recording = Recording(setup)
-    stored = recording.capture.text(task)
-    recording.start(task=stored.data, marks=stored.marks, lacks=("tool-calls", "tool-results", "tokens"))
+    recording.start(Briefing(task=task), lacks=("tool-calls", "tool-results", "tokens"))
     return recording
 
 

@@ -1,28 +1,34 @@
 """Reads what a hand-written loop logs as steps, tool calls and model calls."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from loudly.recorder.recording import Recording, describe
+from loudly.recorder.recording import Recording
 from loudly.recorder.scope import Scope, ms_since
 from loudly.recorder.stop import Halt
-from loudly.trace.events import ModelCall, ToolAdded, ToolCall, ToolSpec
-from loudly.trace.plans import plan_steps
-from loudly.trace.usage import estimate_tokens
+from loudly.trace.builder import describe
+from loudly.trace.events import ToolCall, ToolSpec
+from loudly.trace.log_entries import (
+    ARGUMENT_KEYS,
+    RESULT_KEYS,
+    TOOL_SPANS,
+    take,
+    take_answer,
+    take_arguments,
+    take_model_call,
+    take_number,
+    take_plan,
+    usage_in,
+)
+from loudly.trace.usage import Usage, estimate_tokens
 
 T = TypeVar("T")
 
 _MOST_WAITING_SPANS = 1000
-_TOTAL = ("tokens", "total_tokens")
-_READ = ("input_tokens", "prompt_tokens")
-_WRITTEN = ("output_tokens", "completion_tokens")
-_USAGE_KEYS = frozenset({"usage", *_TOTAL, *_READ, *_WRITTEN})
-_INPUT = ("input", "args", "arguments")
-_RESULT = ("result", "output", "preview", "error")
 
 
 @dataclass(eq=False)
@@ -52,7 +58,7 @@ class Loop:
     def add_tool(self, spec: ToolSpec, writes: bool) -> None:
         if (spec.name, writes) not in self._tools:
             self._tools.add((spec.name, writes))
-            self.scope.emit(ToolAdded(spec=spec, writes=writes))
+            self.scope.add_tool(spec, writes=writes)
 
     def log(self, kind: str, data: dict[str, Any]) -> None:
         """Each reader takes the keys that it understands. What is left is kept as a note."""
@@ -76,7 +82,7 @@ class Loop:
     @contextmanager
     def span(self, name: str, meta: dict[str, Any]) -> Iterator[None]:
         self._recording.gate()
-        if name in ("tool", "tool_call") and ("tool" in meta or "name" in meta):
+        if name in TOOL_SPANS and ("tool" in meta or "name" in meta):
             block = self._tool_span(meta)
         else:
             block = self._plain_span(name, meta)
@@ -151,17 +157,16 @@ class Loop:
             raise
         finally:
             with self._recording.lock:
-                if name == "model" and not _USAGE_KEYS.isdisjoint(meta):
+                if name == "model" and usage_in(meta):
                     self._model({"ms": ms_since(started), **meta})
                 self.scope.note(name, meta, error=failure, ms=ms_since(started))
 
     def _start_span(self, meta: dict[str, Any], *, made: bool = False) -> _ToolSpan:
-        tool = self._recording.capture.scrub(describe(_take(meta, "tool", "name")))
+        tool = self._recording.capture.scrub(describe(take(meta, "tool", "name")))
         writes = meta.pop("writes", False) is True
-        given = _take(meta, *_INPUT, default=meta)
-        named = isinstance(given, dict) and all(isinstance(key, str) for key in given)
+        given = take_arguments(meta)
         with self._recording.lock:
-            call = self.scope.start_call(tool, given if named else {"input": given}, writes=writes, made=made)
+            call = self.scope.start_call(tool, given, writes=writes, made=made)
             if meta and given is not meta:
                 self.scope.note("tool", meta)
             span = _ToolSpan(call, time.perf_counter())
@@ -173,7 +178,7 @@ class Loop:
 
     def _result(self, data: dict[str, Any]) -> None:
         own = _own_span.get()
-        tool = describe(_take(data, "tool", "name", default=own.call.tool if own else "tool"))
+        tool = describe(take(data, "tool", "name", default=own.call.tool if own else "tool"))
         if own is not None and own.raised and own.call.tool == tool and data.get("ok") is not True:
             # The handler reports what the span has already recorded.
             _own_span.set(None)
@@ -183,16 +188,16 @@ class Loop:
         span = next((span for span in candidates if span and span.call.tool == tool), None)
         if span is None:
             self.before_call()
-            keys = [*_INPUT, "writes"]
-            if data.keys().isdisjoint(_INPUT):
+            keys = [*ARGUMENT_KEYS, "writes"]
+            if data.keys().isdisjoint(ARGUMENT_KEYS):
                 # As in a span, the other keys are then the arguments.
-                keys = [key for key in data if key not in (*_RESULT, "ok", "ms")]
+                keys = [key for key in data if key not in (*RESULT_KEYS, "ok", "ms")]
             given: dict[str, Any] = {key: data.pop(key) for key in keys if key in data}
             span = self._start_span({"tool": tool, **given}, made=True)
         del self._waiting[span]
         ms = span.ms if span.ms is not None else ms_since(span.started)
         ok = data.pop("ok", False if data.get("error") else None)
-        result = _take(data, *_RESULT, default=span)
+        result = take(data, *RESULT_KEYS, default=span)
         if result is not span:
             self.scope.end_call(span.call, result, ms, None if ok is None else bool(ok))
         elif ok is None or ok:
@@ -201,36 +206,22 @@ class Loop:
             self.scope.end_call(span.call, None, ms, ok=False)
 
     def _plan(self, data: dict[str, Any]) -> None:
-        given = _take(data, "steps", "text", "plan", default="")
-        if isinstance(given, list | tuple):
-            self.scope.plan("", [describe(step) for step in given])
-        else:
-            self.scope.plan(describe(given), plan_steps(describe(given)))
+        self.scope.plan(*take_plan(data))
 
     def _model(self, data: dict[str, Any]) -> None:
         self._settle_own_span()
         self._next_step()
         self._step_has_model = True
-        reply = _take(data, "reply", "text")
-        counts = [_take_number(data, *keys) for keys in (_TOTAL, _READ, _WRITTEN)]
-        if not any(counts):
-            usage = _usage_fields(data.get("usage", data.get("tokens")))
-            counts = [_take_number(usage, *keys) for keys in (_TOTAL, _READ, _WRITTEN)]
-        total, read, written = counts
-        call = ModelCall(
-            tokens=int(total or (read or 0) + (written or 0)) or None,
-            output_tokens=None if written is None else int(written),
-            ms=_take_number(data, "ms"),
-        )
+        reply, usage, model = take_model_call(data)
         texts = [text for text in (reply, data.get("prompt"), data.get("messages")) if text]
-        if call.tokens is None and texts:
-            call.tokens, call.estimated = estimate_tokens(sum(len(describe(text)) for text in texts)), True
-        self.scope.model(call, None if reply is None else describe(reply))
+        if not usage and texts:
+            usage = Usage(total=estimate_tokens(sum(len(describe(text)) for text in texts)), estimated=True)
+        self.scope.model(reply, usage=usage, model=model, ms=take_number(data, "ms"))
 
     def _answer(self, data: dict[str, Any]) -> None:
         self.settle_calls()
         self._end_step()
-        self.answer, self.answered = _take(data, "text", "answer", "value", default=""), True
+        self.answer, self.answered = take_answer(data), True
         self.scope.answer(self.answer)
 
     def _next_step(self) -> None:
@@ -251,29 +242,3 @@ class Loop:
         if span.ms is not None:
             del self._waiting[span]
             self.scope.end_call_unseen(span.call, span.ms)
-
-
-def _take(data: dict[str, Any], *keys: str, default: Any = None) -> Any:
-    return next((data.pop(key) for key in keys if key in data), default)
-
-
-def _usage_fields(usage: Any) -> dict[str, Any]:
-    """Providers report usage as a mapping or as an object."""
-    try:
-        if isinstance(usage, Mapping):
-            return dict(usage)
-        return {key: getattr(usage, key, None) for key in _USAGE_KEYS}
-    except Exception:
-        return {}
-
-
-def _take_number(data: dict[str, Any], *keys: str) -> float | None:
-    for key in keys:
-        try:
-            number = float(data[key])
-        except (KeyError, TypeError, ValueError, OverflowError):
-            continue
-        if 0 <= number < 2**53:
-            del data[key]
-            return number
-    return None

@@ -17,10 +17,12 @@ from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt, Tripped
 from loudly.recorder.threads import DaemonPool
 from loudly.recorder.workspace import Workspace
+from loudly.rules import hints
 from loudly.rules.checker import Checker, check_run
 from loudly.settings.folders import run_file
+from loudly.trace.builder import Briefing, Builder, Workbench, describe
 from loudly.trace.capture import Capture
-from loudly.trace.events import FORMAT_VERSION, Abandoned, Deadline, Event, RunEnd, RunStart, ToolCall, Trip
+from loudly.trace.events import Abandoned, Deadline, Event, RunEnd, ToolCall, Trip
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.trace.run import Run
@@ -37,7 +39,7 @@ class Recording:
         self.path = run_file(store, self.run_id)
         self.capture = Capture(setup.privacy, lambda message: self._warn_once("value", message))
         self.lock = threading.RLock()
-        self.step_numbers = itertools.count(1)
+        self.bench = Workbench(self.capture, self.emit, time.perf_counter, hints)
         # The latch. Once set, it is never cleared.
         self.trip: Finding | None = None
         self.on_trip: list[Callable[[], None]] = []
@@ -58,18 +60,12 @@ class Recording:
         self.abandons_calls = cap is not None and setup.options.stop
         _recordings.add(self)
 
-    def start(self, **agent: Any) -> None:
-        """Write the first event. `agent` holds further fields of `RunStart`."""
-        scrub, workspace = self.capture.scrub, self.setup.workspace
-        self.emit(
-            RunStart(
-                version=FORMAT_VERSION,
-                run_id=self.run_id,
-                job=scrub(self.setup.job),
-                options=self.setup.options,
-                workspace=scrub(str(workspace)) if workspace else None,
-                **agent,
-            )
+    def start(self, briefing: Briefing, **fields: Any) -> None:
+        """Write the first event. `fields` are further fields of `RunStart`."""
+        setup = self.setup
+        workspace = self.capture.scrub(str(setup.workspace)) if setup.workspace else None
+        Builder(self.bench).start_run(
+            self.run_id, setup.job, briefing, options=setup.options, workspace=workspace, **fields
         )
         self._publish("started")
 
@@ -256,11 +252,3 @@ if hasattr(os, "register_at_fork"):
 
 def _abandoned(call: ToolCall) -> Abandoned:
     return Abandoned(what="tool", id=call.id, agent=call.agent, step=call.step, tool=call.tool)
-
-
-def describe(value: object) -> str:
-    """`str(value)`, for values whose `__str__` may raise."""
-    try:
-        return str(value)
-    except Exception:
-        return f"<unprintable {type(value).__name__}>"

@@ -14,10 +14,9 @@ from smolagents.models import (
 )
 
 from loudly.adapters.smolagents.proxy import Proxy
-from loudly.recorder.recording import describe
-from loudly.recorder.scope import Purpose, Scope, ms_since
-from loudly.trace.events import ModelCall
-from loudly.trace.usage import estimate_tokens
+from loudly.recorder.scope import Scope, ms_since
+from loudly.trace.builder import Purpose, describe
+from loudly.trace.usage import Usage, estimate_tokens
 
 
 class StepModel(Proxy):
@@ -73,19 +72,17 @@ class StepModel(Proxy):
         if estimated:
             read = read or estimate_tokens(sum(_characters(message) for message in messages))
             written = written or estimate_tokens(len(text) + sum(len(describe(r)) for r in requests))
-        call = ModelCall(
+        scope.model(
+            text,
+            requests,
+            usage=Usage(input=int(read), output=int(written or 0), estimated=estimated),
             purpose=self._purpose,
-            tokens=int(read) + int(written or 0),
-            output_tokens=int(written or 0),
-            estimated=estimated,
             textless=bool(requests) and reply.content is None,
             ms=ms_since(started),
         )
-        scope.model(call, text, requests)
 
     def _record_failure(self, scope: Scope, error: Exception, started: float) -> None:
-        failure = f"{type(error).__name__}: {describe(error)}"
-        scope.model(ModelCall(purpose=self._purpose, error=failure, ms=ms_since(started)), None)
+        scope.model(None, purpose=self._purpose, error=error, ms=ms_since(started))
 
 
 class PlanModel(StepModel):

@@ -4,9 +4,9 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
-from loudly.recorder.recording import describe
 from loudly.recorder.scope import Scope
 from loudly.sandbox.errors import CodeError
+from loudly.trace.builder import describe
 from loudly.trace.events import StepError
 from loudly.trace.step_errors import classify
 

@@ -1,6 +1,5 @@
 """Watches one smolagents agent. Every private method of its loop that we wrap is in this file."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -23,13 +22,12 @@ from loudly.adapters.smolagents.model_calls import (
 from loudly.adapters.smolagents.proxy import Proxy, proxied
 from loudly.adapters.smolagents.steps import close_stream, end_step
 from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
-from loudly.recorder.recording import Recording, describe
-from loudly.recorder.scope import Scope, ms_since
+from loudly.recorder.recording import Recording
+from loudly.recorder.scope import Scope
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
 from loudly.rerun.playback import CallInterceptor
-from loudly.trace.events import AgentStart
-from loudly.trace.plans import plan_steps
+from loudly.trace.builder import describe
 
 # The agent and the run that this thread works for. A thread abandoned at a deadline keeps its old run.
 _working_for: ContextVar[tuple["Watcher", Scope] | None] = ContextVar("loudly_working_for", default=None)
@@ -117,9 +115,9 @@ class Watcher(BaseWatcher):
         self.last_recording = recording = Recording(setup)
         continues = previous.run_id if previous and len(agent.memory.steps) > 1 else None
         recording.start(
+            describe_agent(agent, task, running=True),
             lacks=("tool-calls", "tool-results") if runs_tools_remotely(agent) else (),
             **self._run_hooks.links(continues),
-            **describe_agent(agent, task, recording.capture, running=True),
         )
         answers: list[Any] = []
         try:
@@ -142,7 +140,7 @@ class Watcher(BaseWatcher):
                     scope.recording.gate()
                 elif isinstance(item, PlanningStep):
                     text = content_text(item.model_output_message.content)
-                    scope.plan(text, plan_steps(text))
+                    scope.plan(text)
                 elif isinstance(item, FinalAnswerStep):
                     answers.append(item.output)
                     self._answer(scope, item.output)
@@ -241,21 +239,18 @@ def _original(agent: Any, name: str) -> Callable[..., Any]:
 
 def _hand_over(scope: Scope, agent: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
     scope.recording.gate()
-    described = describe_agent(agent, describe(arguments.get("task", "")), scope.recording.capture)
-    task_hash = scope.recording.capture.arguments(arguments).hash
     watcher = Watcher.of(agent)
-    start = AgentStart(name=agent.name, task_hash=task_hash, **described)
-    start.resumed = watcher._run_hooks.resumes_hand_over(agent, task_hash)
-    child = scope.start_agent(start)
+    resumed = watcher._run_hooks.resumes_hand_over(agent, scope.recording.capture.arguments(arguments).hash)
+    briefing = describe_agent(agent, describe(arguments.get("task", "")))
+    child = scope.start_agent(agent.name, briefing, arguments, resumed=resumed)
     token = _handed_to.set((watcher, child))
-    started = time.perf_counter()
     try:
         report = call()
     except BaseException as error:
-        scope.end_agent(child, None, error, ms_since(started))
+        scope.end_agent(child, error=error)
         raise
     finally:
         _handed_to.reset(token)
-    scope.end_agent(child, report, None, ms_since(started))
+    scope.end_agent(child, report)
     scope.recording.gate()
     return report

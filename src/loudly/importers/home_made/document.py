@@ -4,21 +4,21 @@ from collections import defaultdict, deque
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.home_made.entries import Entry, parse_entry, take, take_number
+from loudly.importers.home_made.entries import Entry, parse_entry
 from loudly.importers.json_values import first
 from loudly.importers.source import Source
-from loudly.trace.capture import Capture
 from loudly.trace.events import ToolCall
+from loudly.trace.log_entries import (
+    RESULT_KEYS,
+    TOOL_SPANS,
+    take_answer,
+    take_arguments,
+    take_model_call,
+    take_plan,
+)
 from loudly.trace.run import Run
 
-_INPUT = ("input", "args", "arguments")
-_RESULT = ("result", "output", "preview", "error")
-_NOT_ARGUMENTS = (*_RESULT, "ok", "status", "tool", "name")
-_USAGE = (
-    ("tokens", "total_tokens"),
-    ("input_tokens", "prompt_tokens"),
-    ("output_tokens", "completion_tokens"),
-)
+_NOT_ARGUMENTS = (*RESULT_KEYS, "ok", "status", "tool", "name")
 
 
 def read_document(document: dict[str, Any], source: Source) -> Run:
@@ -28,12 +28,9 @@ def read_document(document: dict[str, Any], source: Source) -> Run:
             raise source.unreadable(f"event {number} has no `kind`, and is no span with a `name`")
         entries.append(entry)
     job, run_id, task = (_text(document.get(key)) for key in ("job", "run_id", "task"))
-    scrub = Capture(source.privacy).scrub
-    run = RunBuilder(source, "own-trace", job=scrub(job), run_id=run_id, task=task, agent_type="AgentTrace")
+    run = RunBuilder(source, "own-trace", job=job, run_id=run_id, task=task, agent_type="AgentTrace")
     loop = _Loop(run)
     for entry in _with_calls_joined(_with_spans_joined(entries)):
-        if tool := _tool(entry):
-            entry.data["tool"] = scrub(tool)
         loop.add(entry)
     return loop.finish()
 
@@ -53,7 +50,7 @@ def _with_spans_joined(entries: list[Entry]) -> list[Entry]:
     kept = dict(enumerate(entries))
     started: defaultdict[str, list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
-        if entry.shape == "start" and entry.name not in ("tool", "tool_call"):
+        if entry.shape == "start" and entry.name not in TOOL_SPANS:
             started[entry.name].append(index)
         elif entry.shape == "end" and started[entry.name]:
             entry.data = kept.pop(started[entry.name].pop()).data | entry.data
@@ -70,7 +67,7 @@ def _with_calls_joined(entries: list[Entry]) -> list[Entry]:
     last_tool = ""
     for entry in entries:
         is_result = entry.name == "tool_result"
-        is_end = entry.shape == "end" and entry.name in ("tool", "tool_call")
+        is_end = entry.shape == "end" and entry.name in TOOL_SPANS
         tool = _tool(entry) or (last_tool if is_result or is_end else "")
         if not tool:
             early.clear()
@@ -112,9 +109,7 @@ def _join(call: Entry, later: Entry) -> None:
 
 
 def _arguments(data: dict[str, Any]) -> dict[str, Any]:
-    rest = {key: value for key, value in data.items() if key not in _NOT_ARGUMENTS}
-    given = take(rest, *_INPUT, default=rest)
-    return given if isinstance(given, dict) else {"input": given}
+    return take_arguments({key: value for key, value in data.items() if key not in _NOT_ARGUMENTS})
 
 
 class _Loop:
@@ -136,12 +131,11 @@ class _Loop:
         if entry.name == "model" and entry.shape != "start":
             self._model(entry)
         elif entry.name == "plan" and entry.shape == "log":
-            plan = take(data, "steps", "text", "plan")
-            steps = [_text(step) for step in plan] if isinstance(plan, list) else None
-            run.plan(_text(plan) if steps is None else "", steps=steps)
+            text, steps = take_plan(data)
+            run.plan(text, steps=steps)
             self._step_has_model = False
         elif entry.name == "answer" and entry.shape == "log":
-            run.answer(take(data, "text", "answer", "value", default=""))
+            run.answer(take_answer(data))
             self._step_has_model, self._in_doubt = False, None
         else:
             run.note(entry.name, data, ms=entry.ms)
@@ -165,7 +159,7 @@ class _Loop:
         self._saw_call, self._in_doubt = True, call if entry.shape == "start" else None
         if self._in_doubt:
             return
-        result = first(entry.data, *_RESULT)
+        result = first(entry.data, *RESULT_KEYS)
         if result is None and entry.ok is not False:
             run.tool_result_unknown(call)
         else:
@@ -173,15 +167,10 @@ class _Loop:
             run.tool_result(call, result, ok=entry.ok if vouched else None, ms=entry.ms)
 
     def _model(self, entry: Entry) -> None:
-        data = entry.data
-        nested = [usage for key in ("usage", "tokens") if isinstance(usage := data.get(key), dict)]
-        usage = dict(nested[0]) if nested else data
-        total, read, written = (int(take_number(usage, *keys) or 0) for keys in _USAGE)
-        reply = take(data, "reply", "text")
-        if entry.shape != "log" and not (total or read or written or reply):
+        reply, usage, model = take_model_call(entry.data)
+        if entry.shape != "log" and not (usage or reply):
             # Only a timer around the call, which is logged on its own.
             return
         self._run.start_step()
         self._step_has_model = True
-        text = None if reply is None else str(reply)
-        self._run.model(text, tokens=total, input_tokens=read, output_tokens=written, ms=entry.ms)
+        self._run.model(reply, usage=usage, model=model, ms=entry.ms)

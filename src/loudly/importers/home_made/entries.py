@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from loudly.importers import json_values
+from loudly.trace.log_entries import take, take_number
 
 _KIND = ("kind", "type", "event")
 _TIME = ("ts", "t", "time", "timestamp", "at")
@@ -55,17 +56,6 @@ def parse_entry(raw: Any) -> Entry | None:
             data.pop(key, None)
     ok = False if shape == "end" and edge and edge[4] else _verdict(data)
     return Entry(name, shape, data, time, ms, ok) if isinstance(name, str) else None
-
-
-def take(data: dict[str, Any], *keys: str, default: Any = None) -> Any:
-    return next((data.pop(key) for key in keys if key in data), default)
-
-
-def take_number(data: dict[str, Any], *keys: str) -> float | None:
-    for key in keys:
-        if isinstance(data.get(key), int | float) and 0 <= data[key] < 2**53:
-            return float(data.pop(key))
-    return None
 
 
 def _verdict(data: dict[str, Any]) -> bool | None:

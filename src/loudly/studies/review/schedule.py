@@ -47,10 +47,12 @@ def fingerprint(run: Run) -> Fingerprint:
 def agent_fingerprint(agent: Any, job: str | None = None) -> Fingerprint:
     """What `fingerprint` would give for a run of this agent. Nothing is run."""
     from loudly.adapters.smolagents.describe import describe_agent
-    from loudly.trace.capture import Capture
+    from loudly.trace.builder import stored_spec
+    from loudly.trace.capture import Capture, text_hash
 
-    described = describe_agent(agent, "", Capture(settings.load(job=job).privacy))
-    return _fingerprint(described["tools"], described["prompt_hash"], described["model"])
+    briefing, capture = describe_agent(agent, ""), Capture(settings.load(job=job).privacy)
+    tools = [stored_spec(tool, capture) for tool in briefing.tools]
+    return _fingerprint(tools, text_hash(briefing.prompt), capture.scrub(briefing.model or ""))
 
 
 def last_review(job: str, writeups: Iterable[Writeup]) -> Writeup | None:

@@ -27,11 +27,11 @@ from loudly.adapters.smolagents.replay.stubs import (
     recorded_reply,
 )
 from loudly.adapters.smolagents.steps import close_stream, error_of
-from loudly.recorder.recording import describe
 from loudly.rerun.playback import RecordedCall, RecordedCalls, Unplayable, call_text
 from loudly.rerun.replay_report import Difference, Replay, What
 from loudly.rerun.replay_script import Obstacle, Script, recorded_value
 from loudly.rerun.write_tools import WriteTools
+from loudly.trace.builder import describe, stored_spec
 from loudly.trace.capture import Capture
 from loudly.trace.events import AgentStart, StepError, ToolResult, ToolSpec
 from loudly.trace.run import Run, Step
@@ -160,7 +160,7 @@ class Player:
     def _specs(self) -> dict[str, ToolSpec]:
         if self._today is not None:
             tools = self._today.tools | self._today.managed_agents
-            return {name: tool_spec(tool, self._context.capture) for name, tool in tools.items()}
+            return {name: stored_spec(tool_spec(tool), self._context.capture) for name, tool in tools.items()}
         specs = {spec.name: spec for spec in self._script.briefing.tools}
         listed = set(specs)
         # An import may know a tool only from its calls.

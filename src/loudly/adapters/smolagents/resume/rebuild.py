@@ -9,7 +9,6 @@ from smolagents.utils import truncate_content
 
 from loudly.adapters.smolagents.executor import Sandbox
 from loudly.adapters.smolagents.watcher import Watcher
-from loudly.recorder.recording import describe
 from loudly.recorder.stop import Halt
 from loudly.render.text import one_line
 from loudly.rerun.checkpoint import Checkpoint, Conversation, NotRepeated, Turn, variables_of
@@ -17,6 +16,7 @@ from loudly.rerun.playback import Unplayable, call_text, without_addresses
 from loudly.rerun.side_effects import WriteFilter, undoing_changes
 from loudly.settings import Privacy
 from loudly.trace import events as ev
+from loudly.trace.builder import describe
 from loudly.trace.capture import Capture, text_hash
 
 # Code that catches every refusal and asks again is then ended by force.
