@@ -1,63 +1,31 @@
-"""A conversation in no vendor's terms, and the events that it stands for. Each reply is one step."""
+"""The events that a conversation stands for. Each reply is one step."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.trace.events import ToolCall
+from loudly.importers.messages import Message, Request, Result
+from loudly.trace.events import ErrorKind, ToolCall
 
 
-@dataclass(slots=True)
-class Request:
-    """The model asks for a tool."""
-
-    name: str
-    arguments: Any = None
-    id: str = ""
-
-
-@dataclass(slots=True)
-class Result:
-    # None: the call ended, and the source does not show with what.
-    text: str | None
-    id: str = ""
-    name: str = ""
-    # None leaves the verdict to the wording.
-    ok: bool | None = None
-
-
-@dataclass(slots=True)
-class Turn:
-    # `rejection` tells the model that its reply held no action that could be run.
-    role: Literal["system", "user", "assistant", "tool", "rejection"]
-    text: str = ""
-    requests: list[Request] = field(default_factory=list)
-    # A reply has results of its own where the vendor's server ran the tool.
-    results: list[Result] = field(default_factory=list)
-    model: str | None = None
-    tokens: int | None = None
-    output_tokens: int | None = None
-    time: float | None = None
-    # Why the model gave no reply, or only a part of one.
-    error: str | None = None
-    remarks: list[str] = field(default_factory=list)
-
-
-def briefing(turns: Sequence[Turn]) -> dict[str, Any]:
+def briefing(turns: Sequence[Message]) -> dict[str, Any]:
     """The task, prompt and model, as `RunBuilder` takes them."""
     opening = turns[: _first_reply(turns)]
     return {
         "task": "\n\n".join(turn.text for turn in opening if turn.role == "user"),
-        "prompt": "\n\n".join(turn.text for turn in opening if turn.role == "system"),
+        # A message of unknown role adds only a blank line, which is part of stored runs' ids.
+        "prompt": "\n\n".join(turn.text for turn in opening if turn.role in ("system", "unknown")),
         "model": next((turn.model for turn in turns if turn.model), None),
     }
 
 
-def play(run: RunBuilder, turns: Sequence[Turn], *, answers: bool = True) -> None:
-    """Add the turns to a run. With `answers`, a last reply that waits for no tool is the answer."""
-    player, first = _Player(run), _first_reply(turns)
+def play(run: RunBuilder, turns: Sequence[Message], *, answers: bool = True, for_id: bool = False) -> None:
+    """Add the turns to a run. With `answers`, a last reply that waits for no tool is the answer.
+
+    `for_id` reads answers as the first release did, since the ids of stored runs hash that reading.
+    """
+    player, first = _Player(run, for_id), _first_reply(turns)
     last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=None)
     for at, turn in enumerate(turns):
         for remark in turn.remarks:
@@ -67,7 +35,7 @@ def play(run: RunBuilder, turns: Sequence[Turn], *, answers: bool = True) -> Non
         elif turn.role == "tool":
             player.settle(turn)
         elif turn.role == "rejection":
-            player.end_step(turn.text, "AgentParsingError")
+            player.end_step(turn.text, "parsing")
         elif turn.role == "user" and at > first:
             player.end_step()
             player.date(turn)
@@ -78,12 +46,13 @@ def play(run: RunBuilder, turns: Sequence[Turn], *, answers: bool = True) -> Non
         run.lack("tool-results")
 
 
-def _first_reply(turns: Sequence[Turn]) -> int:
+def _first_reply(turns: Sequence[Message]) -> int:
     return next((at for at, turn in enumerate(turns) if turn.role == "assistant"), len(turns))
 
 
 class _Player:
-    def __init__(self, run: RunBuilder) -> None:
+    def __init__(self, run: RunBuilder, for_id: bool) -> None:
+        self._for_id = for_id
         self.has_results = False
         self.steps_with_calls = 0
         self._run = run
@@ -93,33 +62,32 @@ class _Player:
         # Calls without a result by the source's id, which may be empty or used many times.
         self._waiting: dict[str, deque[ToolCall]] = defaultdict(deque)
         self._answer_ids: set[str] = set()
+        # An answer that was handed in beside other calls, and stands once they have ended.
+        self._answer: Request | None = None
 
     @property
     def step_is_waiting(self) -> bool:
         return bool(self._open)
 
-    def date(self, turn: Turn) -> None:
+    def date(self, turn: Message) -> None:
         if turn.time is not None:
             self._run.at(turn.time)
 
-    def end_step(self, error: str | None = None, error_class: str | None = None) -> None:
-        self._run.end_step("\n".join(self._shown), error=error, error_class=error_class)
-        self._shown, self._open = [], {}
+    def end_step(self, error: str | None = None, kind: ErrorKind | None = None) -> None:
+        self._run.end_step("\n".join(self._shown), error=error, kind=kind)
+        self._shown, self._open, self._answer = [], {}, None
 
-    def reply(self, turn: Turn, *, may_answer: bool) -> None:
+    def reply(self, turn: Message, *, may_answer: bool) -> None:
         self.end_step()
         self.date(turn)
         self._run.start_step()
-        asked = [{"id": r.id or None, "name": r.name, "arguments": r.arguments} for r in turn.requests]
-        self._run.model(
-            turn.text, requests=asked, tokens=turn.tokens, output_tokens=turn.output_tokens, error=turn.error
-        )
+        self._run.model(turn.text, requests=turn.asked, usage=turn.usage, model=turn.model, error=turn.error)
         # An older call that never got its result must not take the result of a new one with its id.
         for request in turn.requests:
             self._waiting.pop(request.id, None)
         final = None
         for request in turn.requests:
-            if request.name == "final_answer":
+            if request.name == "final_answer" if self._for_id else request.is_answer:
                 final = request
                 self._answer_ids.add(request.id)
                 continue
@@ -129,12 +97,14 @@ class _Player:
         self.steps_with_calls += bool(self._open)
         self.settle(turn)
         if turn.error:
-            self.end_step(turn.error, "AgentGenerationError")
+            self.end_step(turn.error, "model")
         elif may_answer and not self._open and (final or turn.text.strip()):
             self.end_step()
-            self._run.answer(_final_answer(final.arguments) if final else turn.text)
+            self._run.answer(final.answer if final else turn.text)
+        elif may_answer and not self._for_id:
+            self._answer = final
 
-    def settle(self, turn: Turn) -> None:
+    def settle(self, turn: Message) -> None:
         self.date(turn)
         for result in turn.results:
             call = self._call_of(result)
@@ -144,11 +114,14 @@ class _Player:
                 continue
             self._open.pop(call.id, None)
             self.has_results = True
-            if result.text is None:
+            if result.content is None:
                 self._run.tool_result_unknown(call)
             else:
-                self._run.tool_result(call, result.text, ok=result.ok)
-                self._shown.append(result.text)
+                self._run.tool_result(call, result.content, ok=result.ok)
+                self._shown.append(result.content)
+        if (final := self._answer) and not self._open:
+            self.end_step()
+            self._run.answer(final.answer)
 
     def _call_of(self, result: Result) -> ToolCall | None:
         if result.id and self._waiting.get(result.id):
@@ -156,9 +129,3 @@ class _Player:
         # Where one side has no id, the tool's name and the order decide.
         calls = self._waiting[""] if result.id else self._open.values()
         return next((c for c in calls if c.id in self._open and result.name in ("", c.tool)), None)
-
-
-def _final_answer(arguments: Any) -> Any:
-    if isinstance(arguments, dict) and len(arguments) == 1:
-        return next(iter(arguments.values()))
-    return "" if arguments is None else arguments

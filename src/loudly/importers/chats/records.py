@@ -7,18 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.chats.conversation import Turn, briefing, play
-from loudly.importers.chats.messages import (
-    BadChat,
-    decoded,
-    is_message,
-    read_response,
-    read_tools,
-    read_turns,
-    text_of,
-)
+from loudly.importers.chats.conversation import briefing, play
 from loudly.importers.chats.streams import assemble
-from loudly.importers.json_values import as_dict, as_list, as_text
+from loudly.importers.chats.turns import API_ROLES, BadChat, is_message, read_turns, response_turn
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded
+from loudly.importers.messages import Message, read_tools, text_of
 from loudly.importers.source import Source
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run
@@ -30,7 +23,7 @@ _LABELS = ("id", "run_id", "conversation_id", "session_id", "task_id", "instance
 
 @dataclass
 class _Chat:
-    turns: list[Turn]
+    turns: list[Message]
     tools: dict[str, ToolSpec] = field(default_factory=dict)
     model: str | None = None
     job: str | None = None
@@ -143,15 +136,17 @@ def _chat(record: dict[str, Any], messages: list[Any]) -> _Chat:
     request, response = request_of(record), response_of(record)
     turns = read_turns(messages)
     if prompt := request.get("system") or request.get("instructions"):
-        turns.insert(0, Turn("system", text_of(prompt)))
+        turns.insert(0, Message("system", [text_of(prompt)]))
     asks = "model" in request and bool(turns) and turns[-1].role != "assistant"
-    reply = read_response(response)
-    if record.get("response") and not reply and turns:
+    model = as_text(request.get("model")) or None
+    if reply := response_turn(response):
+        reply.model = reply.model or model
+    elif record.get("response") and turns:
         turns[-1].remarks.append("a response in no known form was left out")
     return _Chat(
-        turns + reply,
+        [*turns, reply] if reply else turns,
         tools={spec.name: spec for spec in read_tools(request.get("tools") or request.get("functions"))},
-        model=as_text(request.get("model")) or None,
+        model=model,
         job=as_text(record.get("job")) or None,
         labels=_labels(record),
         is_request=asks or bool(reply),
@@ -202,16 +197,16 @@ def _joined(chats: Iterator[_Chat]) -> Iterator[_Chat]:
     yield from held
 
 
-def _goes_on(earlier: _Chat, following: Turn) -> bool:
+def _goes_on(earlier: _Chat, following: Message) -> bool:
     """A request without its response is followed by the reply to it, and by nothing else."""
     return earlier.turns[-1].role == "assistant" or following.role == "assistant"
 
 
-def _fingerprints(turns: list[Turn]) -> list[bytes]:
+def _fingerprints(turns: list[Message]) -> list[bytes]:
     """One for the history up to each turn, without what clients rewrite: prompts, results, failed calls."""
     digest, marks = hashlib.blake2b(digest_size=16), []
     for turn in turns:
-        if turn.role != "system" and not turn.error:
+        if turn.role not in ("system", "unknown") and not turn.error:
             calls = [(request.id, request.name) for request in turn.requests]
             digest.update(ascii((turn.role, calls or turn.text.split())).encode())
         marks.append(digest.digest())
@@ -219,15 +214,30 @@ def _fingerprints(turns: list[Turn]) -> list[bytes]:
 
 
 def _run(source: Source, origin: str, chat: _Chat, seen: Counter[str]) -> Run:
-    known = briefing(chat.turns)
-    known["model"] = known["model"] or chat.model
-    builder = RunBuilder(source, origin, job=chat.job, tools=chat.tools.values(), **known)
-    if chat.labels:
-        builder.note("record", chat.labels)
-    play(builder, chat.turns)
-    run = builder.finish()
+    run = _build(source, origin, chat, chat.turns)
+    # The id hashes the events. Where those are read better than in the first release, it comes from the
+    # first reading, so that importing a file again does not duplicate its runs.
+    if any(_has_later_role(turn) or any(r.is_answer for r in turn.requests) for turn in chat.turns):
+        turns = [Message("unknown") if _has_later_role(turn) else turn for turn in chat.turns]
+        if any(turn.role == "assistant" for turn in turns):
+            run.start.run_id = _build(source, origin, chat, turns, for_id=True).id
     # Two trials can go alike to the letter, and are still two runs.
     seen[run.id] += 1
     if seen[run.id] > 1:
         run.start.run_id = hashlib.blake2b(f"{run.id} {seen[run.id]}".encode(), digest_size=8).hexdigest()
     return run
+
+
+def _build(source: Source, origin: str, chat: _Chat, turns: list[Message], *, for_id: bool = False) -> Run:
+    known = briefing(turns)
+    known["model"] = known["model"] or chat.model
+    builder = RunBuilder(source, origin, job=chat.job, tools=chat.tools.values(), **known)
+    if chat.labels:
+        builder.note("record", chat.labels)
+    play(builder, turns, for_id=for_id)
+    return builder.finish()
+
+
+def _has_later_role(turn: Message) -> bool:
+    """Whether its role, such as "human", is one that the first release left out."""
+    return turn.written_role not in ("", *API_ROLES)

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from loudly.importers.chats.messages import decoded
-from loudly.importers.json_values import as_dict, as_list, as_text
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded
 
 _BROKEN = {"message": "the streamed response breaks off before its end"}
 

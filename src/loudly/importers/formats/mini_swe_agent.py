@@ -6,9 +6,10 @@ from itertools import pairwise
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.chats.conversation import Request, Result, Turn, briefing, play
-from loudly.importers.chats.messages import BadChat, decoded, read_response, read_turns, text_of
-from loudly.importers.json_values import as_dict, as_list, as_text, seconds
+from loudly.importers.chats.conversation import briefing, play
+from loudly.importers.chats.turns import BadChat, read_turns, response_turn
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, seconds
+from loudly.importers.messages import Message, Request, Result, text_of
 from loudly.importers.source import Source
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run
@@ -83,24 +84,22 @@ def _run(source: Source, record: dict[str, Any]) -> Run:
     return builder.finish()
 
 
-def _turns(messages: list[Any], status: str) -> list[Turn]:
-    turns: list[Turn] = []
+def _turns(messages: list[Any], status: str) -> list[Message]:
+    turns: list[Message] = []
     for number, message in enumerate(messages, 1):
         extra = as_dict(as_dict(message).get("extra"))
-        try:
-            found = read_turns([message])
-        except BadChat as error:
-            raise BadChat(str(error).replace("message 1 ", f"message {number} ")) from None
-        for turn in found:
+        for turn in read_turns([message], number):
+            if turn.role == "unknown" and not turn.remarks:
+                continue  # Such as reasoning, which must not part a reply from its result.
             turn.time = seconds(extra.get("timestamp")) or turn.time
             if turn.role == "assistant":
                 _complete_reply(turn, extra)
             elif turn.role == "tool":
-                turn.results = [_result(result.text or "", extra, result.id) for result in turn.results]
+                turn.results = [_result(result.content or "", extra, result.id) for result in turn.results]
             elif turn.role == "user" and extra.get("interrupt_type") == "FormatError":
                 # Since version 2 the reply that was refused is not kept as a message.
                 if not turns or turns[-1].role != "assistant":
-                    turns.append(_complete_reply(Turn("assistant"), extra))
+                    turns.append(_complete_reply(Message("assistant"), extra))
                 turn.role, turns[-1].requests = "rejection", []
             elif turn.role == "user" and turns and turns[-1].role == "assistant":
                 _read_observation(turn, turns[-1], extra, status if number == len(messages) else "")
@@ -108,13 +107,13 @@ def _turns(messages: list[Any], status: str) -> list[Turn]:
                 continue  # It only repeats why the run ended.
             turns.append(turn)
     if status == "Submitted" and turns and turns[-1].requests:
-        turns.append(Turn("tool", results=[Result(None, request.id) for request in turns[-1].requests]))
+        turns.append(Message("tool", results=[Result(None, request.id) for request in turns[-1].requests]))
     return turns
 
 
-def _complete_reply(turn: Turn, extra: dict[str, Any]) -> Turn:
-    for response in read_response(as_dict(extra.get("response"))):
-        turn.tokens, turn.output_tokens, turn.model = response.tokens, response.output_tokens, response.model
+def _complete_reply(turn: Message, extra: dict[str, Any]) -> Message:
+    if response := response_turn(as_dict(extra.get("response"))):
+        turn.usage, turn.model = response.usage, response.model
         turn.time = turn.time or response.time
     if not turn.requests:
         commands = [as_dict(action).get("command", action) for action in as_list(extra.get("actions"))]
@@ -132,7 +131,7 @@ def _fenced(text: str) -> list[str]:
     return commands
 
 
-def _read_observation(turn: Turn, reply: Turn, extra: dict[str, Any], status: str) -> None:
+def _read_observation(turn: Message, reply: Message, extra: dict[str, Any], status: str) -> None:
     """What the message after a reply is. `status` is given for the last message of a run that ended."""
     ran = "returncode" in extra or _RETURN_CODE.match(turn.text) or status == "Submitted"
     if not ran and (_FORMAT_ERROR.match(turn.text) or not reply.requests):

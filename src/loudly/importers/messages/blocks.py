@@ -13,6 +13,7 @@ Block = dict[str, Any]
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _MEDIA = ("image", "audio", "document", "input_file")
+_RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
 # OpenInference puts each message, block and call under one of these keys.
 _WRAPPERS = ("message", "message_content", "tool_call")
 
@@ -51,7 +52,8 @@ def add_content(message: Message, content: Any) -> None:
             message.parts.append(content)
         return
     blocks = content if isinstance(content, list) else [] if content is None else [content]
-    if not _is_blocks(blocks) and not any(_reader_of(unwrapped(block)) for block in blocks):
+    # A lone object without a type is a structured reply, even if it has a key such as `text`.
+    if not (_is_blocks(blocks) or (blocks is content and any(_reader_of(unwrapped(b)) for b in blocks))):
         message.parts.append(text_of(content))
         return
     for block in blocks:
@@ -68,6 +70,11 @@ def add_block(message: Message, block: Block) -> bool:
     if read := _reader_of(block):
         read(message, block)
     return read is not None
+
+
+def is_result(block: Any) -> bool:
+    fields = unwrapped(block)
+    return _reader_of(fields) is add_result or any(fields.get(key) for key in _RESULT_KEYS)
 
 
 def add_request(message: Message, call: Block) -> None:
@@ -143,7 +150,7 @@ _BY_ENDING: dict[str, _Reader] = {
 # The blocks of Gemini and Bedrock have no `type`: a key tells what they are.
 _BY_KEY: dict[str, _Reader] = {
     **{key: _under(key, add_request) for key in ("functionCall", "function_call", "toolUse")},
-    **{key: _under(key, add_result) for key in ("functionResponse", "function_response", "toolResult")},
+    **{key: _under(key, add_result) for key in _RESULT_KEYS},
     "toolName": add_request,
     "reasoningContent": _skip,
     "text": _add_text,

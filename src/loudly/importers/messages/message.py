@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from loudly.trace.roles import role_of
 from loudly.trace.usage import Usage
 
 # A `rejection` tells the model that its reply held no action that could be run.
@@ -17,6 +18,18 @@ class Request(Struct):
     # None: the source does not show them.
     arguments: Any = None
     id: str = ""
+
+    @property
+    def is_answer(self) -> bool:
+        """Whether this is no work for a tool, but the model's way to hand in its answer."""
+        return role_of(self.name) == "answer"
+
+    @property
+    def answer(self) -> Any:
+        """The lone argument, or else all of them."""
+        if isinstance(self.arguments, dict) and len(self.arguments) == 1:
+            return next(iter(self.arguments.values()))
+        return "" if self.arguments is None else self.arguments
 
 
 class Result(Struct):
@@ -37,6 +50,8 @@ class Message(Struct):
     requests: list[Request] = []
     # A reply has results of its own where the vendor's server ran the tool.
     results: list[Result] = []
+    # The source's own word for the role, such as "human".
+    written_role: str = ""
     model: str | None = None
     usage: Usage = Usage()
     time: float | None = None

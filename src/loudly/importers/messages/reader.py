@@ -10,6 +10,7 @@ from loudly.importers.messages.blocks import (
     add_content,
     add_request,
     add_result,
+    is_result,
     kind_of,
     text_of,
     unwrapped,
@@ -102,15 +103,16 @@ def _role_of(fields: dict[str, Any]) -> Role | None:
 
 
 def _with_role(role: Role, fields: dict[str, Any]) -> Message:
-    message = Message(role)
+    message = Message(role, written_role=as_text(fields.get("role")))
     content = fields.get("parts") or fields.get("content")
+    if role == "tool" and not any(map(is_result, content if isinstance(content, list) else [content])):
+        # What a tool returned is data, however much it looks like blocks.
+        contents = [unwrapped(block) for block in as_list(fields.get("contents"))]
+        add_result(message, {**fields, "content": contents or content})
+        return message
     add_content(message, content)
     add_content(message, fields.get("contents"))
-    if role == "tool" and not message.results:
-        add_result(message, fields if content is None else {**fields, "content": content})
-        if fields.get("contents") or fields.get("parts"):
-            message.results[0].content = text_of(message.parts or None)
-    elif role == "assistant":
+    if role == "assistant":
         _add_listed_calls(message, fields)
         if not message.parts:
             add_content(message, as_text(fields.get("refusal")))

@@ -5,7 +5,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from loudly.importers import payloads
 from loudly.importers.builder import RunBuilder
 from loudly.importers.formats.atif.referenced_files import (
     Neighbours,
@@ -13,11 +12,13 @@ from loudly.importers.formats.atif.referenced_files import (
     is_trajectory,
     referring_files,
 )
-from loudly.importers.json_values import as_dict, as_list, as_text, count, seconds
+from loudly.importers.json_values import as_dict, as_list, as_text, seconds
+from loudly.importers.messages import Message, Request, read_reply, read_tools
 from loudly.importers.source import Source
 from loudly.importers.unpacking import opened
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
+from loudly.trace.usage import read_usage
 
 _Step = dict[str, Any]
 
@@ -76,16 +77,17 @@ def _has_steps(value: Any) -> bool:
 
 
 class _Reader:
-    def __init__(self, source: Source, trajectory: Trajectory) -> None:
-        self._trajectory = trajectory
+    def __init__(self, source: Source, trajectory: Trajectory, *, for_id: bool = False) -> None:
+        """`for_id` takes an answer tool for an ordinary one, as the first release did."""
+        self._source, self._trajectory, self._for_id = source, trajectory, for_id
         name = as_text(as_dict(trajectory.get("agent")).get("name"))
         # Not the session's id: sub-agents share it, and scrubbed data sets give every run the same.
         self._run = RunBuilder(source, "atif", job=name, **_briefing(trajectory))
         self.neighbours = Neighbours(source, self._run.remark)
-        self._saw_calls = self._saw_bare_results = False
+        self._saw_calls = self._saw_bare_results = self._saw_answer_tool = False
 
     def read(self) -> Run:
-        if answer := self._play(self._trajectory):
+        if (answer := self._play(self._trajectory)) != "":
             self._run.answer(answer)
         if self._saw_bare_results and not self._saw_calls:
             self._run.lack("tool-calls", "tool-results")
@@ -95,11 +97,16 @@ class _Reader:
             self._run.remark("steps copied from another trajectory were left out, with their tool calls")
         if joined := self.neighbours.joined:
             self._run.remark(f"includes {', '.join(joined)}, whose steps count twice if listed as runs too")
-        return self._run.finish()
+        run = self._run.finish()
+        if self._saw_answer_tool:
+            # The id hashes the events, and must stay that of the runs which users have stored.
+            run.start.run_id = _Reader(self._source, self._trajectory, for_id=True).read().id
+        return run
 
-    def _play(self, trajectory: Trajectory) -> str:
+    def _play(self, trajectory: Trajectory) -> Any:
         """Writes one agent's steps through all its continuations, and returns its last words."""
-        answer, begun = "", False
+        answer: Any = ""
+        begun = False
         part: Trajectory | None = trajectory
         while part is not None:
             self.neighbours.add_embedded(part)
@@ -109,7 +116,7 @@ class _Reader:
                 self._run.at(seconds(step.get("timestamp")))
                 speaker = step.get("source")
                 if speaker in ("agent", "assistant"):
-                    answer, begun = self._step(step), True
+                    answer, begun = self._step(step, as_dict(part.get("agent"))), True
                     continue
                 if speaker not in ("user", "system"):
                     self._run.remark("steps whose `source` is not agent, user or system were left out")
@@ -123,11 +130,12 @@ class _Reader:
             answer = "" if following else answer
         return answer
 
-    def _step(self, step: _Step) -> str:
-        run, message, metrics = self._run, _text(step.get("message")), as_dict(step.get("metrics"))
+    def _step(self, step: _Step, agent: dict[str, Any]) -> Any:
+        """Writes one step, and returns the answer that it gives, or ""."""
+        run, message = self._run, _text(step.get("message"))
         listed = [as_dict(call) for call in as_list(step.get("tool_calls"))]
-        requests: list[dict[str, Any]] = [
-            {"id": as_text(call.get("tool_call_id")), "name": name, "arguments": call.get("arguments")}
+        requests = [
+            Request(name, call.get("arguments"), as_text(call.get("tool_call_id")))
             for call in listed
             if (name := as_text(call.get("function_name")))
         ]
@@ -135,14 +143,22 @@ class _Reader:
             run.remark("tool calls without a `function_name` were left out")
         run.start_step()
         if step.get("llm_call_count") != 0:
-            used, made = count(metrics.get("prompt_tokens")), count(metrics.get("completion_tokens"))
-            run.model(message, requests=requests, input_tokens=used, output_tokens=made)
+            run.model(
+                message,
+                requests=Message("assistant", requests=requests).asked,
+                usage=read_usage(step.get("metrics")),
+                model=as_text(step.get("model_name") or agent.get("model_name")) or None,
+            )
         results = _results(step)
         paired, unclaimed = _pair(requests, results)
+        final = None
         for request, result in zip(requests, paired, strict=True):
+            if request.is_answer and not self._for_id:
+                final, self._saw_answer_tool = request, True
+                continue
             if result is not None and self._hand_over(result):
                 continue
-            call = run.tool_call(request["name"], request["arguments"], id=request["id"])
+            call = run.tool_call(request.name, request.arguments, id=request.id)
             if result is not None and result.get("content") is not None:
                 run.tool_result(call, _text(result["content"]))
             elif results:
@@ -153,7 +169,9 @@ class _Reader:
         run.end_step(shown)
         self._saw_calls |= bool(requests)
         self._saw_bare_results |= bool(shown) and not requests
-        finished = any(request["name"] in ("mark_task_complete", "finish") for request in requests)
+        if final:
+            return final.answer
+        finished = any(request.name in ("mark_task_complete", "finish") for request in requests)
         return message if finished or not (requests or shown) else ""
 
     def _hand_over(self, result: dict[str, Any]) -> bool:
@@ -186,7 +204,7 @@ def _briefing(trajectory: Trajectory) -> dict[str, Any]:
         "task": "\n\n".join(own or copied[:1]),
         "prompt": "\n".join(prompt),
         "model": as_text(agent.get("model_name")) or None,
-        "tools": payloads.tool_specs(agent.get("tool_definitions")),
+        "tools": read_tools(agent.get("tool_definitions")),
     }
 
 
@@ -199,14 +217,14 @@ def _results(step: _Step) -> list[dict[str, Any]]:
 
 
 def _pair(
-    requests: list[dict[str, Any]], results: list[dict[str, Any]]
+    requests: list[Request], results: list[dict[str, Any]]
 ) -> tuple[list[dict[str, Any] | None], list[dict[str, Any]]]:
     """Each request's result, and the results left over. Those that name no call pair only one for one."""
     by_call: dict[str, list[dict[str, Any]]] = {}
     for result in reversed(results):
         by_call.setdefault(as_text(result.get("source_call_id")), []).append(result)
     unnamed = by_call.pop("", [])
-    paired = [by_call[request["id"]].pop() if by_call.get(request["id"]) else None for request in requests]
+    paired = [by_call[request.id].pop() if by_call.get(request.id) else None for request in requests]
     if len(unnamed) == paired.count(None):
         paired = [unnamed.pop() if result is None else result for result in paired]
     return paired, [result for rest in (unnamed, *by_call.values()) for result in reversed(rest)]
@@ -214,4 +232,4 @@ def _pair(
 
 def _text(content: Any) -> str:
     """Content is text, or a list of text and image parts."""
-    return payloads.reply(content).text
+    return read_reply(content).text
