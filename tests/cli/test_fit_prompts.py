@@ -89,7 +89,7 @@ def test_an_ambiguous_column_can_be_named(write):
     ("text", "cause"),
     [
         ("", "no prompts"),
-        ("\0\0\0x", "not plain"),
+        ("\0\0\0\x18ftypmp42", "not plain"),
         ('id,prompt\n1,"a', "quotes do"),
         ("id,prompt\n1,a,b", "cells"),
     ],

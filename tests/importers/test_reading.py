@@ -27,6 +27,8 @@ SAVED = [
     lambda text: text.encode("utf-8-sig"),
     lambda text: text.encode("utf-16"),
     lambda text: text.encode("utf-16-be"),
+    lambda text: text.encode("utf-32"),
+    lambda text: ("\n" + text).encode("utf-8-sig"),
     lambda text: text.replace("\n", "\r\n").encode(),
     lambda text: ("\n" + text.replace("\n", "\n\n")).encode(),
     lambda text: text.rstrip().encode(),
@@ -37,6 +39,15 @@ SAVED = [
 
 def read(data):
     return list(read_stream(io.BytesIO(data), "-"))
+
+
+def test_a_log_that_was_truncated_under_its_writer():
+    assert read(bytes(64) + LINES.encode()) == read(LINES.encode())
+
+
+def test_a_video_is_not_taken_for_wide_text():
+    with pytest.raises(NotATrace, match="binary data"):
+        read(b"\0\0\0\x18ftypmp42" + bytes(range(1, 256)))
 
 
 @pytest.mark.parametrize("save", SAVED)

@@ -1,8 +1,7 @@
 import asyncio
 import json
-import subprocess
-import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,9 +12,11 @@ from scripted import tool_call
 import loudly
 from loudly import settings
 from loudly.cli.main import main
+from loudly.pool import ordered_map
 from loudly.rules import registry
 from loudly.rules.overlap import without_overlap
 from loudly.store.fingerprint import fingerprint
+from loudly.store.folder import scanning
 from loudly.trace.runfile import read_run
 
 [EXAMPLE] = python_under("docs/configuring-rules.md", "Your own rules")
@@ -151,8 +152,8 @@ def test_own_rules_reach_sarif_pages_and_the_fingerprint(capsys):
     loaded = fingerprint()
     Path("mine.py").write_text(EXAMPLE.replace("100", "900"))
     assert len({before, loaded, fingerprint()}) == 3
-    worker = [sys.executable, "-m", "loudly.store.folder.scanning", str(path.parent), fingerprint()]
-    assert subprocess.run(worker, input=b"[]", capture_output=True, check=True).stdout == b"[]"
+    work = partial(scanning._scan_in_worker, path.parent, fingerprint())
+    assert list(ordered_map(work, [[]], lost=pytest.fail, may_fork=False)) == [b"[]"]
 
 
 @pytest.mark.parametrize(

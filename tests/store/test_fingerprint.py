@@ -7,3 +7,15 @@ from loudly.store import fingerprint
 def test_each_source_that_findings_depend_on_is_where_it_is_looked_for(pattern):
     """One that has moved is passed over in silence, and a change to it would leave old findings in place."""
     assert any(fingerprint._PACKAGE.glob(pattern))
+
+
+@pytest.mark.parametrize("package", ["rules", "trace", "values", "settings"])
+def test_a_change_in_a_sub_folder_makes_findings_stale(package, tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_PACKAGE", tmp_path)
+    module = tmp_path / package / "inner" / "module.py"
+    module.parent.mkdir(parents=True)
+    hashes = set()
+    for code in ("LIMIT = 1", "LIMIT = 2"):
+        module.write_text(code)
+        hashes.add(fingerprint._source_hash.__wrapped__(()))
+    assert len(hashes) == 2

@@ -13,6 +13,7 @@ from store.pool_work import dying, process_of
 from loudly import pool
 from loudly.checking import sources
 from loudly.checking.sources import Sources
+from loudly.settings.folders import using_store
 from loudly.trace.errors import Unreadable
 
 
@@ -59,6 +60,19 @@ def test_a_dead_worker_loses_only_its_own_files():
 def test_an_error_of_the_function_reaches_the_caller():
     with pytest.raises(AttributeError, match="absent"):
         list(Sources(["traces"]).map(attrgetter("absent")))
+
+
+@pytest.mark.usefixtures("_either_way")
+def test_workers_use_the_named_store_which_stays_out_of_the_environment(tmp_path):
+    shutil.copytree(tmp_path / "traces", tmp_path / "other" / "runs")
+    with using_store("other"):
+        assert len(set(Sources([]).map(attrgetter("id")))) == 20
+        assert "LOUDLY_STORE" not in os.environ
+
+
+def test_work_is_not_awaited_from_a_worker_that_cannot_start(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "no-such-python")
+    assert list(pool.ordered_map(abs, [-1, -2, -3], lost=str, may_fork=False)) == ["-1", "-2", "-3"]
 
 
 def test_check_never_runs_a_threaded_script_again(tmp_path):

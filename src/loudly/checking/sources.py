@@ -13,9 +13,10 @@ from loudly import settings
 from loudly.checking.walking import Skipped, exists, matches, walk
 from loudly.checking.work_items import Done, File, FolderEnd, Part, PartReader, Piped, Stored, weight
 from loudly.importers.registry import validate_format
-from loudly.pool import cores
+from loudly.pool import cores, ordered_map
 from loudly.rules.checker import check_run
 from loudly.rules.registry import validate
+from loudly.settings.folders import named_store, using_store
 from loudly.store.base import Store
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.report import Report
@@ -234,13 +235,11 @@ def _results(
     weights = list(map(weight, parts))
     # A pipe is this process's alone, and one file is not shared out.
     shareable = parallel and not any(isinstance(part, Piped) for part in parts)
-    if shareable and sum(weights) - max(weights, default=0) >= WORTH_A_POOL:
-        from loudly.pool import ordered_map
-
-        if cores() > 1:
-            return ordered_map(partial(_listed, reader), parts, weights, reader.lost)
+    if shareable and sum(weights) - max(weights, default=0) >= WORTH_A_POOL and cores() > 1:
+        return ordered_map(partial(_in_worker, reader, named_store()), parts, reader.lost, weights)
     return map(reader.read, parts)
 
 
-def _listed(reader: PartReader[T], part: Part) -> list[Done[T] | Skipped | Unreadable]:
-    return list(reader.read(part))
+def _in_worker(reader: PartReader[T], store: str, part: Part) -> list[Done[T] | Skipped | Unreadable]:
+    with using_store(store):
+        return list(reader.read(part))

@@ -38,7 +38,7 @@ def add_from(parser: argparse._ActionsContainer) -> None:
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
-    """`main` adds it, and puts its value in LOUDLY_STORE, where worker processes find it too."""
+    """`main` adds it, and runs the command inside `using_store`."""
     text = "a folder, or a postgresql:// URL (default: $LOUDLY_STORE, else the project's store)"
     parser.add_argument("--store", type=_store, metavar="STORE", help=text)
 

@@ -4,8 +4,7 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -131,6 +130,7 @@ def _run_command(name: str, argv: list[str]) -> int:
     from loudly.cli.output import UsageError, complain
     from loudly.sandbox.errors import SandboxUnavailable
     from loudly.settings import SettingsError
+    from loudly.settings.folders import using_store
     from loudly.trace.errors import Unreadable
 
     try:
@@ -138,7 +138,7 @@ def _run_command(name: str, argv: list[str]) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     try:
-        with _using_store(_recording_folder() if name in _RECORD else getattr(args, "store", None)):
+        with using_store(_recording_folder() if name in _RECORD else getattr(args, "store", None)):
             return int(args.command(args))
     except (UsageError, SettingsError, Unreadable, SandboxUnavailable) as error:
         complain(str(error))
@@ -155,20 +155,6 @@ def _recording_folder() -> str | None:
         return None
     note(f"runs are recorded in {store_folder()}: `loudly import` copies them to LOUDLY_STORE")
     return str(store_folder())
-
-
-@contextmanager
-def _using_store(location: str | None) -> Iterator[None]:
-    before = os.environ.get("LOUDLY_STORE")
-    if location:
-        os.environ["LOUDLY_STORE"] = location
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop("LOUDLY_STORE", None)
-        else:
-            os.environ["LOUDLY_STORE"] = before
 
 
 def _help() -> str:

@@ -5,7 +5,7 @@ import sys
 
 from loudly.cli import agent_flags, live
 from loudly.cli.output import UsageError
-from loudly.decoding import decoded
+from loudly.decoding import decode_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def _task(given: str) -> str:
     task = given
     if given == "-":
         try:
-            task = decoded(sys.stdin.buffer.read())
+            task = decode_text(sys.stdin.buffer.read())
         except UnicodeError:
             raise UsageError("the task on stdin is neither UTF-8 nor UTF-16") from None
     if not task.strip():

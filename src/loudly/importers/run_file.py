@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from itertools import chain, repeat
 from pathlib import Path
 
+from loudly.decoding import as_utf8
 from loudly.importers.source import Source
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
 from loudly.trace.runfile import is_alive, is_run_file, parse_run, read_run
 
+# Each of the joined files may bring its own byte order mark.
 _RUN_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"kind"\s*:\s*"run"\s*,')
 # Spans have a `kind` too, and their first line can be a whole export: it is not decoded in vain.
 _RUN_KIND = re.compile(rb'"kind"\s*:\s*"run"')
@@ -17,9 +19,7 @@ _FIRST_LINE = 2**20
 
 
 def recognises(source: Source) -> bool:
-    start = source.start(_FIRST_LINE)
-    if source.encoding != "utf-8-sig":
-        start = start.decode(source.encoding, "replace").encode()
+    start = as_utf8(source.start(_FIRST_LINE))
     return _RUN_KIND.search(start) is not None and is_run_file(start)
 
 
@@ -40,11 +40,9 @@ def read(source: Source) -> Iterator[Run]:
 
 
 def _lines(source: Source) -> Iterator[bytes]:
-    if source.encoding != "utf-8-sig":
-        yield from source.text.encode().splitlines()
-        return
+    chunks = source.chunks() if source.encoding == "utf-8" else map(str.encode, source.texts(source.notes))
     unfinished: list[bytes] = []
-    for chunk in source.chunks():
+    for chunk in chunks:
         whole, newline, rest = chunk.rpartition(b"\n")
         if newline:
             yield from b"".join([*unfinished, whole, newline]).splitlines()
@@ -54,7 +52,6 @@ def _lines(source: Source) -> Iterator[bytes]:
 
 
 def _parsed(lines: list[bytes], before: int, source: Source) -> Run:
-    lines[:1] = [line.removeprefix(b"\xef\xbb\xbf") for line in lines[:1]]
     try:
         return parse_run(lines, source.name)
     except Unreadable:

@@ -9,24 +9,19 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+from loudly.decoding import detect_encoding
 from loudly.importers.json_scan import BrokenJson, CutOff, Record, Scanner, document_records
 from loudly.settings import Privacy
 from loudly.trace.errors import Unreadable
 
 __all__ = ["Record", "Source"]
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 CHUNK = 2**20
 _HEAD_ITEMS = 8
 
 
 class Source:
-    """`head`, `items`, `start` and `chunks` need little memory. `data`, `text` and `records` hold it all."""
+    """`head`, `items`, `start`, `chunks` and `texts` stream. `data`, `text` and `records` hold it all."""
 
     def __init__(
         self,
@@ -77,18 +72,13 @@ class Source:
     @cached_property
     def encoding(self) -> str:
         start = self.start(4)
-        for bom, encoding in _BOMS:
-            if start.startswith(bom):
-                return encoding
-        zeros = [byte == 0 for byte in start]
-        if zeros == [False, True, False, True]:
-            return "utf-16-le"
-        return "utf-16-be" if zeros == [True, False, True, False] else "utf-8-sig"
+        # A log that was truncated under its writer starts with a run of zeros, which is no text at all.
+        return detect_encoding(start if any(start) else b"")
 
     @cached_property
     def text(self) -> str:
         """Decoded, without a byte order mark, and with every line ending in a line feed."""
-        return "".join(self._texts(self.notes))
+        return "".join(self.texts(self.notes))
 
     @cached_property
     def head(self) -> list[Any]:
@@ -154,7 +144,7 @@ class Source:
         found = False
         notes: list[str] = []
         try:
-            for record in Scanner(self._texts(notes)):
+            for record in Scanner(self.texts(notes)):
                 found = True
                 # Only now, since bytes that are not text are no flaw in a binary format.
                 while notes:
@@ -167,7 +157,8 @@ class Source:
             else:
                 self._fault = str(error)
 
-    def _texts(self, notes: list[str]) -> Iterator[str]:
+    def texts(self, notes: list[str]) -> Iterator[str]:
+        """`text`, a piece at a time. Bytes that are not text are remarked on in `notes`."""
         decoder = codecs.getincrementaldecoder(self.encoding)()
         line, held = 1, ""
         for chunk in self.chunks():

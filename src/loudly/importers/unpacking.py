@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
+from loudly.importers.inflating import inflate
 from loudly.importers.source import CHUNK, Source
 from loudly.settings import Privacy
 from loudly.trace.errors import NotATrace, Unreadable
@@ -22,7 +23,6 @@ IN_MEMORY = 8 * 2**20
 MAX_RATIO = 500
 _RATIO_FROM = 32 * 2**20
 _GZIP = b"\x1f\x8b"
-_GZIP_WINDOW = 31
 _OTHER_PACKINGS = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
 
 
@@ -74,7 +74,9 @@ def binary_refusal(source: Source) -> NotATrace | None:
     if start[257:262] == b"ustar":
         return NotATrace(source.name, "a tar archive: unpack it, and name the folder")
     text = start.decode(source.encoding, "replace").lstrip()
-    if "\x00" in text and not text.startswith(("[", "{")):
+    # Zeros among its first bytes make a video pass for UTF-32, which it then fails to be.
+    is_binary = "\x00" in text or (0 in start[:2] and "\ufffd" in text[:-1])
+    if is_binary and not text.startswith(("[", "{")):
         return NotATrace(source.name, "binary data in no trace format that loudly knows")
     return None
 
@@ -95,28 +97,16 @@ def _too_large(name: str, start: bytes) -> Unreadable:
 
 
 def _unzipped(chunks: Iterator[bytes], name: str, notes: list[str]) -> Iterator[bytes]:
-    """Unlike the gzip module, this keeps all that comes before a cut, and knows how much it has taken in."""
-    inflater = zlib.decompressobj(_GZIP_WINDOW)
-    packed = unpacked = 0
-    for chunk in chunks:
-        while chunk:
-            if inflater.eof:
-                # Zeros are padding. Anything else is a further member, as `cat a.gz b.gz` makes.
-                if not (chunk := chunk.lstrip(b"\x00")):
-                    break
-                inflater = zlib.decompressobj(_GZIP_WINDOW)
-            try:
-                piece = inflater.decompress(chunk, CHUNK)
-            except zlib.error as error:
-                cause = str(error).rpartition(": ")[2]
-                raise Unreadable(name, f"the gzip data is damaged: {cause}") from None
-            rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            packed, unpacked, chunk = packed + len(chunk) - len(rest), unpacked + len(piece), rest
-            if unpacked > max(_RATIO_FROM, MAX_RATIO * packed):
+    unpacked = 0
+    try:
+        for piece, packed in inflate(chunks):
+            if (unpacked := unpacked + len(piece)) > max(_RATIO_FROM, MAX_RATIO * packed):
                 raise Unreadable(name, f"unpacks to over {MAX_RATIO} times its size: unpack it yourself")
             yield piece
-    if not inflater.eof:
+    except zlib.error as error:
+        cause = str(error).rpartition(": ")[2]
+        raise Unreadable(name, f"the gzip data is damaged: {cause}") from None
+    except EOFError:
         if not unpacked:
-            raise Unreadable(name, "the gzip data is cut off at its start")
-        yield inflater.flush()
+            raise Unreadable(name, "the gzip data is cut off at its start") from None
         notes.append("the gzip data is cut off, and was read as far as it goes")

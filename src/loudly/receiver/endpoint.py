@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from loudly.importers.inflating import PACKINGS
 from loudly.receiver import wire
 from loudly.receiver.assembly import Assembler, log
 from loudly.receiver.inbox import MAX_TRACE_BYTES, Inbox
@@ -93,7 +94,7 @@ class Receiver:
         try:
             if media_type not in (wire.PROTOBUF, wire.JSON):
                 raise Refusal(415, f"Content-Type must be {wire.PROTOBUF} or {wire.JSON}.")
-            if encoding not in ("", "identity", *wire.ENCODINGS):
+            if encoding not in ("", "identity", *PACKINGS):
                 raise Refusal(415, "Content-Encoding must be gzip or deflate, or be left out.")
             body = await _read(request, packed)
             return await anyio.to_thread.run_sync(
@@ -121,8 +122,8 @@ class Receiver:
         try:
             if not self._has_room():
                 raise Refusal(429, _BUSY)
-            if encoding in wire.ENCODINGS:
-                body = wire.inflate(body, encoding, unpacked.take)
+            if encoding in PACKINGS:
+                body = wire.unpack(body, encoding, unpacked.take)
             spans, nameless = wire.decode(body, media_type)
             rows = self._intake.arrivals(spans)
             unstorable = len(spans) - len(rows)

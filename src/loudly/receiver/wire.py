@@ -10,14 +10,13 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from loudly.importers.inflating import inflate
 from loudly.importers.spans import BadSpans, Span, spans_from_json, spans_from_protobuf
 
 PATH = "/v1/traces"
 PROTOBUF = "application/x-protobuf"
 JSON = "application/json"
 MAX_SPANS = 50_000
-# zlib's window bits for each Content-Encoding.
-ENCODINGS = {"gzip": 31, "deflate": 15}
 _ID = re.compile(r"[0-9a-f]{1,32}")
 # gRPC's codes, which a Status holds.
 _CODES = {400: 3, 401: 16, 403: 7, 405: 12, 413: 8, 415: 3, 429: 8, 503: 14}
@@ -29,28 +28,17 @@ class Refusal(Exception):
         self.status = status
 
 
-def inflate(body: bytes, encoding: str, take: Callable[[int], None]) -> bytes:
+def unpack(body: bytes, encoding: str, take: Callable[[int], None]) -> bytes:
     """`take` is told the size of each piece, and raises when there is no room for it."""
     pieces = []
-    inflater, is_inside = zlib.decompressobj(ENCODINGS[encoding]), False
     try:
-        # In slices, since zlib copies all that it has not read yet at each call.
-        for at in range(0, len(body), 2**14):
-            rest = body[at : at + 2**14]
-            while True:
-                piece = inflater.decompress(rest, 2**20)
-                take(len(piece))
-                pieces.append(piece)
-                is_inside = not inflater.eof
-                rest = inflater.unconsumed_tail if is_inside else inflater.unused_data
-                if not is_inside:
-                    inflater = zlib.decompressobj(ENCODINGS[encoding])
-                if not rest and not (is_inside and piece):
-                    break
+        for piece, _ in inflate([body], encoding):
+            take(len(piece))
+            pieces.append(piece)
     except zlib.error:
         raise Refusal(400, f"The body is not {encoding}, though Content-Encoding says so.") from None
-    if is_inside:
-        raise Refusal(400, f"The {encoding} body is cut off.")
+    except EOFError:
+        raise Refusal(400, f"The {encoding} body is cut off.") from None
     return b"".join(pieces)
 
 

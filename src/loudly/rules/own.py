@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import get_args
 
+from loudly.decoding import decode_text, detect_encoding
 from loudly.rules.base import HANDLER_NAMES, Rule
 from loudly.settings import SettingsError, is_rule_name, suggestion
 from loudly.trace.findings import Severity
@@ -28,7 +29,8 @@ def _rules_in_file(path: Path, code: bytes) -> tuple[type[Rule], ...]:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     try:
-        text = code.decode("utf-16") if code[:2] in (b"\xff\xfe", b"\xfe\xff") else code
+        # Given bytes, Python heeds a `coding:` line.
+        text = code if detect_encoding(code) == "utf-8" else decode_text(code)
         exec(compile(text, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         from traceback import extract_tb

@@ -4,7 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from loudly.decoding import decoded
+from loudly.decoding import decode_text
 from loudly.settings.folders import project_folder
 from loudly.settings.options import SettingsError
 
@@ -20,7 +20,7 @@ def project_tables() -> list[tuple[Path, dict[str, Any]]]:
 
 def _read_toml(path: Path, only_with: str = "") -> dict[str, Any]:
     try:
-        text = decoded(path.read_bytes())
+        text = decode_text(path.read_bytes())
         return _parsed_toml(text) if only_with in text else {}
     except FileNotFoundError:
         return {}

@@ -1,10 +1,15 @@
 """Where the project, its store and a workspace are."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
 from loudly.settings.options import SettingsError
+
+_chosen_store: ContextVar[str | None] = ContextVar("chosen_store", default=None)
 
 
 def project_folder() -> Path:
@@ -27,6 +32,21 @@ def _places(here: Path) -> list[tuple[Path, list[str], str]]:
 def store_folder() -> Path:
     named = os.environ.get("LOUDLY_DIR")
     return Path(named).expanduser().absolute() if named else project_folder() / ".loudly"
+
+
+def named_store() -> str:
+    """The folder or URL that `--store` names, else LOUDLY_STORE. Empty for the project's own store."""
+    return (_chosen_store.get() or os.environ.get("LOUDLY_STORE", "")).strip()
+
+
+@contextmanager
+def using_store(location: str | None) -> Iterator[None]:
+    """Names the store for this block. A URL may hold a password, so it is kept out of the environment."""
+    token = _chosen_store.set(location)
+    try:
+        yield
+    finally:
+        _chosen_store.reset(token)
 
 
 def run_file(store: Path, run_id: str) -> Path:

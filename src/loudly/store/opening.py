@@ -5,14 +5,15 @@ from functools import lru_cache
 from pathlib import Path
 
 from loudly import settings
+from loudly.settings.folders import named_store
 from loudly.store.base import Store
 from loudly.store.folder import FolderStore
 from loudly.trace.errors import Unreadable
 
 
 def open_store(location: str | os.PathLike[str] | None = None) -> Store:
-    """A folder or a `postgresql://` URL; else LOUDLY_STORE, or the project's. Touches nothing yet."""
-    named = os.fspath(location or os.environ.get("LOUDLY_STORE", "")).strip()
+    """A folder or a `postgresql://` URL; else the named store, or the project's. Touches nothing yet."""
+    named = os.fspath(location or named_store()).strip()
     if named.startswith(("postgresql://", "postgres://")):
         return _shared(named)
     # Not repeated in the message, since it may hold a password.

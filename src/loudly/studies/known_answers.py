@@ -1,7 +1,6 @@
 """Tasks whose right answer is known: the `[[review]]` tables of the project's settings."""
 
 import hashlib
-import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from loudly import settings
+from loudly.decoding import decode_text, detect_encoding
 from loudly.settings import SettingsError
 from loudly.studies import judging
 from loudly.studies.judging import Judgement
@@ -159,8 +159,7 @@ def add_task(task: KnownTask) -> Path:
         raise SettingsError(f"`{task.job}` has this task already: edit its [[review]] table")
     path = settings.project_folder() / "loudly.toml"
     data = path.read_bytes() if path.exists() else b""
-    encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
-    text = data.decode(encoding).removeprefix("\ufeff")
+    text = decode_text(data)
     gap = [] if not text else [""] if text.endswith("\n") else ["", ""]
     lines = [*gap, "[[review]]", *toml_lines({key: getattr(task, key) for key in _KEYS}), ""]
     added = ("\r\n" if "\r\n" in text else "\n").join(lines)
@@ -168,13 +167,16 @@ def add_task(task: KnownTask) -> Path:
         tomllib.loads(text + added)
     except tomllib.TOMLDecodeError:
         raise SettingsError(f"{path}: to add a task, write `review = [...]` as [[review]] tables") from None
-    file = path.open("ab")
+    path.touch()
+    file = path.open("r+b")
     try:
         with file:
-            file.write(added.encode(encoding))
+            file.write((text + added).encode(detect_encoding(data)))
     except BaseException:
         # With half a table, no command could read the settings.
-        os.truncate(path, len(data))
+        with path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
         raise
     return path
 

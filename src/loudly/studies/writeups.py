@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from loudly import settings
-from loudly.decoding import decoded
+from loudly.decoding import decode_text
 from loudly.render.markdown import code_span, fence_for
 from loudly.render.text import safe
 from loudly.studies.toml_text import toml_lines
@@ -97,7 +97,7 @@ def load(path: Path) -> Writeup:
     try:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise ValueError(f"a write-up is a file of at most {MAX_BYTES:,} bytes")
-        text = decoded(path.read_bytes())
+        text = decode_text(path.read_bytes())
         return _parsed(re.sub(r"\r\n?", "\n", text), path)
     except UnicodeDecodeError:
         raise Unreadable(str(path), "it is not UTF-8: save it as UTF-8") from None

@@ -3,14 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from loudly.adapters.smolagents.watcher import Watcher
-from loudly.trace.events import AnyEvent, Event
-from loudly.trace.runfile.references import Expander
+from loudly.trace.events import Event
+from loudly.trace.runfile.tail import Tail
 
 _PAUSE_SECONDS = 0.05
 
@@ -27,9 +24,9 @@ def following(agent: Any, show: Callable[[Event], None]) -> Iterator[None]:
         while not last_look:
             last_look = done.wait(_PAUSE_SECONDS)
             recording = watcher.last_recording
-            if recording is None or recording is earlier:
+            if recording is None or recording is earlier or not recording.path.exists():
                 continue
-            tail = tail or _Tail(recording.path)
+            tail = tail or Tail(recording.path)
             try:
                 for event in tail.new_events():
                     show(event)
@@ -44,21 +41,3 @@ def following(agent: Any, show: Callable[[Event], None]) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-
-
-class _Tail:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._offset = 0
-        self._expander = Expander()
-
-    def new_events(self) -> Iterator[Event]:
-        if not self._path.exists():
-            return
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    return
-                self._offset += len(line)
-                yield msgspec.convert(self._expander.expand(msgspec.json.decode(line)), AnyEvent)

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 from loudly.outlets.otlp.delivery import Delivery
 from loudly.outlets.otlp.endpoint import Endpoint, endpoint
 from loudly.outlets.otlp.request import Undelivered
@@ -20,9 +18,9 @@ from loudly.outlets.subscriber import ObservedRun, Subscriber
 from loudly.render.spans import SpanMaker
 from loudly.rules.checker import check_run
 from loudly.settings import Settings
-from loudly.trace.events import AnyEvent, RunStart
+from loudly.trace.events import RunStart
 from loudly.trace.runfile import parse_run
-from loudly.trace.runfile.references import Expander
+from loudly.trace.runfile.tail import Tail
 
 EXIT_SECONDS = 2.0
 _POLL_SECONDS = 0.5
@@ -58,8 +56,7 @@ class Sender:
         self.done = threading.Event()
         self.finished = self._read_all = False
         self.failed_at = 0.0
-        self._offset = 0
-        self._expander = Expander()
+        self._tail = Tail(path)
         self._fold: tuple[SpanMaker, Delivery] | None = None
 
     def finish(self) -> None:
@@ -81,27 +78,23 @@ class Sender:
         return False
 
     def end(self) -> None:
-        self._fold, self._expander = None, Expander()
+        self._fold, self._tail = None, Tail(self.path)
         self.done.set()
 
     def _read(self, to: Endpoint) -> None:
         # Asked first, so that no line can come after the last look.
         finished = self.finished
-        with self.path.open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if self._fold and self._fold[1].full:
+        if self._fold and self._fold[1].full:
+            return
+        for event in self._tail.new_events():
+            if isinstance(event, RunStart):
+                self._fold = SpanMaker(event), Delivery(to, event, self.path.parent.parent)
+            elif self._fold and (span := self._fold[0].add(event)):
+                self._fold[1].add([span])
+                if self._fold[1].full:
                     return
-                if not line.endswith(b"\n"):
-                    break
-                self._offset += len(line)
-                event = msgspec.convert(self._expander.expand(msgspec.json.decode(line)), AnyEvent)
-                if isinstance(event, RunStart):
-                    self._fold = SpanMaker(event), Delivery(to, event, self.path.parent.parent)
-                elif self._fold and (span := self._fold[0].add(event)):
-                    self._fold[1].add([span])
-            if finished and self._fold:
-                file.seek(0)
+        if finished and self._fold:
+            with self.path.open("rb") as file:
                 self._fold[1].add(self._fold[0].close(check_run(parse_run(file, str(self.path)))))
         self._read_all = finished
 

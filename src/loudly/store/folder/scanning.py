@@ -1,25 +1,17 @@
-"""Reads and checks run files for the index, on all cores when there are many.
-
-Workers are plain subprocesses: `multiprocessing` would fork a threaded server, or run a user's script anew.
-"""
+"""Reads and checks run files for the index, on all cores when there are many."""
 
 import os
-import subprocess
-import sys
 import time
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 from typing import Literal
 
 import msgspec
 
-from loudly.pool import cores
+from loudly.pool import cores, ordered_map
 from loudly.rules.checker import check_run
 from loudly.store import files
 from loudly.store.fingerprint import fingerprint
@@ -64,46 +56,20 @@ def scan(runs: Path, ids: list[str]) -> Iterator[list[Scanned]]:
     """In batches, of which only a few are held at a time."""
     workers = min(cores(), 2 * len(ids) // MIN_FOR_WORKERS)
     size = min(len(ids) // max(workers, 1) + 1, _MAX_BATCH)
-    batches = (ids[start : start + size] for start in range(0, len(ids), size))
+    batches = [ids[start : start + size] for start in range(0, len(ids), size)]
     if workers < 2:
         yield from (_scan_here(runs, batch) for batch in batches)
         return
-    with ThreadPoolExecutor(workers) as threads:
-        running: deque[_Worker] = deque()
-        try:
-            for batch in islice(batches, workers):
-                running.append(_Worker(runs, batch, threads))
-            while running:
-                done = running[0].result()
-                running.popleft()
-                if following := next(batches, None):
-                    running.append(_Worker(runs, following, threads))
-                yield done
-        finally:
-            for worker in running:
-                worker.kill()
+    work = partial(_scan_in_worker, runs, fingerprint())
+    with closing(ordered_map(work, batches, lost=lambda _: None, may_fork=False)) as answers:
+        for batch, answer in zip(batches, answers, strict=True):
+            # Where a worker gave no answer, this process does its work.
+            yield msgspec.json.decode(answer, type=list[Scanned]) if answer else _scan_here(runs, batch)
 
 
-class _Worker:
-    """A process for one batch. If it gives no answer, this process does its work."""
-
-    def __init__(self, runs: Path, ids: list[str], threads: ThreadPoolExecutor) -> None:
-        self._runs, self._ids = runs, ids
-        self._process: subprocess.Popen[bytes] | None = None
-        command = [sys.executable, "-P", "-m", __name__, str(runs), fingerprint()]
-        with suppress(OSError):
-            self._process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
-            self._output = threads.submit(self._process.communicate, msgspec.json.encode(ids))
-
-    def result(self) -> list[Scanned]:
-        if self._process:
-            with suppress(OSError, ValueError):
-                return msgspec.json.decode(self._output.result()[0], type=list[Scanned])
-        return _scan_here(self._runs, self._ids)
-
-    def kill(self) -> None:
-        if self._process:
-            self._process.kill()
+def _scan_in_worker(runs: Path, rules: str, ids: list[str]) -> bytes | None:
+    """As JSON, which is quicker than a pickle. None from a worker that lacks some rule of its parent's."""
+    return msgspec.json.encode(_scan_here(runs, ids)) if rules == fingerprint() else None
 
 
 def _scan_here(runs: Path, ids: list[str]) -> list[Scanned]:
@@ -126,9 +92,3 @@ def _scan_file(path: Path, run_id: str) -> Scanned:
     elif run.end is None and run.start.origin == "loudly" and is_recent(scanned.modified):
         scanned.watch = "open"
     return scanned
-
-
-# A worker that lacks some rule of its parent's says nothing, and the parent does the work.
-if __name__ == "__main__" and sys.argv[2] == fingerprint():
-    wanted = msgspec.json.decode(sys.stdin.buffer.read(), type=list[str])
-    sys.stdout.buffer.write(msgspec.json.encode(_scan_here(Path(sys.argv[1]), wanted)))

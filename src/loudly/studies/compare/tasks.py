@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from loudly import settings
-from loudly.decoding import decoded
+from loudly.decoding import decode_text
 from loudly.settings import SettingsError
 from loudly.studies import judging, known_answers
 from loudly.studies.known_answers import KnownTask
@@ -53,7 +53,7 @@ def from_file(path: Path) -> list[Task]:
             raise ValueError(f"a file of tasks ends in one of {', '.join(readers)}")
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"a file of tasks holds at most {MAX_BYTES:,} bytes")
-        text = decoded(path.read_bytes())
+        text = decode_text(path.read_bytes())
         if "\0" in text:
             raise UnicodeError
         rows = list(readers[path.suffix.lower()](re.sub(r"\r\n?", "\n", text)))

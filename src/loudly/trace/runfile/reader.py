@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from loudly.decoding import as_utf8
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import FORMAT_VERSION, AnyEvent, Event, RunStart
 from loudly.trace.run import Run
@@ -19,13 +20,11 @@ from loudly.trace.runfile.references import BadReference, Expander
 
 _KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyEvent)}
 _OPENING = re.compile(rb'\{\s*"kind"\s*:\s*"run"\s*,')
-_UTF8_MARK = b"\xef\xbb\xbf"
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def is_run_file(head: bytes) -> bool:
     """Whether a file that starts with these bytes is a run file. They may end within its first line."""
-    line = head.removeprefix(_UTF8_MARK).lstrip().partition(b"\n")[0]
+    line = as_utf8(head).lstrip().partition(b"\n")[0]
     try:
         first = msgspec.json.decode(line)
     except (ValueError, RecursionError):
@@ -41,10 +40,8 @@ def read_run(path: str | os.PathLike[str]) -> Run:
         data = Path(path).read_bytes()
     except OSError as error:
         raise Unreadable(source, error.strerror or str(error)) from None
-    if data.startswith(_UTF16_MARKS):
-        data = data.decode("utf-16", "replace").encode()
     with collector_paused():
-        run = parse_run(data.splitlines(), source)
+        run = parse_run(as_utf8(data).splitlines(), source)
     run.alive = alive and run.end is None
     return run
 
@@ -83,7 +80,7 @@ def parse_run(lines: Iterable[bytes], source: str = "") -> Run:
         if torn:
             raise Unreadable(source, f"line {torn} is not valid JSON")
         try:
-            record = msgspec.json.decode(line.removeprefix(_UTF8_MARK))
+            record = msgspec.json.decode(as_utf8(line))
         except RecursionError:
             raise Unreadable(source, f"line {number} is nested too deeply") from None
         except ValueError:

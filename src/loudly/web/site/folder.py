@@ -10,6 +10,7 @@ from typing import Literal
 
 import msgspec
 
+from loudly.decoding import decode_text
 from loudly.trace.errors import Unreadable
 from loudly.web.site.files import FILE_NAME
 
@@ -76,7 +77,7 @@ def _read_manifest(path: Path) -> dict[str, list[str]]:
         return {}
     try:
         if path.is_file() and not path.is_symlink():
-            written = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, list[str]])
+            written = msgspec.json.decode(decode_text(path.read_bytes()), type=dict[str, list[str]])
             if all(map(FILE_NAME.fullmatch, written)):
                 return written
     except (msgspec.DecodeError, UnicodeDecodeError):

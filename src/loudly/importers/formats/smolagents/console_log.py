@@ -1,6 +1,5 @@
 """What smolagents prints to the console, piped to a file or pasted."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -22,10 +21,9 @@ _MODEL_FAILED = ("Error in generating", "Error while generating")
 
 def recognises(source: Source) -> bool:
     """A piece at a time, and to the end, since a job may print much before its agent starts."""
-    decoder = codecs.getincrementaldecoder(source.encoding)("replace")
     row = ""
-    for chunk in source.chunks():
-        rows, _, row = (row + decoder.decode(chunk)).replace("\r", "\n").rpartition("\n")
+    for text in source.texts(notes=[]):
+        rows, _, row = (row + text).rpartition("\n")
         if is_log(rows):
             return True
         row = row[:_LONGEST_BANNER]

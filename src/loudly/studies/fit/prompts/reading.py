@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+from loudly.decoding import decode_text, detect_encoding
 from loudly.importers.source import Source
 from loudly.studies.fit.prompts.from_json import from_json
 from loudly.studies.fit.prompts.from_table import from_table, opens_with_header
@@ -50,11 +51,13 @@ def _text(name: str, notes: list[str]) -> str:
         raise Unreadable(name, error.strerror or str(error)) from None
     if len(data) > MAX_BYTES:
         raise Unreadable(name, f"it is larger than {MAX_BYTES:,} bytes: give a sample of it")
-    encoding = Source(name, data).encoding
     try:
-        text = data.decode(encoding)
+        text = decode_text(data)
     except UnicodeError:
-        encoding = "windows-1252" if encoding == "utf-8-sig" else encoding
+        # Excel saves CSV in Windows-1252, and nothing in the file says so.
+        encoding = detect_encoding(data)
+        # What starts with zeros and is no UTF-32 is binary, and the zeros are kept to show it.
+        encoding = "windows-1252" if encoding.startswith("utf-8") or data.startswith(b"\0\0") else encoding
         text = data.decode(encoding, errors="replace")
         notes.append(f"it is not valid Unicode, and was read as {encoding}")
     if "\0" in text or text.startswith(("PK\x03\x04", "%PDF", "{\\rtf")):
