@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-versions lint format bench
+.PHONY: demo test test-versions lint format bench corpus
 
 demo: .venv/.core
 	@$(BIN)/loudly demo
@@ -28,13 +28,18 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Every benchmarks/*.py, but for shared code, whose names start with `_`. For one: `make bench BENCH=recorder`.
-BENCH ?= $(filter-out _%,$(sort $(basename $(notdir $(wildcard benchmarks/*.py)))))
+# Every benchmarks/*.py, but for corpus.py and shared code, whose names start with `_`.
+# For one: `make bench BENCH=recorder`.
+BENCH ?= $(filter-out _% corpus,$(sort $(basename $(notdir $(wildcard benchmarks/*.py)))))
 
 bench: .venv/.bench
 	@status=0; for name in $(BENCH); do \
 		printf '\n## %s\n\n' $$name; $(BIN)/python benchmarks/$$name.py $(ARGS) || status=1; \
 	done; exit $$status
+
+# What the working tree changes in the runs of $LOUDLY_TEST_DATA. Since a commit: `make corpus ARGS=main`.
+corpus: .venv/.core
+	@$(BIN)/python benchmarks/corpus.py $(ARGS)
 
 .venv/.made:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "loudly needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
