@@ -4,15 +4,14 @@ import pytest
 
 from loudly.adapters.smolagents.replay.compare import prints_in, same_error
 from loudly.trace.events import StepError
-from loudly.trace.step_errors import classify
+from loudly.wording.errors import diagnose
 
 OLD = "Code execution failed at line 'x' because of the following error:\n"
 NEW = "Code execution failed at line 'x' due to: "
 
 
 def error(message):
-    kind, name, _ = classify(message)
-    return StepError(kind=kind, type=name, message=message, hash="")
+    return StepError(message=message, hash="", **diagnose(message))
 
 
 @pytest.mark.parametrize("opening", [OLD, f"Code execution failed: 0\n1\n{OLD}", f"{NEW}InterpreterError: "])

@@ -83,6 +83,11 @@ def as_json(*argv):
 
 def assert_whole(run, then):
     now = contents(run)
+    if then["events"][0]["version"] == 1:
+        # Reading works these out from an error's message.
+        for error in (event.get("error", {}) for event in now["events"] if event["kind"] == "step_end"):
+            error.pop("cause", None)
+            error.pop("undefined", None)
     assert (now["events"], now["outcome"]) == (then["events"], then["outcome"])
     assert len(now["notes"]) == len(then["notes"]), now["notes"]
     # A later rule may find more.

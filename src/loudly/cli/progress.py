@@ -10,6 +10,7 @@ from loudly.adapters.smolagents import launching
 from loudly.cli.output import note, screen_width
 from loudly.render.text import code_lines, cut, one_line, plural, safe, short_id
 from loudly.trace import events as e
+from loudly.wording.observations import read_observation
 
 _CODE_LINES, _OUTPUT_LINES, _CALLS_A_STEP = 12, 4, 8
 _EXECUTORS = {"sandbox": "in the sandbox", "unconfined": "UNCONFINED", "stock": "UNCONFINED"}
@@ -72,12 +73,9 @@ def plain_warnings() -> Iterator[None]:
         yield
 
 
-def _printed(observation: str) -> str:
-    """Without the words that smolagents puts around a step's output."""
-    prints, _, value = observation.removeprefix("Execution logs:\n").partition(
-        "Last output from code snippet:\n"
-    )
-    return prints + ("" if value == "None" else value)
+def _printed(output: str) -> str:
+    observation = read_observation(output)
+    return observation.printed + observation.shown_value
 
 
 def _block(margin: str, text: str, most: int) -> Iterator[str]:

@@ -24,8 +24,8 @@ from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose, Workbench,
 from loudly.trace.capture import Capture, text_hash
 from loudly.trace.roles import Role
 from loudly.trace.run import Run
-from loudly.trace.step_errors import classify
 from loudly.trace.usage import Usage
+from loudly.wording.errors import classify, diagnose
 
 
 @dataclass
@@ -114,10 +114,10 @@ class RunBuilder:
         if self._build.step is None:
             return
         failure = None
-        if error is not None:
-            code = self._agents[-1].code
-            kind, raised, line = (kind, None, None) if kind else classify(error, error_class, code)
-            failure = ev.StepError(message=error, kind=kind, type=raised, line=line)
+        if error is not None and kind:
+            failure = ev.StepError(message=error, kind=kind)
+        elif error is not None:
+            failure = ev.StepError(message=error, **diagnose(error, error_class, self._agents[-1].code))
         self._build.end_step(output, failure, ms=ms)
 
     def model(

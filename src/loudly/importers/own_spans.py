@@ -18,6 +18,7 @@ from loudly.importers.screening import Screen
 from loudly.importers.source import Source
 from loudly.trace import events as ev
 from loudly.trace.run import Run
+from loudly.trace.upgrading import upgrade
 
 RUN = "loudly.run"
 EVENTS = "loudly.events"
@@ -70,6 +71,7 @@ def run_from_own_spans(source: Source, spans: Iterable[_Span]) -> Run | None:
     events = [found.pop(0, start), *(found[number] for number in sorted(found))]
     if not has_all:
         notes.append(_admit_gaps(events, total, _count(ours, TOOL_CALLS)))
+    upgrade(events)
     return Run(Screen(source.privacy).run(events), source.name, notes=notes)
 
 

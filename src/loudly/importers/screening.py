@@ -12,7 +12,7 @@ from loudly.trace import events as ev
 from loudly.trace.capture import Capture, text_hash
 
 # Fields by name, in whichever event or part of one they stand. Any other text is a name, and is scrubbed.
-_TEXTS = frozenset({"task", "text", "reply", "code", "output", "error"})
+_TEXTS = frozenset({"task", "text", "reply", "code", "output", "error", "cause", "undefined"})
 _TEXT_LISTS = frozenset({"steps", "added", "dropped"})
 _VALUES = frozenset({"report", "result", "value"})
 _NAMED_VALUES = frozenset({"arguments", "variables", "data"})

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from loudly.render.text import duration, figure
 from loudly.trace import events as ev
 from loudly.values import to_text
+from loudly.wording.observations import read_observation
 
 
 def call_text(call: ev.ToolCall) -> str:
@@ -24,9 +25,9 @@ def result_text(result: ev.ToolResult) -> str:
 
 
 def output_gist(output: str) -> str:
-    """What a code step printed, or else its value, without smolagents' headings."""
-    logs, _, value = output.removeprefix("Execution logs:").partition("Last output from code snippet:")
-    return logs.strip() or value.strip()
+    """What a code step printed, or else its value, without headings."""
+    printed, value = read_observation(output)
+    return printed.strip() or (value or "").strip()
 
 
 def sections(event: ev.Event) -> Iterator[tuple[str, str]]:

@@ -176,10 +176,8 @@ def _intent(step: Step) -> str:
 def _error_gist(error: ev.StepError) -> str:
     if error.kind == "parsing":
         return "no action was found in the reply"
-    # smolagents first says where the code failed, and a row has room only for why.
-    if error.message.startswith(("Code execution failed", "Code parsing failed")):
-        return error.message.partition(" due to: ")[2] or error.message
-    return error.message
+    # A row has room only for why the step failed, and shows its code or call beside that.
+    return error.cause or error.message
 
 
 def _plan_summary(plan: ev.Plan) -> str:

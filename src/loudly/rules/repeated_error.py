@@ -24,10 +24,10 @@ from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure
 from loudly.trace.findings import NotChecked, Severity
+from loudly.wording.observations import read_observation
 
 # How many more tries than `repeats` an agent gets when it tries something else.
 _ROOM = 2
-_LAST_OUTPUT = "Last output from code snippet:\n"
 
 
 class _Agent(Struct):
@@ -228,8 +228,8 @@ class RepeatedError(Rule):
         """Where calls are not recorded, a tool's "Error: …" shows only as what the code gave."""
         if not agent.code or not self.run.lacks("tool-calls"):
             return None
-        printed, _, last = end.output.removeprefix("Execution logs:\n").partition(_LAST_OUTPUT)
-        shown = printed.strip() if last.strip() in ("", "None") else last.strip()
+        observation = read_observation(end.output)
+        shown = observation.shown_value.strip() or observation.printed.strip()
         return ev.StepError(message=shown, hash=end.output_hash) if reports_failure(shown) else None
 
     def _may_be_a_poll(self, agent: _Agent, error: ev.StepError) -> bool:

@@ -105,7 +105,7 @@ class SandboxRejection(Rule):
         agent, error = self._agents[event.agent], event.error
         if error is None or agent.code is None or error.kind not in ("runtime", "policy", "sandbox"):
             return
-        complaint = Complaint(error.message)
+        complaint = Complaint(error)
         if "omitted" in agent.code.marks or ("cut" in agent.code.marks and complaint.may_be_refusal()):
             self._unjudged += 1
         elif complaint.may_be_refusal():

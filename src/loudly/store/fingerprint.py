@@ -11,7 +11,7 @@ from loudly.rules.registry import RULES, learn_project_rules
 
 _PACKAGE = Path(__file__).parent.parent
 _ROWS = ("store/rows.py", "store/tool_rows.py", "store/terms.py", "store/keys.py")
-_SOURCES = ("rules/**/*.py", "trace/**/*.py", "values/**/*.py", "settings/**/*.py", *_ROWS)
+_SOURCES = ("rules/**/*.py", "trace/**/*.py", "wording/*.py", "values/**/*.py", "settings/**/*.py", *_ROWS)
 
 
 def fingerprint() -> str:

@@ -113,8 +113,7 @@ class Builder:
             end.output, end.output_hash = shown.data, shown.hash
         if error is not None:
             cause = self.bench.hints.cause_of(error)
-            stored.append(message := self._capture.text(error.message))
-            error.message, error.hash = message.data, message.hash
+            stored.append(self._capture.error(error))
             error.cause_hash = text_hash(cause) if cause else ""
             self._step_failed = True
         self.emit(end, *stored)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from loudly.settings import Privacy
 from loudly.trace.cutting import cut
-from loudly.trace.events import Mark
+from loudly.trace.events import Mark, StepError
 from loudly.trace.hashing import (
     DATA_PREFIX,
     TAG_IN_JSON,
@@ -109,6 +109,17 @@ class Capture:
             return self.text(data) if isinstance(data, str) else self._store(data, data, False, empty)
         except Exception as error:
             return self._failed(empty, error)
+
+    def error(self, error: StepError) -> Stored:
+        """Replaces the error's raw texts by what may be written, and returns its stored message."""
+        message = self.text(error.message)
+        error.message, error.hash = message.data, message.hash
+        if self.hashes_only:
+            error.cause, error.undefined = None, ""
+        else:
+            error.cause = error.cause and self.text(error.cause).data
+            error.undefined = error.undefined and self.scrub(error.undefined)
+        return message
 
     def know_tool(self, name: str, arguments: Iterable[str]) -> None:
         """From now on, what code passes by position to an argument with a secret name is redacted."""

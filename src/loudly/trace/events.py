@@ -198,7 +198,11 @@ class StepError(msgspec.Struct, omit_defaults=True, kw_only=True):
     kind: ErrorKind = "runtime"
     type: str | None = None
     line: int | None = None
-    # Of the message without its line numbers and quoted code. Empty when unknown.
+    # The message without the framework's opening, advice and quotes. None when that is all of it.
+    cause: str | None = None
+    # The name that the code used and nothing had defined, if that was the error.
+    undefined: str = ""
+    # Of the cause, without its line numbers. Empty when unknown.
     cause_hash: str = ""
 
 

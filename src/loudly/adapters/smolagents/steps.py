@@ -8,16 +8,17 @@ from loudly.recorder.scope import Scope
 from loudly.sandbox.errors import CodeError
 from loudly.trace.builder import describe
 from loudly.trace.events import StepError
-from loudly.trace.step_errors import classify
+from loudly.wording.errors import diagnose
 
 
 def error_of(step: Any, message: str) -> StepError:
     """Of a step that failed. `message` is its error's text, as it is to be kept."""
-    kind, error_type, line = classify(message, type(step.error).__name__, step.code_action or "")
+    found = diagnose(message, type(step.error).__name__, step.code_action or "")
+    error = StepError(message=message, **found)
     if isinstance(cause := step.error.__context__, CodeError):
         # In a function from an earlier step, `cause.line` is a line of that step and not of this one.
-        kind, error_type, line = cause.kind, cause.error_type, line or cause.line
-    return StepError(message=message, hash="", kind=kind, type=error_type, line=line)
+        error.kind, error.type, error.line = cause.kind, cause.error_type, error.line or cause.line
+    return error
 
 
 def end_step(scope: Scope, step: Any) -> None:

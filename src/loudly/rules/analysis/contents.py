@@ -6,6 +6,7 @@ from typing import Any
 
 from loudly.trace.events import Event
 from loudly.trace.patterns import lazy_pattern
+from loudly.wording.observations import read_observation
 
 # The usual rule of thumb for English text and code.
 CHARACTERS_A_TOKEN = 4
@@ -17,9 +18,9 @@ _TRUNCATION = (
 
 
 def shown_output(output: str) -> str:
-    """A step's output without the frame that smolagents puts around it."""
-    printed, _, last = output.removeprefix("Execution logs:\n").partition("Last output from code snippet:\n")
-    return f"{printed.strip()}\n{'' if last.strip() == 'None' else last}".strip()
+    """What a step printed and its last value, without headings."""
+    observation = read_observation(output)
+    return f"{observation.printed.strip()}\n{observation.shown_value}".strip()
 
 
 def is_partial(event: Event) -> bool:

@@ -8,11 +8,7 @@ from typing import Any
 
 from loudly.trace.events import StepError
 from loudly.trace.patterns import lazy_pattern
-from loudly.trace.step_errors import without_advice
 
-_QUOTED_CODE = lazy_pattern(r"'\s+(?:due\s+to|because of the following error):\s*")
-_QUOTED_ARGUMENTS = lazy_pattern(r": (?=[A-Z]\w*(?:Error|Exception): )")
-_SYNTAX_OPENING = lazy_pattern(r"Code (?:parsing|execution) failed on line \w+ due to:\s*")
 _PLACE = lazy_pattern(
     r" ?\((?:<\w+>, |detected at )line \d+\)| (?:on|at) line \d+|, line \d+| at 0x[0-9a-f]+"
 )
@@ -33,27 +29,18 @@ _REMEDIES = {
 _OWN_BUGS = ("ZeroDivisionError", "NameError", "UnboundLocalError", "RecursionError")
 
 
+def stated_cause(error: StepError) -> str:
+    return error.message.strip() if error.cause is None else error.cause
+
+
 def cause_of(error: StepError) -> str:
     """What went wrong, without advice, or the line numbers and quoted code that change from try to try.
 
     Empty when the message does not show it.
     """
-    message = without_advice(error.message)
     if error.kind == "parsing":
         return "the reply held no usable action"
-    if opening := _SYNTAX_OPENING.match(message):
-        # The code is quoted after the first line. Older versions give the reason after that.
-        first, _, rest = message[opening.end() :].partition("\n")
-        _, marked, reason = f"\n{rest}".rpartition("Error: ")
-        message = f"{first}: {reason}" if marked and ":" not in first else first
-    elif message.startswith("Code execution failed at line"):
-        due = _QUOTED_CODE.search(message)
-        message = message[due.end() :] if due else ""
-    elif error.kind == "tool":
-        tool, marked, rest = message.partition(" with arguments ")
-        if marked and (end := _QUOTED_ARGUMENTS.search(rest)):
-            message = tool + rest[end.start() :]
-    return " ".join(_PLACE.sub("", message).split())
+    return " ".join(_PLACE.sub("", stated_cause(error)).split())
 
 
 def cause_key(error: StepError) -> str:

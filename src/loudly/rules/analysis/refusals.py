@@ -10,10 +10,10 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
+from loudly.rules.analysis.failures import stated_cause
+from loudly.trace.events import StepError
 from loudly.trace.patterns import lazy_pattern
 
-_DUE_TO = lazy_pattern(r"'\s+(?:due\s+to|because\s+of\s+the\s+following\s+error):\s*")
-_OPENING = lazy_pattern(r"Code execution failed(?: at line\s+'|:)\s*")
 _OWN_TYPES = lazy_pattern(r"(?:(?:InterpreterError|NotImplementedError): )*")
 
 # They reach neither the outside nor the interpreter, so no policy is served by leaving them out.
@@ -58,14 +58,12 @@ def compiled(code: str) -> ast.Module | None:
 
 
 class Complaint:
-    """An executor's error message, in the words of any version of smolagents."""
+    """An error whose cause may be the executor's lack of a feature."""
 
-    def __init__(self, message: str) -> None:
-        message, self.statement = message.strip(), ""
-        if opening := _OPENING.match(message):
-            due = _DUE_TO.search(message, opening.end()) if "'" in opening[0] else None
-            self.statement = _squeezed(message[opening.end() : due.start()]) if due else ""
-            message = message[(due or opening).end() :]
+    def __init__(self, error: StepError) -> None:
+        message = stated_cause(error)
+        # The failed statement is quoted before the cause.
+        self._opening = error.message.rpartition(message)[0] if message else ""
         # A console wraps lines. A quoted value may be long, and what matters stands at either end of it.
         cause = " ".join((message if len(message) < 2000 else message[:500] + message[-1000:]).split())
         cause = cause[own.end() :] if (own := _OWN_TYPES.match(cause)) else cause
@@ -87,12 +85,12 @@ class Complaint:
 
     def _failed_part(self, tree: ast.Module, code: str) -> list[ast.stmt]:
         lines = re.split(r"\r\n?|\n", code)
-        quoted = [
-            node
-            for node in tree.body
-            if self.statement == _squeezed("".join(lines[node.lineno - 1 : node.end_lineno]))
-        ]
-        return quoted or tree.body
+        opening = _squeezed(self._opening)
+        sources = {node: _squeezed("".join(lines[node.lineno - 1 : node.end_lineno])) for node in tree.body}
+        quoted = max(
+            (source for source in sources.values() if f"'{source}'" in opening), key=len, default=None
+        )
+        return [node for node, source in sources.items() if source == quoted] or tree.body
 
 
 def definitions(tree: ast.Module) -> dict[str, ast.stmt]:

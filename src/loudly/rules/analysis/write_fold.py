@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loudly.rules.analysis.contents import is_partial
+from loudly.rules.analysis.contents import is_partial, shown_output
 from loudly.rules.analysis.wording import name_words
 from loudly.rules.analysis.workspace_changes import WorkspaceChanges
 from loudly.rules.analysis.writes import READING, is_open_ended, is_write, may_write
@@ -136,7 +136,7 @@ class WriteFold(Rule):
         self.others.update(set(named).difference(writes))
         if not writes:
             return
-        shown = end.output.replace("Last output from code snippet:", "").splitlines()
+        shown = shown_output(end.output).splitlines()
         # With two calls, one failure says nothing of the other.
         if len(writes) == 1 and not lazy_pattern(r"\b(?:for|while)\b").search(code.code):
             erred = end.error is not None and writes[0] not in _lines_that_ran(code, end)

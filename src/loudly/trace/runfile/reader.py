@@ -17,6 +17,7 @@ from loudly.trace.events import FORMAT_VERSION, AnyEvent, Event, RunStart
 from loudly.trace.run import Run
 from loudly.trace.runfile.liveness import is_alive
 from loudly.trace.runfile.references import BadReference, Expander
+from loudly.trace.upgrading import upgrade
 
 _KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyEvent)}
 _OPENING = re.compile(rb'\{\s*"kind"\s*:\s*"run"\s*,')
@@ -143,6 +144,7 @@ class _Reader:
             raise Unreadable(self._source, f"{place} is not a valid `{kind}` event: {error}") from None
 
     def run(self) -> Run:
+        upgrade(self.events)
         notes = [f"left out {self._skipped} event(s) of a kind that this loudly does not know"]
         return Run(self.events, self._source, notes=notes if self._skipped else [])
 

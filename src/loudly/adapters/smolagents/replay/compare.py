@@ -8,12 +8,10 @@ from msgspec.structs import replace
 from loudly.rerun.playback import without_addresses
 from loudly.rules.hints import cause_of
 from loudly.trace.events import StepError
-from loudly.trace.step_errors import classify
+from loudly.wording.errors import diagnose
+from loudly.wording.observations import read_observation
 
-_FRAME = re.compile(
-    r"\AExecution logs:|Last output from code snippet:\n(?:None\s*\Z)?|^Note: `\w+` is a tool, .*",
-    re.MULTILINE,
-)
+_TOOL_NOTE = re.compile(r"^Note: `\w+` is a tool, .*", re.MULTILINE)
 _FUNCTION = re.compile(r"<function [\w.<>]+>")
 _TRUNCATED = re.compile(r"\.\.\._This content has been truncated to stay below \d+ characters_\.\.\.")
 # The stock executor raises this in place of several of Python's own errors.
@@ -46,11 +44,13 @@ _STOCK_WORDS = (
 
 
 def plain_output(output: str) -> str:
-    return _FUNCTION.sub("<function>", without_addresses(_FRAME.sub("", output))).strip()
+    observation = read_observation(output)
+    shown = _TOOL_NOTE.sub("", observation.printed + observation.shown_value)
+    return _FUNCTION.sub("<function>", without_addresses(shown)).strip()
 
 
 def without_last_value(output: str) -> str:
-    return output.rpartition("Last output from code snippet:")[0] or output
+    return read_observation(output).printed
 
 
 def ends_in_value(code: str) -> bool:
@@ -109,8 +109,7 @@ def prints_in(error: StepError | None) -> str:
 def _without_prints(error: StepError) -> StepError:
     if not (early := _EARLY_ERROR.match(error.message)):
         return error
-    kind, name, _ = classify(early[2])
-    return replace(error, kind=kind, type=name, message=early[2])
+    return replace(error, message=early[2], **diagnose(early[2]))
 
 
 def _types_meant(cause: str) -> tuple[str, ...]:

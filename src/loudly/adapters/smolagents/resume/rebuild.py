@@ -18,6 +18,7 @@ from loudly.settings import Privacy
 from loudly.trace import events as ev
 from loudly.trace.builder import describe
 from loudly.trace.capture import Capture, text_hash
+from loudly.wording.observations import Observation
 
 # Code that catches every refusal and asks again is then ended by force.
 _MOST_REFUSALS = 100
@@ -113,7 +114,7 @@ class Rebuild:
         if output.is_final_answer and not end.error:
             self.answers[turn] = output.output
         value = truncate_content(describe(output.output))
-        shown = f"Execution logs:\n{output.logs}Last output from code snippet:\n{value}"
+        shown = Observation(output.logs, value).framed()
         if text_hash(shown) == end.output_hash or without_addresses(shown) == without_addresses(end.output):
             return None
         self.answers.pop(turn, None)

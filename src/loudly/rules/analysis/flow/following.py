@@ -1,6 +1,5 @@
 """Feeds a run's events to the analysis, once a step however many rules ask."""
 
-import re
 from collections import defaultdict
 from weakref import WeakKeyDictionary
 
@@ -17,7 +16,6 @@ from loudly.trace.events import AgentEvent, AgentStart, Code, RunStart, StepEnd,
 from loudly.trace.findings import NotChecked
 from loudly.trace.patterns import lazy_pattern
 
-_UNDEFINED = r"(?:name|variable|evaluation:) [`'](\w+)[`'] is not|tried to execute (\w+)"
 _TELLING_WORDS = CUTTING_NAMES | {"def", "lambda", "try", "suppress"}
 # Longer code may be too much to follow, which must then be said.
 _LONGEST_PLAIN = 1000
@@ -63,8 +61,8 @@ class RunFlow:
             return StepFlow(number)
         if is_partial(code):
             return flow.skip(number)
-        if error and (missing := re.search(_UNDEFINED, error.message)):
-            flow.disown(missing[1] or missing[2])
+        if error and error.undefined:
+            flow.disown(error.undefined)
         line = error.line if error else None
         return flow.step(code.code, number=number, failed_at=line, text_tools=self._text_tools)
 

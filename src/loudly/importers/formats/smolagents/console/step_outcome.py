@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from loudly.wording.observations import PRINTS_HEADING, Observation
+
 _RESULT = re.compile(r"(Out|(?:Out - )?Final answer):(?: |$)")
 _ERROR = re.compile(
     r"Code (?:execution|parsing) (?:failed|exceeded)"
@@ -27,9 +29,7 @@ class Outcome:
     def observation(self) -> str:
         """As a CodeAgent's model was shown it."""
         last = self.answer if self.value is None else self.value
-        if last is None:
-            return "" if self.logs is None else f"Execution logs:\n{self.logs}"
-        return f"Execution logs:\n{self.logs or ''}Last output from code snippet:\n{last}"
+        return "" if last is None and self.logs is None else Observation(self.logs or "", last).framed()
 
 
 def is_ending(line: str) -> bool:
@@ -40,7 +40,7 @@ def outcome_of(text: str, *, ran_code: bool) -> Outcome:
     """With `ran_code`, the step is whole and ran code, so it ended in a result or else in an error."""
     lines = [line for line in text.split("\n") if not line.startswith(_IMPORT_ADVICE)]
     endings = [at for at, line in enumerate(lines) if is_ending(line)]
-    logs = next((at for at, line in enumerate(lines) if line.rstrip() == "Execution logs:"), None)
+    logs = next((at for at, line in enumerate(lines) if line.rstrip() == PRINTS_HEADING), None)
     if logs is not None and endings and endings[0] < logs:
         logs = None
     if logs is not None:

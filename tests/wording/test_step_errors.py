@@ -2,7 +2,7 @@ import pytest
 from scripted import ScriptedModel, code, tool_call
 from smolagents import CodeAgent, ToolCallingAgent, tool
 
-from loudly.trace.step_errors import classify
+from loudly.wording.errors import classify
 
 
 @tool

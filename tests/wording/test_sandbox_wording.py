@@ -6,7 +6,7 @@ import loudly
 from loudly.rules.analysis.failures import cause_of, remedy_for
 from loudly.sandbox.errors import CodeError
 from loudly.trace.events import StepError
-from loudly.trace.step_errors import classify
+from loudly.wording.errors import classify, diagnose
 
 pytestmark = pytest.mark.usefixtures("confinable")
 
@@ -40,7 +40,7 @@ def failure(*steps):
 def test_the_message_alone_gives_the_kind_the_line_and_the_cause(code, cause):
     error = failure(code)
     assert classify(str(error), "AgentExecutionError", code) == (error.kind, error.error_type, error.line)
-    found = cause_of(StepError(message=str(error), hash="", kind=error.kind))
+    found = cause_of(StepError(message=str(error), hash="", **diagnose(str(error))))
     assert found == (cause or str(error).split("\n")[0].partition("due to: ")[2])
 
 
