@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 
 from loudly.sandbox.tracebacks import entries_of, text_of
+from loudly.sandbox.wire import ANSWER_TOOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def _was_raised_on_purpose(error: BaseException) -> bool:
 
 def _advice(error: BaseException, deepest: TracebackType | None) -> str:
     if isinstance(error, SystemExit | KeyboardInterrupt):
-        return f"Your code tried to end the program. To finish the task, call `final_answer`. {_KEPT}"
+        return f"Your code tried to end the program. To finish the task, call `{ANSWER_TOOL}`. {_KEPT}"
     if isinstance(error, EOFError) and "reading a line" in text_of(error):
         return f"Nobody can type here, so your code cannot use `input()`. Put the values in the code. {_KEPT}"
     if isinstance(error, ModuleNotFoundError):

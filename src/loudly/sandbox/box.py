@@ -14,7 +14,7 @@ from loudly.sandbox.link import Interrupted, Link
 from loudly.sandbox.messages import Call, Done, Ready, TookOver, read_message
 from loudly.sandbox.packing import pack
 from loudly.sandbox.policy import Policy
-from loudly.sandbox.wire import Malformed
+from loudly.sandbox.wire import ANSWER_TOOL, Malformed
 
 # The least that the worker gets for its own chores: a fork, or importing pandas to take a variable.
 _CHORE_SECONDS = 30
@@ -198,7 +198,7 @@ class Box:
             value = None
             if call.tool not in tools:
                 raise NameError(f"there is no tool named {call.tool[:100]!r}")
-            if call.tool != "final_answer":
+            if call.tool != ANSWER_TOOL:
                 value = tools[call.tool](*call.args, **call.kwargs)
             elif not self._answers:
                 self._answers.append(tools[call.tool](*call.args, **call.kwargs))

@@ -1,4 +1,4 @@
-"""Compiles a step, with the few additions that tools and `final_answer` need. Lines stay as they were."""
+"""Compiles a step, with the few additions that tools and the answer need. Lines stay as they were."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 
 from loudly.sandbox.last_value import keep_last_value
 from loudly.sandbox.nodes import blocks, call, load, make, statement, walk
+from loudly.sandbox.wire import ANSWER_TOOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _compile(code: str, filename: str, tools: Collection[str], guard: bool) -> C
         _protect_calls(tree, tools)
     if tools:
         _reclaim_names(tree.body, tools)
-    if "final_answer" in tools:
+    if ANSWER_TOOL in tools:
         _let_answer_through(tree.body, guard)
     program: CodeType = compile(tree, filename, "exec", dont_inherit=True, optimize=0)
     return program

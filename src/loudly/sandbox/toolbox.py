@@ -7,6 +7,7 @@ import sys
 
 from loudly.sandbox import rewrite
 from loudly.sandbox.exceptions import is_stand_in, stand_ins_of
+from loudly.sandbox.wire import ANSWER_TOOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _MISSING = object()
 
 
 class Answered(BaseException):
-    """Unwinds the code once `final_answer` has returned."""
+    """Unwinds the code once the answer tool has returned."""
 
 
 class Toolbox:
@@ -77,7 +78,7 @@ class Toolbox:
 
     def _proxy(self, name: str) -> Callable[..., Any]:
         def tool(*args: Any, **kwargs: Any) -> Any:
-            if name == "final_answer":
+            if name == ANSWER_TOOL:
                 with self._answering:
                     if not self.answered:
                         self.answer = self._call(name, args, kwargs)

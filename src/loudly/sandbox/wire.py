@@ -11,6 +11,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# Where the code is given a tool of this name, calling it ends the step with an answer.
+ANSWER_TOOL = "final_answer"
+
 # Of one message from the worker.
 MAX_MESSAGE_BYTES = 64 << 20
 _MAX_REQUEST_BYTES = 1 << 30
