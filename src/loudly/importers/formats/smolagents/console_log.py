@@ -6,17 +6,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
+from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, Gaps, add_call
 from loudly.importers.formats.smolagents.console.blocks import blocks, clean_rows
 from loudly.importers.formats.smolagents.console.step_outcome import Outcome, outcome_of
 from loudly.importers.formats.smolagents.console.steps import Agent, Call, Step, runs_in
-from loudly.importers.formats.smolagents.prompts import is_hand_over, lone_argument
 from loudly.importers.source import Source
 from loudly.trace.capture import text_hash
 from loudly.trace.run import Run
+from loudly.trace.usage import Usage
 
 _TELLING = re.compile(r"[─-] New run |━ Step \d|Executing (?:parsed|this) code:|\[Step \d+: Duration ")
 _LONGEST_BANNER = 10_000
 _MODEL_FAILED = ("Error in generating", "Error while generating")
+_GAPS = Gaps(
+    managed_agent="a managed agent printed nothing, so its steps are missing",
+    parallel_results="the results of calls made in parallel cannot be told apart in a log",
+)
 
 
 def recognises(source: Source) -> bool:
@@ -112,17 +117,17 @@ class _LogBuilder(RunBuilder):
                 self.plan(turn)
                 self.remark("the log's token counts leave out planning")
                 continue
-            usage: dict[str, Any] = {}
+            usage = Usage()
             if sums and turn.sums and turn.sums[0] >= sums[0] and turn.sums[1] >= sums[1]:
-                usage = {"input_tokens": turn.sums[0] - sums[0], "output_tokens": turn.sums[1] - sums[1]}
+                usage = Usage(input=turn.sums[0] - sums[0], output=turn.sums[1] - sums[1])
             sums = turn.sums or sums
             if turn.is_closing:
-                self.model(agent.made_up, purpose="closing", ms=turn.ms, **usage)
+                self.model(agent.made_up, purpose="closing", ms=turn.ms, usage=usage)
             else:
                 outcome = self._step(turn, usage)
         return outcome
 
-    def _step(self, step: Step, usage: dict[str, Any]) -> Outcome:
+    def _step(self, step: Step, usage: Usage) -> Outcome:
         ended = step.ms is not None
         text = "\n".join(step.printed)
         outcome = outcome_of(text if ended else text.rstrip("\n"), ran_code=ended and step.code is not None)
@@ -130,14 +135,14 @@ class _LogBuilder(RunBuilder):
         failure = outcome.error if outcome.error and outcome.error.startswith(_MODEL_FAILED) else None
         requests = [{"name": call.name, "arguments": call.arguments} for call in calls]
         self.start_step()
-        self.model(step.reply, requests=requests, error=failure, **usage)
+        self.model(step.reply, requests=requests, error=failure, usage=usage)
         if step.code is not None:
             self.code(step.code)
         team = {action.name for action in step.actions if isinstance(action, Agent)}
         for action in step.actions:
             if isinstance(action, Agent):
                 self._managed(action, next((c.result for c in calls if c.name == action.name), None), ended)
-            elif action.name == "final_answer":
+            elif action.name == ANSWER_TOOL:
                 given = action.arguments
                 # The arguments keep the answer's line breaks, which wrapping blurs.
                 exact = given.get("answer") if isinstance(given, dict) else None
@@ -146,7 +151,10 @@ class _LogBuilder(RunBuilder):
             elif action.name not in team:
                 unanswered = action.result is None and outcome.error is not None
                 blamed = unanswered and (len(step.waiting) == 1 or _names(outcome.error or "", action, calls))
-                self._call(action, outcome.error if blamed else None, ended)
+                error = outcome.error if blamed else None
+                add_call(
+                    self, _GAPS, action.name, action.arguments, result=action.result, error=error, ended=ended
+                )
         if ended or outcome != Outcome():
             shown = "\n".join(step.observations) if calls else outcome.observation
             self.end_step(shown, error=outcome.error, ms=step.ms)
@@ -158,25 +166,6 @@ class _LogBuilder(RunBuilder):
         if ended or agent.open is None:
             failed = outcome.error and outcome.error.startswith(_MODEL_FAILED)
             self.end_agent(report or outcome.answer or agent.made_up, error=outcome.error if failed else None)
-
-    def _call(self, call: Call, error: str | None, ended: bool) -> None:
-        given = call.arguments
-        if call.name == "python_interpreter":
-            self.code(lone_argument(given, "code"))
-        elif is_hand_over(call.name, call.result or error or ""):
-            self.start_agent(call.name, task=lone_argument(given, "task"))
-            self.end_agent(call.result, error=error)
-            self.lack("tool-calls", "tool-results")
-            self.remark("a managed agent printed nothing, so its steps are missing")
-        else:
-            started = self.tool_call(call.name, given)
-            if error is not None:
-                self.tool_error(started, error)
-            elif call.result is not None:
-                self.tool_result(started, call.result)
-            elif ended:
-                self.tool_result_unknown(started)
-                self.remark("the results of calls made in parallel cannot be told apart in a log")
 
 
 def _names(error: str, call: Call, calls: list[Call]) -> bool:

@@ -5,11 +5,7 @@ from typing import Any
 import msgspec
 
 from loudly.importers.formats.smolagents.prompts import text_of
-
-
-class Usage(msgspec.Struct):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+from loudly.trace.usage import Usage, read_usage
 
 
 class Timing(msgspec.Struct):
@@ -43,7 +39,7 @@ class Entry(msgspec.Struct):
     observations: str | None = None
     action_output: Any = None
     error: Failure | None = None
-    token_usage: Usage | None = None
+    token_usage: dict[str, int | None] | None = None
     # None before smolagents recorded it.
     is_final_answer: bool | None = None
     is_action: bool = False
@@ -51,6 +47,14 @@ class Entry(msgspec.Struct):
     @property
     def reply(self) -> str:
         return text_of(self.model_output) or text_of(self.model_output_message)
+
+    @property
+    def usage(self) -> Usage:
+        """Early steps have only the provider's response, which alone tells of cached and reasoning tokens."""
+        provider = read_usage(_field(_field(self.model_output_message, "raw"), "usage"))
+        counted = read_usage(self.token_usage, provider)
+        # Input plus output, as smolagents counts. A run's id depends on this figure.
+        return msgspec.structs.replace(provider, input=counted.input, output=counted.output, total=0)
 
     @property
     def calls(self) -> list[Request]:
@@ -100,7 +104,7 @@ def parse_entry(raw: dict[str, Any]) -> Entry:
         "tool_calls": _requests(raw.get("tool_calls") or raw.get("tool_call")),
         "requests": _requests(_field(message, "tool_calls")),
         "error": {"message": error} if isinstance(error, str) else error,
-        "token_usage": raw.get("token_usage") or _provider_usage(message),
+        "token_usage": raw.get("token_usage") or None,
     }
     return msgspec.convert(fields, Entry, strict=False)
 
@@ -112,11 +116,3 @@ def _field(value: Any, key: str) -> Any:
 def _requests(calls: Any) -> list[Any]:
     listed = calls if isinstance(calls, list) else [calls] if calls else []
     return [call | inner if isinstance(inner := _field(call, "function"), dict) else call for call in listed]
-
-
-def _provider_usage(message: Any) -> dict[str, Any] | None:
-    """Before steps had their own counts, the provider's response was kept with the message."""
-    usage = _field(_field(message, "raw"), "usage")
-    if not isinstance(usage, dict):
-        return None
-    return {"input_tokens": usage.get("prompt_tokens"), "output_tokens": usage.get("completion_tokens")}

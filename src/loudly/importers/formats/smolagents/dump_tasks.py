@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from loudly.importers.builder import RunBuilder
+from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, Gaps, add_call
 from loudly.importers.formats.smolagents.dump_entries import Entry, Request
 from loudly.importers.formats.smolagents.prompts import (
     code_in,
     imports_in,
-    is_hand_over,
-    lone_argument,
     text_of,
     tools_in,
 )
@@ -19,6 +18,10 @@ from loudly.importers.source import Source
 from loudly.trace.run import Run
 
 _FINAL_ANSWER = re.compile(r"^[^#\n]*\bfinal_answer\(", re.M)
+_GAPS = Gaps(
+    managed_agent="a dump leaves out the steps and tool calls of managed agents",
+    parallel_results="the results of calls made in parallel cannot all be told apart in a dump",
+)
 
 
 class Setting(NamedTuple):
@@ -51,11 +54,6 @@ def _agent_type(entries: list[Entry]) -> str | None:
     return "CodeAgent" if any(code_in(entry.reply) for entry in entries if entry.is_action) else None
 
 
-def _usage(entry: Entry) -> dict[str, Any]:
-    usage = entry.token_usage
-    return {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens} if usage else {}
-
-
 class _TaskReader:
     def __init__(self, source: Source, entries: list[Entry], setting: Setting) -> None:
         self._entries, self._output, prompt = entries, setting.output, setting.prompt
@@ -85,7 +83,7 @@ class _TaskReader:
                 self._step(entry)
             elif entry.plan is not None:
                 self._run.at(entry.timing.end_time, since=entry.timing.start_time)
-                self._run.model(entry.reply or entry.plan, purpose="plan", ms=_ms(entry), **_usage(entry))
+                self._run.model(entry.reply or entry.plan, purpose="plan", ms=_ms(entry), usage=entry.usage)
                 self._run.plan(entry.plan)
         return self._run.finish()
 
@@ -95,7 +93,7 @@ class _TaskReader:
         failure = text if text.startswith("Error in generating final LLM output") else None
         self._run.at(entry.timing.end_time, since=entry.timing.start_time)
         reply = "" if failure else text
-        self._run.model(reply, purpose="closing", error=failure, ms=_ms(entry), **_usage(entry))
+        self._run.model(reply, purpose="closing", error=failure, ms=_ms(entry), usage=entry.usage)
         self._run.answer(text if failure or isinstance(answer, str) else answer, made_up=True)
 
     def _step(self, entry: Entry) -> None:
@@ -112,19 +110,21 @@ class _TaskReader:
         calls = [] if self._writes_code else entry.calls
         requests = [msgspec.structs.asdict(call) for call in calls]
         failure = error.message if error and error.type == "AgentGenerationError" else None
-        run.model(entry.reply, requests=requests, error=failure, **_usage(entry))
+        run.model(entry.reply, requests=requests, error=failure, usage=entry.usage)
         code = _code(entry) if self._writes_code else None
         if code is not None:
             run.code(code)
         for call, result in zip(calls, _results(entry, calls), strict=True):
-            self._call(call, result, _blame(entry, call))
+            if call.name != ANSWER_TOOL:
+                blamed = _blame(entry, call)
+                add_call(run, _GAPS, call.name, call.arguments, result=result, error=blamed, team=self._team)
         run.at(entry.timing.end_time)
         run.end_step(
             entry.observations or "",
             error=error.message if error else None,
             error_class=error.type if error else None,
         )
-        final = next((call for call in calls if call.name == "final_answer"), None)
+        final = next((call for call in calls if call.name == ANSWER_TOOL), None)
         answered = entry.is_final_answer
         if answered is None:
             answered = is_last and not error and bool(final or _FINAL_ANSWER.search(code or ""))
@@ -138,27 +138,6 @@ class _TaskReader:
             return entry.action_output
         given = final.arguments
         return given.get("answer", given) if isinstance(given, dict) else given
-
-    def _call(self, call: Request, result: str | None, error: str | None) -> None:
-        run, given = self._run, call.arguments
-        if call.name == "final_answer":
-            return
-        if call.name == "python_interpreter":
-            run.code(lone_argument(given, "code"))
-        elif call.name in self._team or is_hand_over(call.name, result or error or ""):
-            run.start_agent(call.name, task=lone_argument(given, "task"))
-            run.end_agent(result, error=error)
-            run.lack("tool-calls", "tool-results")
-            run.remark("a dump leaves out the steps and tool calls of managed agents")
-        else:
-            started = run.tool_call(call.name, given)
-            if error is not None:
-                run.tool_error(started, error)
-            elif result is not None:
-                run.tool_result(started, result)
-            else:
-                run.tool_result_unknown(started)
-                run.remark("the results of calls made in parallel cannot all be told apart in a dump")
 
 
 def _ms(entry: Entry) -> float | None:

@@ -1,4 +1,4 @@
-"""What smolagents' own wording gives away: code in a reply, tools in a system prompt, a hand-over."""
+"""What smolagents' own wording gives away: code in a reply, and tools and imports in a system prompt."""
 
 import re
 import textwrap
@@ -36,16 +36,6 @@ def code_in(reply: str) -> str | None:
         if opening in reply:
             return "\n\n".join([part.partition(closing)[0].strip() for part in reply.split(opening)[1:]])
     return None
-
-
-def is_hand_over(name: str, outcome: str) -> bool:
-    """Whether a call's result or error shows that `name` is a managed agent."""
-    return f"from your managed agent '{name}'" in outcome[:300] or f"team member '{name}'" in outcome[:300]
-
-
-def lone_argument(arguments: Any, name: str) -> str:
-    """The interpreter's code or a managed agent's task, which a model may pass by name or bare."""
-    return str(arguments.get(name, "") if isinstance(arguments, dict) else arguments)
 
 
 def imports_in(prompt: str) -> list[str]:
