@@ -119,3 +119,14 @@ def test_real_trajectories_agree_with_a_plain_count(shared_data):
         (run,) = read_runs(path)
         assert len(run.steps) == len(own), path
         assert len(run.calls) == sum(len(step.get("tool_calls", [])) for step in own), path
+
+
+def test_a_call_to_an_answer_tool_is_the_answer(tmp_path):
+    call = {"tool_call_id": "1", "function_name": "final_result", "arguments": {"r": "saved"}}
+    steps = [{"source": "user", "message": "t"}, {"source": "agent", "message": "", "tool_calls": [call]}]
+    path = tmp_path / "trajectory.json"
+    path.write_text(json.dumps({"schema_version": "ATIF-v1.4", "agent": {"name": "a"}, "steps": steps}))
+    (run,) = read_runs(path)
+    assert (run.answer.text, len(run.calls)) == ("saved", 0)
+    # As the first release gives it.
+    assert run.id == "6f6428dd446a10e7"

@@ -8,7 +8,7 @@ import pytest
 
 from loudly.importers.reading import read_runs, read_stream
 from loudly.trace.errors import Unreadable
-from loudly.trace.events import Message
+from loudly.trace.events import Message, ModelCall
 
 
 def read(*values):
@@ -253,3 +253,43 @@ def test_a_label_that_a_data_frame_made_a_float_is_kept():
     (whole,), (with_point,) = (read({"task_id": number, "messages": [TASK, DONE]}) for number in (12, 12.0))
     assert with_point.events[1].data == {"task_id": 12}
     assert with_point.id == whole.id
+
+
+def hand_in(tool, *other_calls):
+    function = {"name": tool, "arguments": '{"response":"I saved it"}'}
+    return say("assistant", None, tool_calls=[*other_calls, {"id": "f", "function": function}])
+
+
+# The ids in these tests are those that the first release gives.
+def test_a_call_to_an_answer_tool_is_the_answer():
+    ending = [hand_in("final_result"), say("tool", "ok", tool_call_id="f")]
+    (run,) = read([TASK, ask("a"), told("Error: x"), *ending])
+    assert (run.answer.text, calls(run), run.notes) == ("I saved it", [("a", "Error: x")], [])
+    assert run.id == "1460d38cb3f1ddff"
+
+
+def test_an_answer_beside_other_calls_stands_once_they_have_ended():
+    turns = [TASK, hand_in("final_answer", *ask("a")["tool_calls"])]
+    (waiting,), (ended,) = read(turns), read([*turns, told("r")])
+    assert waiting.answer is None
+    assert (ended.answer.text, ended.id) == ("I saved it", "4d0d85964ce1590f")
+
+
+def test_reading_more_roles_keeps_the_id():
+    opening = [say("system", "s"), say("human", "t"), say("critic", "z")]
+    (run,) = read([*opening, ask("a"), told("r"), say("ai", "q"), DONE])
+    assert (run.start.task, run.id) == ("t", "1417b5a29f1896ff")
+    assert run.notes == ["messages with the role 'critic' were left out"]
+
+
+def test_counting_a_compaction_keeps_the_id():
+    last = {"input_tokens": 5, "output_tokens": 1}
+    usage = {**last, "iterations": [{"input_tokens": 50, "output_tokens": 1}, last]}
+    (run,) = read([TASK, say("assistant", "x", usage=usage)])
+    assert [event.tokens for event in run.events if isinstance(event, ModelCall)] == [57]
+    assert run.id == "882d8f6acdd03f6f"
+
+
+def test_each_call_has_the_model_of_its_request():
+    (run,) = read(exchange(CHAT[:1], CHAT[1]), {"model": "n", "messages": CHAT[:3], "response": DONE})
+    assert [event.model for event in run.events if isinstance(event, ModelCall)] == ["m", "n"]

@@ -8,8 +8,9 @@ from typing import Any
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.conversation import briefing, play
+from loudly.importers.chats.stored_ids import turns_for_id
 from loudly.importers.chats.streams import assemble
-from loudly.importers.chats.turns import API_ROLES, BadChat, is_message, read_turns, response_turn
+from loudly.importers.chats.turns import BadChat, is_message, read_turns, response_turn
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded
 from loudly.importers.messages import Message, read_tools, text_of
 from loudly.importers.source import Source
@@ -215,12 +216,8 @@ def _fingerprints(turns: list[Message]) -> list[bytes]:
 
 def _run(source: Source, origin: str, chat: _Chat, seen: Counter[str]) -> Run:
     run = _build(source, origin, chat, chat.turns)
-    # The id hashes the events. Where those are read better than in the first release, it comes from the
-    # first reading, so that importing a file again does not duplicate its runs.
-    if any(_has_later_role(turn) or any(r.is_answer for r in turn.requests) for turn in chat.turns):
-        turns = [Message("unknown") if _has_later_role(turn) else turn for turn in chat.turns]
-        if any(turn.role == "assistant" for turn in turns):
-            run.start.run_id = _build(source, origin, chat, turns, for_id=True).id
+    if turns := turns_for_id(chat.turns):
+        run.start.run_id = _build(source, origin, chat, turns, for_id=True).id
     # Two trials can go alike to the letter, and are still two runs.
     seen[run.id] += 1
     if seen[run.id] > 1:
@@ -236,8 +233,3 @@ def _build(source: Source, origin: str, chat: _Chat, turns: list[Message], *, fo
         builder.note("record", chat.labels)
     play(builder, turns, for_id=for_id)
     return builder.finish()
-
-
-def _has_later_role(turn: Message) -> bool:
-    """Whether its role, such as "human", is one that the first release left out."""
-    return turn.written_role not in ("", *API_ROLES)

@@ -50,10 +50,11 @@ class Message(Struct):
     requests: list[Request] = []
     # A reply has results of its own where the vendor's server ran the tool.
     results: list[Result] = []
-    # The source's own word for the role, such as "human".
-    written_role: str = ""
     model: str | None = None
     usage: Usage = Usage()
+    # The role, such as "human", and the usage as the source writes them.
+    written_role: str = ""
+    written_usage: Any = None
     time: float | None = None
     # Why the model gave no reply, or only a part of one.
     error: str | None = None

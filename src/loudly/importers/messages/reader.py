@@ -156,7 +156,8 @@ def _add_reply(reply: Message, value: Any) -> bool:
     fields = unwrapped(value)
     if not fields:
         return False
-    if kind_of(fields) and "role" not in fields and add_block(reply, fields):
+    is_block = "role" not in fields and (kind_of(fields) or fields.get("thought") is True)
+    if is_block and add_block(reply, fields):
         return True
     if alternatives := as_list(first(fields, *_ALTERNATIVES)):
         best = alternatives[0]
@@ -166,7 +167,7 @@ def _add_reply(reply: Message, value: Any) -> bool:
     elif "role" in fields or _role_of(fields) or first(fields, "tool_calls", "toolCalls"):
         reply.extend(_with_role("assistant", {"content": first(fields, *_BODIES), **fields}))
         known = True
-    elif first(fields, "message", "content") is None and add_block(reply, fields):
+    elif first(fields, *_BODIES) is None and add_block(reply, fields):
         known = True
     else:
         known = _add_reply(reply, first(fields, *_BODIES))
@@ -177,7 +178,7 @@ def _add_reply(reply: Message, value: Any) -> bool:
 
 def _add_figures(reply: Message, fields: dict[str, Any]) -> None:
     if raw := first(fields, "usage", "usage_metadata", "usageMetadata"):
-        reply.usage = read_usage(raw) or reply.usage
+        reply.usage, reply.written_usage = read_usage(raw) or reply.usage, raw
     reply.model = as_text(fields.get("model")) or reply.model
     if created := first(fields, "created", "created_at"):
         reply.time = seconds(created)
