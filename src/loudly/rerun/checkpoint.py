@@ -12,7 +12,7 @@ from loudly.trace.redaction import REDACTED
 from loudly.trace.run import Run
 from loudly.values import TAG, decode
 
-# The name of the note that holds what the model and the person were told.
+# The note that holds what the model and the person were told when a run was resumed.
 RESUME_NOTE = "resumed"
 _INTERRUPTS = ("Halt", "KeyboardInterrupt", "SystemExit", "GeneratorExit", "CancelledError")
 
@@ -184,7 +184,7 @@ def _add_to_turn(conversation: Conversation, turn: Turn, event: ev.Event) -> Non
             turn.changed_files = True
         case ev.Abandoned(what="code"):
             turn.abandoned = True
-        # A step that an exception tore through is recorded with neither an output nor an error.
+        # A step that an exception cut short has an end with neither an output nor an error.
         case ev.StepEnd() if event.error.kind != "stopped" if event.error else event.output_hash:
             turn.end = event
             conversation.close()

@@ -33,7 +33,7 @@ class WatchedExecutor(Proxy):
             recording.gate()
 
     def _end_running_code(self) -> None:
-        """A `finally` can swallow any exception. With its operations spent, the interpreter runs no more."""
+        """Code can swallow any exception, so abort the sandbox, or use up the interpreter's operations."""
         if isinstance(self._real, Sandbox):
             self._real._abort()
         elif isinstance(self._real, LocalPythonExecutor):

@@ -81,16 +81,16 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         self._tools = dict(tools)
-        self._free_box().set_tools(self._functions | self._tools)
+        self._idle_box().set_tools(self._functions | self._tools)
         # A failure here reaches the caller of `run`. In a step it would only be shown to the model.
         self._box.start()
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
-        self._free_box().set_variables(dict(variables))
+        self._idle_box().set_variables(dict(variables))
 
     def __call__(self, code_action: str) -> CodeOutput:
         step, self._next_step = self._next_step, None
-        box = self._free_box()
+        box = self._idle_box()
         # A second thread is refused by the box. It must not make the first one's step unstoppable.
         first = self._running is not box
         self._running = box
@@ -121,12 +121,12 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
             self._aborted = box
             box.abort()
 
-    def _free_box(self) -> Box:
+    def _idle_box(self) -> Box:
         """A step that was abandoned inside a tool keeps its worker until that tool returns."""
         give_up = time.monotonic() + _ABORT_SECONDS
         while self._aborted is self._box and self._running is self._box:
             if time.monotonic() > give_up:
-                self._renew()
+                self._replace_box()
             time.sleep(0.005)
         return self._box
 
@@ -135,9 +135,9 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         if changed != self._policy:
             self._policy = changed
             self._box.close()
-            self._renew()
+            self._replace_box()
 
-    def _renew(self) -> None:
+    def _replace_box(self) -> None:
         self._box = Box(self._policy)
         self._box.set_tools(self._functions | self._tools)
 
@@ -145,7 +145,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         """The same policy without what an agent added to its imports, and a worker of its own."""
         clone = Sandbox(self._own_imports, unconfined=not self._policy.confined)
         clone._policy = replace(self._policy, imports=self._own_imports)
-        clone._renew()
+        clone._replace_box()
         return clone
 
 

@@ -19,7 +19,7 @@ _swapping = threading.Lock()
 
 
 def _renew_lock() -> None:
-    """A thread that held it does not live on in a forked child."""
+    """The lock may be held by a thread that does not exist in the forked child."""
     global _swapping
     _swapping = threading.Lock()
 
@@ -47,7 +47,7 @@ class Proxy:
     def __repr__(self) -> str:
         return repr(self._real)
 
-    # The stock interpreter asks for this at each call, and `attrgetter` answers without running Python.
+    # So that `isinstance` sees the real class. `attrgetter` is for speed: it is asked at each tool call.
     __class__ = property(attrgetter("_real.__class__"))
 
 

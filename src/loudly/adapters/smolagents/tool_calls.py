@@ -20,7 +20,7 @@ class WatchedTool(Proxy):
     def __init__(self, tool: Any, on_call: OnCall) -> None:
         object.__setattr__(self, "_real", tool)
         object.__setattr__(self, "_on_call", on_call)
-        # At each call the stock interpreter asks for a `__name__` that tools lack. This way no Python runs.
+        # For speed: the stock interpreter asks for `__name__` at each call, and `partial` answers in C.
         object.__setattr__(self, "__getattr__", partial(getattr, tool))
 
     @property

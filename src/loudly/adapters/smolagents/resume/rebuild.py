@@ -20,7 +20,7 @@ from loudly.trace.builder import describe
 from loudly.trace.capture import Capture, text_hash
 from loudly.wording.observations import Observation
 
-# Code that catches every refusal and asks again is then ended by force.
+# After this many refused calls, code that catches each refusal and tries again is halted.
 _MOST_REFUSALS = 100
 
 

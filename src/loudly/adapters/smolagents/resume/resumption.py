@@ -69,37 +69,26 @@ class AgentResumption(TaskHooks):
         self._unfinished: Turn | None = None
         self._answer: list[Any] = []
         self._steps_done, self._plan_due, self._began = 0, True, False
-        self._closed = False
+        self._step_closed = False
         self._interval = agent.planning_interval
-        given = dict(agent.state)
+        # The notice is for the model, and the warnings are for the person.
+        self._notice, self._warnings = "", list[str]()
         rebuild = Rebuild(agent, resumption.checkpoint)
-        if conversation is not None and conversation is not resumption.checkpoint.own:
-            conversation.given = given
-        rebuild.run([*earlier, *([conversation] if conversation else [])])
-        said = []
-        if conversation is not None:
-            said = self._restore(conversation, rebuild)
-        elif isinstance(agent, CodeAgent):
-            agent.python_executor.send_variables(given)
-        said += rebuild.losses[:MOST_LISTED]
-        if (more := len(rebuild.losses) - MOST_LISTED) > 0:
-            said.append(f"The same holds for {more} more.")
-        self._warnings = said + rebuild.remarks
-        if conversation is not None and resumption.evidence:
-            said = [
-                *said,
-                f"It was stopped for this reason. Do not do the same again.\n{resumption.evidence}",
-            ]
-        self._notice = "\n".join(["This run was interrupted, and now goes on.", *said]) if said else ""
-        if self._notice:
-            agent.memory.steps.append(NoticeStep(self._notice))
+        if conversation is None:
+            self._rebuild_variables(rebuild, earlier)
+            self._leave_notice([], rebuild, stop_evidence="")
+        else:
+            if conversation is not resumption.checkpoint.own:
+                conversation.given = dict(agent.state)
+            rebuild.run([*earlier, conversation])
+            self._leave_notice(self._restore(conversation, rebuild), rebuild, resumption.evidence)
 
     def started(self, scope: Scope) -> None:
         if not scope.agent:
             carry_over(self._resumption.run, scope.recording)
         if self._notice or self._warnings:
             scope.note(
-                RESUME_NOTE, {"told": self._notice, "named": self._warnings, "step_closed": self._closed}
+                RESUME_NOTE, {"told": self._notice, "named": self._warnings, "step_closed": self._step_closed}
             )
         for text in self._warnings:
             text = scope.recording.capture.scrub(text)
@@ -139,12 +128,31 @@ class AgentResumption(TaskHooks):
         self._agent.step_number = memory_step.step_number = self._steps_done + 1
         return self._unfinished
 
+    def _rebuild_variables(self, rebuild: Rebuild, earlier: list[Conversation]) -> None:
+        given = dict(self._agent.state)
+        rebuild.run(earlier)
+        # Those of the new task win over the rebuilt ones.
+        if isinstance(self._agent, CodeAgent):
+            self._agent.python_executor.send_variables(given)
+
+    def _leave_notice(self, problems: list[str], rebuild: Rebuild, stop_evidence: str) -> None:
+        lines = [*problems, *rebuild.losses[:MOST_LISTED]]
+        if (more := len(rebuild.losses) - MOST_LISTED) > 0:
+            lines.append(f"The same holds for {more} more.")
+        self._warnings = lines + rebuild.remarks
+        if stop_evidence:
+            lines.append(f"It was stopped for this reason. Do not do the same again.\n{stop_evidence}")
+        if lines:
+            self._notice = "\n".join(["This run was interrupted, and now goes on.", *lines])
+            self._agent.memory.steps.append(NoticeStep(self._notice))
+
     def _restore(self, conversation: Conversation, rebuild: Rebuild) -> list[str]:
-        agent, turn, said = self._agent, conversation.open, []
+        """Restores the memory and the place in the loop. Returns what could not be restored."""
+        agent, turn, problems = self._agent, conversation.open, []
         if turn is not None and self._can_finish(turn, rebuild.write_filter) and not rebuild.losses:
             self._unfinished = turn
         elif turn is not None:
-            said, self._closed = describe_unfinished(turn, self._resumption.checkpoint), True
+            problems, self._step_closed = describe_unfinished(turn, self._resumption.checkpoint), True
             rebuild.run([Conversation(conversation.start, [turn])])
             conversation.close()
         tools = {**agent.tools, **agent.managed_agents}
@@ -153,7 +161,9 @@ class AgentResumption(TaskHooks):
             if conversation is self._resumption.checkpoint.own
             else conversation.start
         )
-        said += [f"The tool `{t.name}` is no longer there." for t in recorded.tools if t.name not in tools]
+        problems += [
+            f"The tool `{t.name}` is no longer there." for t in recorded.tools if t.name not in tools
+        ]
         rebuild.remarks += history_gaps(conversation)
         agent.memory.steps[:] = memory_of(agent, conversation)
         self._steps_done = conversation.steps_of_task
@@ -167,7 +177,7 @@ class AgentResumption(TaskHooks):
             and not self._resumption.evidence
         ):
             self._answer = self._answer_of(last, rebuild)
-        return said
+        return problems
 
     def _can_finish(self, turn: Turn, write_filter: WriteFilter) -> bool:
         """Whether the step can be run from its top with no effect twice and no value guessed."""
