@@ -17,7 +17,7 @@ _EXECUTORS = {"sandbox": "in the sandbox", "unconfined": "UNCONFINED", "stock": 
 
 
 class Progress:
-    """Give one to `adapters.smolagents.progress.following`, for one run."""
+    """Give one to `launching.perform`, for one run."""
 
     def __init__(self) -> None:
         self._width = screen_width()

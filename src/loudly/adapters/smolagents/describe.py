@@ -12,7 +12,7 @@ from loudly.trace.events import ToolSpec
 def describe_agent(agent: Any, task: str, *, running: bool = False) -> Briefing:
     return Briefing(
         task=task,
-        model=str(getattr(agent.model, "model_id", None) or agent.model.__class__.__name__),
+        model=model_name(agent.model),
         agent_type=agent_type(agent),
         tools=[tool_spec(tool) for tool in {**agent.tools, **agent.managed_agents}.values()],
         # `run` has just rendered the prompt, which takes milliseconds.
@@ -33,6 +33,10 @@ def tool_spec(tool: Any) -> ToolSpec:
         output_schema=schema if isinstance(schema, dict) else None,
         is_agent=isinstance(tool, MultiStepAgent),
     )
+
+
+def model_name(model: Any) -> str:
+    return str(getattr(model, "model_id", None) or model.__class__.__name__)
 
 
 def agent_type(agent: Any) -> str:

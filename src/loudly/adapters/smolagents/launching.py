@@ -1,8 +1,9 @@
 """Builds, watches and confines an agent for a command, and runs it without a word on the terminal."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,6 @@ from smolagents.remote_executors import RemotePythonExecutor
 
 from loudly.adapters.loading import LoadError
 from loudly.adapters.smolagents.executor import Sandbox
-from loudly.adapters.smolagents.progress import following
 from loudly.adapters.smolagents.prompts import shorten_prompt
 from loudly.adapters.smolagents.team import members, release
 from loudly.adapters.smolagents.watcher import Watcher
@@ -22,6 +22,9 @@ from loudly.recorder.stop import Tripped
 from loudly.trace.events import Event
 from loudly.trace.report import Report
 from loudly.trace.run import Run
+from loudly.trace.runfile.tail import Tail
+
+_PAUSE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def perform(agent: Any, work: Callable[[], Any], show: Callable[[Event], None]) 
         # smolagents' own display shows the model's text unescaped and unredacted.
         member.logger.level, member.logger.console = LogLevel.OFF, Console(quiet=True)
     try:
-        with redirect_stdout(sys.stderr), following(agent, show):
+        with redirect_stdout(sys.stderr), _showing_progress(watcher, show):
             answer = work()
     except Tripped:
         pass
@@ -79,6 +82,39 @@ def perform(agent: Any, work: Callable[[], Any], show: Callable[[Event], None]) 
     recording = watcher.last_recording
     assert recording is not None
     return Ending(recording.read(), recording.report(), answer)
+
+
+@contextmanager
+def _showing_progress(watcher: Watcher, show: Callable[[Event], None]) -> Iterator[None]:
+    """Calls `show`, on another thread, with each event of the run that the agent makes inside the block.
+
+    The events are read from the run file, so that they show only what is stored: no secrets.
+    """
+    earlier = watcher.last_recording
+    done = threading.Event()
+
+    def follow() -> None:
+        tail, last_look = None, False
+        while not last_look:
+            last_look = done.wait(_PAUSE_SECONDS)
+            recording = watcher.last_recording
+            if recording is None or recording is earlier or not recording.path.exists():
+                continue
+            tail = tail or Tail(recording.path)
+            try:
+                for event in tail.new_events():
+                    show(event)
+            except (OSError, ValueError):
+                # A closed stderr or a torn line ends the display, and never the run.
+                return
+
+    thread = threading.Thread(target=follow, name="loudly-progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _sandbox_for(agent: Any, given: Mapping[str, Any]) -> Sandbox | bool:

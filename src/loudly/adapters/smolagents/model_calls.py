@@ -13,10 +13,11 @@ from smolagents.models import (
     agglomerate_stream_deltas,
 )
 
+from loudly.adapters.smolagents.describe import model_name
 from loudly.adapters.smolagents.proxy import Proxy
 from loudly.recorder.scope import Scope, ms_since
 from loudly.trace.builder import Purpose, describe
-from loudly.trace.usage import Usage, estimate_tokens
+from loudly.trace.usage import Usage, estimate_tokens, read_usage
 
 
 class StepModel(Proxy):
@@ -65,24 +66,20 @@ class StepModel(Proxy):
             {"id": request.id, "name": request.function.name, "arguments": request.function.arguments}
             for request in getattr(reply, "tool_calls", None) or ()
         ]
-        usage = getattr(reply, "token_usage", None)
-        read, written = getattr(usage, "input_tokens", 0), getattr(usage, "output_tokens", 0)
-        # smolagents writes 0 where a provider reports nothing.
-        estimated = not read or (not written and bool(text or requests))
-        if estimated:
-            read = read or estimate_tokens(sum(_characters(message) for message in messages))
-            written = written or estimate_tokens(len(text) + sum(len(describe(r)) for r in requests))
         scope.model(
             text,
             requests,
-            usage=Usage(input=int(read), output=int(written or 0), estimated=estimated),
+            usage=_usage_of(reply, messages, text, requests),
+            model=model_name(self._real),
             purpose=self._purpose,
             textless=bool(requests) and reply.content is None,
             ms=ms_since(started),
         )
 
     def _record_failure(self, scope: Scope, error: Exception, started: float) -> None:
-        scope.model(None, purpose=self._purpose, error=error, ms=ms_since(started))
+        scope.model(
+            None, model=model_name(self._real), purpose=self._purpose, error=error, ms=ms_since(started)
+        )
 
 
 class PlanModel(StepModel):
@@ -118,6 +115,35 @@ def content_text(content: Any) -> str:
     if isinstance(content, list):
         return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
     return "" if content is None else describe(content)
+
+
+def _usage_of(reply: Any, messages: Any, text: str, requests: list[dict[str, Any]]) -> Usage:
+    """smolagents keeps two counts. The provider's response adds the cached and the reasoning tokens."""
+    counted = read_usage(getattr(reply, "token_usage", None))
+    raw = _provider_usage(getattr(reply, "raw", None))
+    # The larger, since Bedrock's input count, as smolagents takes it, leaves out the cached tokens.
+    read, written = max(counted.input, raw.input), max(counted.output, raw.output)
+    estimated = not read or (not written and bool(text or requests))
+    if estimated:
+        read = read or estimate_tokens(sum(_characters(message) for message in messages))
+        written = written or estimate_tokens(len(text) + sum(len(describe(r)) for r in requests))
+    return Usage(
+        input=read,
+        output=written,
+        cached=raw.cached,
+        cache_written=raw.cache_written,
+        reasoning=raw.reasoning,
+        estimated=estimated,
+    )
+
+
+def _provider_usage(response: Any) -> Usage:
+    try:
+        get = response.get if isinstance(response, dict) else lambda name: getattr(response, name, None)
+        return read_usage(get("usage"), get("usage_metadata"))
+    except Exception:
+        # `raw` is whatever the user's model put there, and must never end the run.
+        return Usage()
 
 
 def _characters(message: Any) -> int:

@@ -12,9 +12,9 @@ from loudly.adapters.smolagents.hooks import RunHooks, Stream, TaskHooks
 from loudly.adapters.smolagents.resume.memory import NoticeStep, memory_of, message_of, requests_of
 from loudly.adapters.smolagents.resume.rebuild import Rebuild
 from loudly.adapters.smolagents.watcher import Watcher
-from loudly.recorder.carry_over import carry_over
 from loudly.recorder.scope import Scope
 from loudly.render.evidence import evidence
+from loudly.rerun.carry_over import carry_over
 from loudly.rerun.checkpoint import RESUME_NOTE, Checkpoint, Conversation, Turn, serve_finished_calls
 from loudly.rerun.notices import MOST_LISTED, describe_unfinished, history_gaps
 from loudly.rerun.side_effects import WriteFilter
