@@ -238,9 +238,9 @@ PARTS = {
     "JSON and references": ("loudly.trace.runfile.references.Compactor.line", lambda compactor, event: b""),
     "Redaction": ("loudly.trace.redaction.Redactor.text", lambda redactor, text: text),
     "Two hashes": ("loudly.trace.capture.digest", lambda raw: "0"),
-    "Looking for a report of failure": ("loudly.recorder.scope.reports_failure", lambda result: False),
+    "Looking for a report of failure": ("loudly.trace.builder.reports_failure", lambda result: False),
     "Events, locks and clocks": (
-        "loudly.recorder.scope.Scope.call_tool",
+        "loudly.recorder.live_agent.LiveAgent.call_tool",
         lambda scope, tool, named, call: call(),
     ),
 }

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol, Self
 
-from loudly.recorder.recording import Recording
+from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 
 _ATTRIBUTE = "_loudly_watcher"
@@ -21,7 +21,7 @@ class BaseWatcher:
     def __init__(self, agent: object) -> None:
         # None for a managed agent that is only recorded as part of its manager's run.
         self.setup: Setup | None = None
-        self.last_recording: Recording | None = None
+        self.last_recording: LiveRun | None = None
         setattr(agent, _ATTRIBUTE, self)
 
     @classmethod

@@ -1,7 +1,7 @@
 """`watch` and `last_run`, for any framework. Only the adapter that an agent needs is imported."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from loudly.adapters.base import Adapter, BaseWatcher
 from loudly.recorder.setup import make_setup
@@ -10,6 +10,9 @@ from loudly.trace.report import Report
 
 if TYPE_CHECKING:
     from loudly.adapters.smolagents.executor import Sandbox
+else:
+    # So that `typing.get_type_hints(watch)` works without smolagents.
+    Sandbox = Any
 
 Agent = TypeVar("Agent")
 

@@ -1,1 +1,1 @@
-"""Turns a live run into events, asks the tripwires, and stops the run."""
+"""A live run that any framework's adapter can drive. live_agent.py shows how."""

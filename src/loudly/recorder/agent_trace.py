@@ -5,23 +5,21 @@ import inspect
 import json
 import os
 import sys
-import time
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import CoroutineType, TracebackType
 from typing import Any, Self, TypeVar, Unpack, cast
 
-from loudly.recorder.functions import Namesakes, describe_function
+from loudly.recorder.calls import OpenToolCall
+from loudly.recorder.function_tools import Namesakes, describe_function, named_arguments
+from loudly.recorder.live_run import LiveRun
 from loudly.recorder.loop import Loop
-from loudly.recorder.recording import Recording
-from loudly.recorder.scope import named_arguments
 from loudly.recorder.setup import make_setup
 from loudly.recorder.stop import Halt
 from loudly.settings.keywords import RunOptions, takes_run_options
 from loudly.trace.builder import Briefing, describe
-from loudly.trace.events import ToolCall
 from loudly.trace.runfile import to_document
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,7 +37,7 @@ class AgentTrace:
             task: What the agent was asked to do.
         """
         setup = make_setup(job, **options)
-        self._recording = recording = Recording(setup)
+        self._recording = recording = LiveRun(setup)
         recording.start(Briefing(task=describe(task), agent_type="AgentTrace"))
         self._loop = Loop(recording)
         self._namesakes = Namesakes()
@@ -71,38 +69,34 @@ class AgentTrace:
 
     def tool(self, function: F, *, writes: bool = False) -> F:
         """Wrap a plain or async function, so that each call to it is recorded and can be stopped."""
-        spec, names = describe_function(function, self._recording.capture.scrub)
+        spec, names = describe_function(function, self._recording.redact)
         name, loop = spec.name, self._loop
         with self._recording.lock:
             loop.add_tool(spec, writes)
             namesake = self._namesakes.number(name, function)
 
-        def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
+        def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenToolCall:
             loop.before_call()
             arguments = named_arguments(names, args, kwargs)
-            return loop.scope.start_call(name, arguments, writes=writes, namesake=namesake)
+            return loop.live.begin_tool(name, arguments, writes=writes, namesake=namesake)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             # Not `_stopping`: a context manager costs as much as hashing the result.
             try:
-                start, started = begin(args, kwargs), time.perf_counter()
-                try:
-                    result = loop.scope.wait_for_tool(lambda: function(*args, **kwargs), start)
-                except BaseException as error:
-                    loop.scope.raised(start, error, started)
-                    raise
+                open_call = begin(args, kwargs)
+                result = open_call.attempt(lambda: function(*args, **kwargs))
                 if isinstance(result, CoroutineType):
                     # An async function behind a lambda or a plain decorator: its work is yet to come.
-                    return self._await_coroutine(start, result)
-                return loop.scope.returned(start, result, started)
+                    return self._await_coroutine(open_call, result)
+                return open_call.returned(result)
             except Halt:
-                raise self._recording.tripped(loop.answer) from None
+                raise self._recording.tripped() from None
 
         @functools.wraps(function)
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             with self._stopping():
-                return await self._await(begin(args, kwargs), lambda: function(*args, **kwargs))
+                return await begin(args, kwargs).make_async(lambda: function(*args, **kwargs))
 
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
             type(function).__call__
@@ -123,30 +117,21 @@ class AgentTrace:
             target.write_text(text, encoding="utf-8")
         return text
 
-    async def _await(self, start: ToolCall, call: Callable[[], Awaitable[Any]]) -> Any:
-        scope, started = self._loop.scope, time.perf_counter()
-        try:
-            result = await self._loop.await_call(start, call)
-        except BaseException as error:
-            scope.raised(start, error, started)
-            raise
-        return scope.returned(start, result, started)
-
-    async def _await_coroutine(self, start: ToolCall, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    async def _await_coroutine(self, open_call: OpenToolCall, coroutine: Coroutine[Any, Any, Any]) -> Any:
         with self._stopping():
             try:
                 self._recording.gate()
             except Halt:
                 coroutine.close()
                 raise
-            return await self._await(start, lambda: coroutine)
+            return await open_call.make_async(lambda: coroutine)
 
     @contextmanager
     def _stopping(self) -> Iterator[None]:
         try:
             yield
         except Halt:
-            raise self._recording.tripped(self._loop.answer) from None
+            raise self._recording.tripped() from None
 
 
 def _last_uncaught() -> BaseException | None:

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from loudly.recorder.agent_trace import AgentTrace
-from loudly.recorder.recording import Recording
-from loudly.recorder.scope import Scope
+from loudly.recorder.live_agent import LiveAgent
+from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt, Tripped
 from loudly.trace.builder import Briefing
 from loudly.trace.events import Abandoned
 
 
-def record_function(function: Callable[..., Any], task: str, setup: Setup) -> tuple[Recording, Any]:
+def record_function(function: Callable[..., Any], task: str, setup: Setup) -> tuple[LiveRun, Any]:
     """The closed recording, and the answer unless the run was stopped.
 
     A function with a parameter `trace` gets an `AgentTrace`. Without, its calls and tokens are unknown.
@@ -29,13 +29,14 @@ def record_function(function: Callable[..., Any], task: str, setup: Setup) -> tu
 
     answer = None
     try:
-        answer = recording.within_deadline(call, Abandoned(what="code"))
+        with recording.time_limit.under_way(Abandoned(what="code")):
+            answer = recording.time_limit.wait(call)
         if trace and trace._loop.answered:
-            answer = trace._loop.answer if answer is None else answer
+            answer = recording.answer if answer is None else answer
         elif trace and answer is not None:
             trace.log("answer", text=answer)
         elif answer is not None:
-            Scope(recording).answer(answer)
+            LiveAgent(recording).answer(answer)
         close(None)
     except (Halt, Tripped):
         close(None)
@@ -47,7 +48,7 @@ def record_function(function: Callable[..., Any], task: str, setup: Setup) -> tu
     return recording, None if recording.trip else answer
 
 
-def record_crash(task: str, setup: Setup, error: BaseException) -> Recording:
+def record_crash(task: str, setup: Setup, error: BaseException) -> LiveRun:
     """For work that failed before it had a run of its own."""
     recording = _unseen(task, setup)
     recording.close(error)
@@ -59,8 +60,8 @@ def _trace(task: str, setup: Setup) -> AgentTrace:
     return AgentTrace(setup.job, task=task, workspace=setup.workspace, **options)
 
 
-def _unseen(task: str, setup: Setup) -> Recording:
-    recording = Recording(setup)
+def _unseen(task: str, setup: Setup) -> LiveRun:
+    recording = LiveRun(setup)
     recording.start(Briefing(task=task), lacks=("tool-calls", "tool-results", "tokens"))
     return recording
 

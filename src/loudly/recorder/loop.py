@@ -1,14 +1,15 @@
 """Reads what a hand-written loop logs as steps, tool calls and model calls."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from loudly.recorder.recording import Recording
-from loudly.recorder.scope import Scope, ms_since
+from loudly.recorder.calls import ms_since
+from loudly.recorder.live_agent import LiveAgent
+from loudly.recorder.live_run import LiveRun
 from loudly.recorder.stop import Halt
 from loudly.trace.builder import describe
 from loudly.trace.events import ToolCall, ToolSpec
@@ -25,8 +26,6 @@ from loudly.trace.log_entries import (
     usage_in,
 )
 from loudly.trace.usage import Usage, estimate_tokens
-
-T = TypeVar("T")
 
 _MOST_WAITING_SPANS = 1000
 
@@ -46,9 +45,8 @@ _own_span: ContextVar[_ToolSpan | None] = ContextVar("loudly_span", default=None
 
 
 class Loop:
-    def __init__(self, recording: Recording) -> None:
-        self.scope = Scope(recording)
-        self.answer: Any = None
+    def __init__(self, recording: LiveRun) -> None:
+        self.live = LiveAgent(recording)
         self.answered = False
         self._recording = recording
         self._waiting: dict[_ToolSpan, None] = {}
@@ -58,7 +56,7 @@ class Loop:
     def add_tool(self, spec: ToolSpec, writes: bool) -> None:
         if (spec.name, writes) not in self._tools:
             self._tools.add((spec.name, writes))
-            self.scope.add_tool(spec, writes=writes)
+            self.live.add_tool(spec, writes=writes)
 
     def log(self, kind: str, data: dict[str, Any]) -> None:
         """Each reader takes the keys that it understands. What is left is kept as a note."""
@@ -74,7 +72,7 @@ class Loop:
             if reader is not None:
                 reader(data)
             if data or reader is None:
-                self.scope.note(kind, data)
+                self.live.note(kind, data)
         # A handler of `Tripped` may go on taking notes.
         if reader is not None or not was_stopped:
             self._recording.gate()
@@ -102,23 +100,6 @@ class Loop:
             if not self._step_has_model:
                 self._next_step()
 
-    async def await_call(self, start: ToolCall, call: Callable[[], Awaitable[T]]) -> T:
-        recording = self._recording
-        if not recording.abandons_calls:
-            return await call()
-        import asyncio
-
-        with recording.under_way(start):
-            # A task of its own, since a call may well swallow its cancellation.
-            task = asyncio.ensure_future(call())
-            try:
-                done, _ = await asyncio.wait([task], timeout=recording.seconds_left())
-                if not done:
-                    recording.time_is_up()
-                return await task
-            finally:
-                task.cancel()
-
     def settle_calls(self) -> None:
         with self._recording.lock:
             for span in list(self._waiting):
@@ -143,7 +124,7 @@ class Loop:
                 if span in self._waiting:
                     del self._waiting[span]
                     span.raised = True
-                    self.scope.fail_call(span.call, error, ms_since(span.started))
+                    self.live.fail_call(span.call, error, ms_since(span.started))
             raise
         span.ms = ms_since(span.started)
 
@@ -159,16 +140,16 @@ class Loop:
             with self._recording.lock:
                 if name == "model" and usage_in(meta):
                     self._model({"ms": ms_since(started), **meta})
-                self.scope.note(name, meta, error=failure, ms=ms_since(started))
+                self.live.note(name, meta, error=failure, ms=ms_since(started))
 
     def _start_span(self, meta: dict[str, Any], *, made: bool = False) -> _ToolSpan:
         tool = self._recording.capture.scrub(describe(take(meta, "tool", "name")))
         writes = meta.pop("writes", False) is True
         given = take_arguments(meta)
         with self._recording.lock:
-            call = self.scope.start_call(tool, given, writes=writes, made=made)
+            call = self.live.start_call(tool, given, writes=writes, made=made)
             if meta and given is not meta:
-                self.scope.note("tool", meta)
+                self.live.note("tool", meta)
             span = _ToolSpan(call, time.perf_counter())
             self._waiting[span] = None
             if len(self._waiting) > _MOST_WAITING_SPANS:
@@ -199,14 +180,14 @@ class Loop:
         ok = data.pop("ok", False if data.get("error") else None)
         result = take(data, *RESULT_KEYS, default=span)
         if result is not span:
-            self.scope.end_call(span.call, result, ms, None if ok is None else bool(ok))
+            self.live.end_call(span.call, result, ms, None if ok is None else bool(ok))
         elif ok is None or ok:
-            self.scope.end_call_unseen(span.call, ms)
+            self.live.end_call_unseen(span.call, ms)
         else:
-            self.scope.end_call(span.call, None, ms, ok=False)
+            self.live.end_call(span.call, None, ms, ok=False)
 
     def _plan(self, data: dict[str, Any]) -> None:
-        self.scope.plan(*take_plan(data))
+        self.live.plan(*take_plan(data))
 
     def _model(self, data: dict[str, Any]) -> None:
         self._settle_own_span()
@@ -216,22 +197,22 @@ class Loop:
         texts = [text for text in (reply, data.get("prompt"), data.get("messages")) if text]
         if not usage and texts:
             usage = Usage(total=estimate_tokens(sum(len(describe(text)) for text in texts)), estimated=True)
-        self.scope.model(reply, usage=usage, model=model, ms=take_number(data, "ms"))
+        self.live.model(reply, usage=usage, model=model, ms=take_number(data, "ms"))
 
     def _answer(self, data: dict[str, Any]) -> None:
         self.settle_calls()
         self._end_step()
-        self.answer, self.answered = take_answer(data), True
-        self.scope.answer(self.answer)
+        self.answered = True
+        self.live.answer(take_answer(data))
 
     def _next_step(self) -> None:
         self._end_step()
-        self.scope.start_step()
+        self.live.start_step()
 
     def _end_step(self) -> None:
         self._step_has_model = False
-        if self.scope.step is not None:
-            self.scope.end_step()
+        if self.live.step is not None:
+            self.live.end_step()
 
     def _settle_own_span(self) -> None:
         span = _own_span.get()
@@ -241,4 +222,4 @@ class Loop:
     def _settle(self, span: _ToolSpan) -> None:
         if span.ms is not None:
             del self._waiting[span]
-            self.scope.end_call_unseen(span.call, span.ms)
+            self.live.end_call_unseen(span.call, span.ms)

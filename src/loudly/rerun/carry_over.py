@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from loudly.recorder.recording import Recording
+from loudly.recorder.live_run import LiveRun
 from loudly.rules.analysis.writes import is_write
 from loudly.trace.events import Event, FileChange, ToolCall, ToolResult
 from loudly.trace.run import Run
 from loudly.values import decode
 
 
-def carry_over(old: Run, recording: Recording) -> None:
+def carry_over(old: Run, recording: LiveRun) -> None:
     """Each tool's last success, each file's first and last change, and the writes that are in doubt.
 
     They belong to no step. A result comes without its call, so it is not counted as one.
@@ -30,7 +30,7 @@ def carry_over(old: Run, recording: Recording) -> None:
         recording.emit(_stored(replace(event, id="", agent="", step=None), recording))
 
 
-def _stored(event: Event, recording: Recording) -> Event:
+def _stored(event: Event, recording: LiveRun) -> Event:
     """The new run may keep less than the old one did."""
     if isinstance(event, ToolResult):
         event.result, _, _, marks = recording.capture.value(decode(event.result))

@@ -9,24 +9,24 @@ from smolagents.remote_executors import RemotePythonExecutor
 
 from loudly.adapters.smolagents.executor import Sandbox
 from loudly.adapters.smolagents.proxy import Proxy
-from loudly.recorder.scope import Scope
+from loudly.recorder.live_agent import LiveAgent
 
 
 class WatchedExecutor(Proxy):
     def __call__(self, code: str) -> Any:
-        scope = self._find_scope()
-        if scope is None:
+        live = self._find_live()
+        if live is None:
             return self._real(code)
-        scope.code(code)
-        recording = scope.recording
+        live.code(code)
+        recording = live.run
         recording.gate()
         if isinstance(self._real, Sandbox):
-            self._real._next_step = scope.step
+            self._real._next_step = live.step
         recording.on_trip.append(self._end_running_code)
         try:
             if recording.abandons_calls and isinstance(self._real, LocalPythonExecutor):
-                return self._run_without_stock_thread(scope, code)
-            return scope.wait_for("code", lambda: self._real(code))
+                return self._run_without_stock_thread(live, code)
+            return live.wait_for("code", lambda: self._real(code))
         finally:
             recording.on_trip.remove(self._end_running_code)
             # Whatever the code made of the stop, even an answer, the step ends as stopped.
@@ -39,7 +39,7 @@ class WatchedExecutor(Proxy):
         elif isinstance(self._real, LocalPythonExecutor):
             self._real.state.get("_operations_count", {})["counter"] = MAX_OPERATIONS
 
-    def _run_without_stock_thread(self, scope: Scope, code: str) -> Any:
+    def _run_without_stock_thread(self, live: LiveAgent, code: str) -> Any:
         """Python waits at exit for the thread of the stock timeout, so abandoned code must not be on it.
 
         That timeout only raises once the code has finished, which is just as easy to do here.
@@ -47,7 +47,7 @@ class WatchedExecutor(Proxy):
         executor, started = self._real, time.monotonic()
         cap, executor.timeout_seconds = executor.timeout_seconds, None
         try:
-            output = scope.wait_for("code", lambda: executor(code))
+            output = live.wait_for("code", lambda: executor(code))
         finally:
             executor.timeout_seconds = cap
         if cap is not None and time.monotonic() - started > cap:

@@ -7,7 +7,7 @@ from typing import Any
 
 from smolagents import ChatMessage
 
-from loudly.recorder.scope import Scope
+from loudly.recorder.live_agent import LiveAgent
 
 Stream = Generator[Any, None, None]
 
@@ -19,7 +19,7 @@ class TaskHooks:
         """The loop's steps. `start` begins smolagents' own loop."""
         return start()
 
-    def started(self, scope: Scope) -> None:
+    def started(self, live: LiveAgent) -> None:
         """The task's start is recorded, and no step has begun."""
 
     def plan_step_number(self, step: int) -> int:

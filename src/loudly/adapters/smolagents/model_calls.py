@@ -15,7 +15,8 @@ from smolagents.models import (
 
 from loudly.adapters.smolagents.describe import model_name
 from loudly.adapters.smolagents.proxy import Proxy
-from loudly.recorder.scope import Scope, ms_since
+from loudly.recorder.calls import ms_since
+from loudly.recorder.live_agent import LiveAgent
 from loudly.trace.builder import Purpose, describe
 from loudly.trace.usage import Usage, estimate_tokens, read_usage
 
@@ -27,46 +28,46 @@ class StepModel(Proxy):
         return self.generate(*args, **kwargs)
 
     def generate(self, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        scope = self._find_scope()
-        if scope is None:
+        live = self._find_live()
+        if live is None:
             return self._real.generate(messages, *args, **kwargs)
-        scope.recording.gate()
+        live.run.gate()
         started = time.perf_counter()
         try:
-            reply = scope.wait_for("model", lambda: self._real.generate(messages, *args, **kwargs))
+            reply = live.wait_for("model", lambda: self._real.generate(messages, *args, **kwargs))
         except Exception as error:
-            self._record_failure(scope, error, started)
+            self._record_failure(live, error, started)
             raise
-        self._record(scope, messages, reply, started)
+        self._record(live, messages, reply, started)
         return reply
 
     def generate_stream(self, messages: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        scope = self._find_scope()
-        if scope is None:
+        live = self._find_live()
+        if live is None:
             yield from self._real.generate_stream(messages, *args, **kwargs)
             return
-        scope.recording.gate()
+        live.run.gate()
         started = time.perf_counter()
         deltas = []
         try:
-            stream = scope.wait_for(
+            stream = live.wait_for(
                 "model", lambda: iter(self._real.generate_stream(messages, *args, **kwargs))
             )
-            while (delta := scope.wait_for("model", lambda: next(stream, None))) is not None:
+            while (delta := live.wait_for("model", lambda: next(stream, None))) is not None:
                 deltas.append(delta)
                 yield delta
         except Exception as error:
-            self._record_failure(scope, error, started)
+            self._record_failure(live, error, started)
             raise
-        self._record(scope, messages, agglomerate_stream_deltas(deltas), started)
+        self._record(live, messages, agglomerate_stream_deltas(deltas), started)
 
-    def _record(self, scope: Scope, messages: Any, reply: Any, started: float) -> None:
+    def _record(self, live: LiveAgent, messages: Any, reply: Any, started: float) -> None:
         text = content_text(getattr(reply, "content", None))
         requests = [
             {"id": request.id, "name": request.function.name, "arguments": request.function.arguments}
             for request in getattr(reply, "tool_calls", None) or ()
         ]
-        scope.model(
+        live.model(
             text,
             requests,
             usage=_usage_of(reply, messages, text, requests),
@@ -76,8 +77,8 @@ class StepModel(Proxy):
             ms=ms_since(started),
         )
 
-    def _record_failure(self, scope: Scope, error: Exception, started: float) -> None:
-        scope.model(
+    def _record_failure(self, live: LiveAgent, error: Exception, started: float) -> None:
+        live.model(
             None, model=model_name(self._real), purpose=self._purpose, error=error, ms=ms_since(started)
         )
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
-from loudly.recorder.scope import Scope
+from loudly.recorder.live_agent import LiveAgent
 
-# Gives the scope of the run that the calling thread belongs to, or None outside a recorded run.
-FindScope = Callable[[], Scope | None]
+# Gives the agent's part in the run of the calling thread, or None outside a recorded run.
+FindLive = Callable[[], LiveAgent | None]
 
 _swapping = threading.Lock()
 
@@ -30,11 +30,11 @@ if hasattr(os, "register_at_fork"):
 
 class Proxy:
     _real: Any
-    _find_scope: FindScope
+    _find_live: FindLive
     _users: int
 
-    def __init__(self, real: Any, find_scope: FindScope) -> None:
-        vars(self).update(_real=real, _find_scope=find_scope, _users=0)
+    def __init__(self, real: Any, find_live: FindLive) -> None:
+        vars(self).update(_real=real, _find_live=find_live, _users=0)
 
     def __getattr__(self, name: str) -> Any:
         if name == "_real":
@@ -52,12 +52,12 @@ class Proxy:
 
 
 @contextmanager
-def proxied(agent: Any, attribute: str, kind: type[Proxy], find_scope: FindScope) -> Iterator[None]:
+def proxied(agent: Any, attribute: str, kind: type[Proxy], find_live: FindLive) -> Iterator[None]:
     """Swap one attribute for a while. Between steps users see, and may replace, their own object."""
     with _swapping:
         proxy = getattr(agent, attribute)
         if type(proxy) is not kind:
-            proxy = kind(proxy, find_scope)
+            proxy = kind(proxy, find_live)
             setattr(agent, attribute, proxy)
         # An abandoned step may still be unwinding while the next run begins.
         vars(proxy)["_users"] += 1

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
-from loudly.recorder.scope import Scope
+from loudly.recorder.live_agent import LiveAgent
 from loudly.sandbox.errors import CodeError
 from loudly.trace.builder import describe
 from loudly.trace.events import StepError
@@ -21,15 +21,15 @@ def error_of(step: Any, message: str) -> StepError:
     return error
 
 
-def end_step(scope: Scope, step: Any) -> None:
-    trip, error = scope.recording.trip, None
+def end_step(live: LiveAgent, step: Any) -> None:
+    trip, error = live.run.trip, None
     if step.error is not None:
         error = error_of(step, describe(step.error))
     elif trip is not None and step.observations is None:
         # A run that goes on with `reset=False` should not show the model a call without an outcome.
         step.observations = f"This step was stopped before it finished: {trip.message}"
         error = StepError(message=f"Stopped by {trip.rule}.", hash="", kind="stopped")
-    scope.end_step(None if step.observations is None else describe(step.observations), error)
+    live.end_step(None if step.observations is None else describe(step.observations), error)
 
 
 def close_stream(stream: Generator[Any, None, None]) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from loudly.adapters.smolagents.proxy import Proxy
-from loudly.recorder.scope import named_arguments
+from loudly.recorder.function_tools import named_arguments
 
 # Given the tool, the arguments by name, and a function that makes the call.
 OnCall = Callable[[Any, dict[str, Any], Callable[[], Any]], Any]

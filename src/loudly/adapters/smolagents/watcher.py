@@ -22,17 +22,15 @@ from loudly.adapters.smolagents.model_calls import (
 from loudly.adapters.smolagents.proxy import Proxy, proxied
 from loudly.adapters.smolagents.steps import close_stream, end_step
 from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
-from loudly.recorder.recording import Recording
-from loudly.recorder.scope import Scope
+from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.setup import Setup
-from loudly.recorder.stop import Halt
 from loudly.rerun.playback import CallInterceptor
 from loudly.trace.builder import describe
 
 # The agent and the run that this thread works for. A thread abandoned at a deadline keeps its old run.
-_working_for: ContextVar[tuple["Watcher", Scope] | None] = ContextVar("loudly_working_for", default=None)
-# The managed agent that is being handed a task, and its scope in the manager's run.
-_handed_to: ContextVar[tuple["Watcher", Scope] | None] = ContextVar("loudly_handed_to", default=None)
+_working_for: ContextVar[tuple["Watcher", LiveAgent] | None] = ContextVar("loudly_working_for", default=None)
+# The managed agent that is being handed a task, and its part in the manager's run.
+_handed_to: ContextVar[tuple["Watcher", LiveAgent] | None] = ContextVar("loudly_handed_to", default=None)
 
 
 class Watcher(BaseWatcher):
@@ -43,7 +41,7 @@ class Watcher(BaseWatcher):
         self._run_hooks, self._task_hooks = RunHooks(), TaskHooks()
         self._interceptor: CallInterceptor | None = None
         self._agent = agent
-        self._scope: Scope | None = None
+        self._live: LiveAgent | None = None
         wrappers: dict[str, Callable[..., Any]] = {
             "_run_stream": self._run,
             "_step_stream": self._step,
@@ -76,10 +74,10 @@ class Watcher(BaseWatcher):
         finally:
             self._interceptor = None
 
-    def find_scope(self) -> Scope | None:
+    def find_live(self) -> LiveAgent | None:
         working = _working_for.get()
         # The stock executor's thread does not inherit context variables.
-        return working[1] if working is not None and working[0] is self else self._scope
+        return working[1] if working is not None and working[0] is self else self._live
 
     def call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
         """Every call to a tool or a managed agent comes through here."""
@@ -88,83 +86,76 @@ class Watcher(BaseWatcher):
         return self._call(tool, arguments, call)
 
     def _call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
-        scope = self.find_scope()
-        if scope is None:
+        live = self.find_live()
+        if live is None:
             return call()
         if tool.name == "final_answer":
-            scope.recording.gate()
+            live.run.gate()
             return call()
         # Far quicker than `isinstance`, which runs Python for an abstract class.
         if MultiStepAgent in tool.__class__.__mro__:
-            return _hand_over(scope, tool, arguments, call)
-        return scope.call_tool(tool.name, arguments, call)
+            return _hand_over(live, tool, arguments, call)
+        return live.call_tool(tool.name, arguments, call)
 
     def _run(self, original: Callable[..., Any], task: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
         handed = _handed_to.get()
-        scope = handed[1] if handed is not None and handed[0] is self else None
-        self._task_hooks = self._run_hooks.begin_task(self._agent, managed=scope is not None)
+        live = handed[1] if handed is not None and handed[0] is self else None
+        self._task_hooks = self._run_hooks.begin_task(self._agent, managed=live is not None)
         stream = self._task_hooks.stream(partial(original, task, *args, **kwargs))
-        if scope is not None:
-            return self._follow(scope, stream, [])
+        if live is not None:
+            return self._follow(live, stream)
         return stream if self.setup is None else self._record_run(self.setup, task, stream)
 
     def _record_run(self, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
         agent, previous = self._agent, self.last_recording
         if self.before_run is not None:
             self.before_run()
-        self.last_recording = recording = Recording(setup)
         continues = previous.run_id if previous and len(agent.memory.steps) > 1 else None
-        recording.start(
+        live = begin_run(
+            setup,
             describe_agent(agent, task, running=True),
             lacks=("tool-calls", "tool-results") if runs_tools_remotely(agent) else (),
             **self._run_hooks.links(continues),
         )
-        answers: list[Any] = []
-        try:
-            yield from self._follow(Scope(recording), stream, answers)
-        except BaseException as error:
-            recording.close(error)
-            if recording.trip is not None and isinstance(error, Halt | Exception):
-                raise recording.tripped(answers[0] if answers else None) from None
-            raise
+        self.last_recording = live.run
+        with live.run:
+            yield from self._follow(live, stream)
 
-    def _follow(self, scope: Scope, stream: Stream, answers: list[Any]) -> Iterator[Any]:
+    def _follow(self, live: LiveAgent, stream: Stream) -> Iterator[Any]:
         """Pass the loop's own stream through, and record each step as it comes out finished."""
-        self._scope = scope
+        self._live = live
         self.send_watched_tools()
         try:
-            self._task_hooks.started(scope)
-            while (item := self._advance(scope, stream)) is not None:
-                if isinstance(item, ActionStep) and scope.step is not None:
-                    end_step(scope, item)
-                    scope.recording.gate()
+            self._task_hooks.started(live)
+            while (item := self._advance(live, stream)) is not None:
+                if isinstance(item, ActionStep) and live.step is not None:
+                    end_step(live, item)
+                    live.run.gate()
                 elif isinstance(item, PlanningStep):
                     text = content_text(item.model_output_message.content)
-                    scope.plan(text)
+                    live.plan(text)
                 elif isinstance(item, FinalAnswerStep):
-                    answers.append(item.output)
-                    self._answer(scope, item.output)
+                    self._answer(live, item.output)
                 yield item
         finally:
             close_stream(stream)
-            if self._scope is scope:
-                self._scope = None
+            if self._live is live:
+                self._live = None
 
-    def _advance(self, scope: Scope, stream: Iterator[Any]) -> Any:
-        token = _working_for.set((self, scope))
+    def _advance(self, live: LiveAgent, stream: Iterator[Any]) -> Any:
+        token = _working_for.set((self, live))
         try:
             return next(stream, None)
         finally:
             _working_for.reset(token)
 
-    def _answer(self, scope: Scope, output: Any) -> None:
+    def _answer(self, live: LiveAgent, output: Any) -> None:
         steps = self._agent.memory.steps
         made_up = bool(steps) and isinstance(getattr(steps[-1], "error", None), AgentMaxStepsError)
-        scope.answer(content_text(output) if made_up else output, made_up=made_up)
-        scope.recording.gate()
-        if not scope.agent:
+        live.finish(content_text(output) if made_up else output, made_up=made_up)
+        if not live.agent:
             # Now, since a reader of the stream need not ask for more after the answer.
-            scope.recording.close()
+            live.run.close()
 
     def send_watched_tools(self) -> None:
         agent = self._agent
@@ -177,13 +168,13 @@ class Watcher(BaseWatcher):
     def _step(
         self, original: Callable[..., Any], memory_step: Any, *args: Any, **kwargs: Any
     ) -> Iterator[Any]:
-        scope = self.find_scope()
-        if scope is None:
+        live = self.find_live()
+        if live is None:
             yield from original(memory_step, *args, **kwargs)
             return
-        scope.recording.gate()
+        live.run.gate()
         with self._task_hooks.around_step(memory_step) as reply:
-            scope.start_step(resumed=reply is not None)
+            live.start_step(resumed=reply is not None)
             with (
                 self._watching_model(StepModel if reply is None else answering_with(reply)),
                 self._watching_code(),
@@ -191,12 +182,12 @@ class Watcher(BaseWatcher):
                 yield from original(memory_step, *args, **kwargs)
 
     def _watching_model(self, kind: type[Proxy]) -> AbstractContextManager[None]:
-        return proxied(self._agent, "model", kind, self.find_scope)
+        return proxied(self._agent, "model", kind, self.find_live)
 
     def _watching_code(self) -> AbstractContextManager[None]:
         if not getattr(self._agent, "python_executor", None):
             return nullcontext()
-        return proxied(self._agent, "python_executor", WatchedExecutor, self.find_scope)
+        return proxied(self._agent, "python_executor", WatchedExecutor, self.find_live)
 
     def _plan(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
         if "step" in kwargs:
@@ -237,20 +228,14 @@ def _original(agent: Any, name: str) -> Callable[..., Any]:
     return own or (lambda *args, **kwargs: getattr(type(agent), name)(agent, *args, **kwargs))
 
 
-def _hand_over(scope: Scope, agent: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
-    scope.recording.gate()
+def _hand_over(live: LiveAgent, agent: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
+    live.run.gate()
     watcher = Watcher.of(agent)
-    resumed = watcher._run_hooks.resumes_hand_over(agent, scope.recording.capture.arguments(arguments).hash)
+    resumed = watcher._run_hooks.resumes_hand_over(agent, live.hash_of(arguments))
     briefing = describe_agent(agent, describe(arguments.get("task", "")))
-    child = scope.start_agent(agent.name, briefing, arguments, resumed=resumed)
-    token = _handed_to.set((watcher, child))
+    hand_over = live.begin_agent(agent.name, briefing, arguments, resumed=resumed)
+    token = _handed_to.set((watcher, hand_over.child))
     try:
-        report = call()
-    except BaseException as error:
-        scope.end_agent(child, error=error)
-        raise
+        return hand_over.make(call)
     finally:
         _handed_to.reset(token)
-    scope.end_agent(child, report)
-    scope.recording.gate()
-    return report

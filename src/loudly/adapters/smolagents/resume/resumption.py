@@ -12,7 +12,7 @@ from loudly.adapters.smolagents.hooks import RunHooks, Stream, TaskHooks
 from loudly.adapters.smolagents.resume.memory import NoticeStep, memory_of, message_of, requests_of
 from loudly.adapters.smolagents.resume.rebuild import Rebuild
 from loudly.adapters.smolagents.watcher import Watcher
-from loudly.recorder.scope import Scope
+from loudly.recorder.live_agent import LiveAgent
 from loudly.render.evidence import evidence
 from loudly.rerun.carry_over import carry_over
 from loudly.rerun.checkpoint import RESUME_NOTE, Checkpoint, Conversation, Turn, serve_finished_calls
@@ -83,16 +83,16 @@ class AgentResumption(TaskHooks):
             rebuild.run([*earlier, conversation])
             self._leave_notice(self._restore(conversation, rebuild), rebuild, resumption.evidence)
 
-    def started(self, scope: Scope) -> None:
-        if not scope.agent:
-            carry_over(self._resumption.run, scope.recording)
+    def started(self, live: LiveAgent) -> None:
+        if not live.agent:
+            carry_over(self._resumption.run, live.run)
         if self._notice or self._warnings:
-            scope.note(
+            live.note(
                 RESUME_NOTE, {"told": self._notice, "named": self._warnings, "step_closed": self._step_closed}
             )
         for text in self._warnings:
-            text = scope.recording.capture.scrub(text)
-            self._resumption.tell(f"{self._agent.name}: {text}" if scope.agent else text)
+            text = live.run.redact(text)
+            self._resumption.tell(f"{self._agent.name}: {text}" if live.agent else text)
 
     def stream(self, start: partial[Stream]) -> Stream:
         if self._answer:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from loudly.trace.events import ToolSpec
@@ -46,6 +46,16 @@ def describe_function(function: Any, scrub: Callable[[str], str]) -> tuple[ToolS
     spec.inputs = {p.name: {"type": _json_type(p.annotation)} for p in parameters}
     spec.output_type = _json_type(signature.return_annotation)
     return spec, [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def named_arguments(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """One spelling for `f(1)` and `f(x=1)`, so that they hash alike."""
+    named = {}
+    for i, arg in enumerate(args):
+        named[names[i] if i < len(names) and names[i] not in kwargs else str(i)] = arg
+    if kwargs:
+        named.update(kwargs)
+    return named
 
 
 def _json_type(annotation: Any) -> str:

@@ -1,4 +1,4 @@
-"""One live run: its file, its tripwires, and the latch that holds once one of them fires."""
+"""One live run: stores each event, asks the tripwires, and stays stopped once one of them fires."""
 
 import itertools
 import logging
@@ -7,31 +7,31 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from math import floor
-from typing import Any, Literal, TypeVar
+from types import TracebackType
+from typing import Any, Literal, Self
 
 from loudly import settings
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt, Tripped
-from loudly.recorder.threads import DaemonPool
+from loudly.recorder.time_limit import TimeLimit
 from loudly.recorder.workspace import Workspace
 from loudly.rules import hints
 from loudly.rules.checker import Checker, check_run
 from loudly.settings.folders import run_file
 from loudly.trace.builder import Briefing, Builder, Workbench, describe
 from loudly.trace.capture import Capture
-from loudly.trace.events import Abandoned, Deadline, Event, RunEnd, ToolCall, Trip
+from loudly.trace.events import Event, RunEnd, Trip
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 from loudly.trace.runfile import RunWriter, new_run_id
 
-T = TypeVar("T")
 
+class LiveRun:
+    """As a context manager it closes the run, and raises `Tripped` if the run was stopped."""
 
-class Recording:
     def __init__(self, setup: Setup) -> None:
         store = settings.store_folder()
         self.setup = setup
@@ -42,8 +42,11 @@ class Recording:
         self.bench = Workbench(self.capture, self.emit, time.perf_counter, hints)
         # The latch. Once set, it is never cleared.
         self.trip: Finding | None = None
+        # Called at the stop, with the lock held, to end work that is under way.
         self.on_trip: list[Callable[[], None]] = []
         self.closed = False
+        # As the run's own agent gave it, for `Tripped`.
+        self.answer: Any = None
         self._ids = map(str, itertools.count(1))
         self._warned: set[str] = set()
         self._writer = RunWriter(self.path, lambda message: self._warn_once("file", message))
@@ -53,17 +56,28 @@ class Recording:
         # The wall clock is read once, so that no jump of it comes between two events.
         self._epoch = time.time() - self._started
         cap = setup.options.max_seconds
-        self._deadline = None if cap is None else self._started + cap
-        self._under_way: dict[int, Abandoned | ToolCall] = {}
-        self._pool = DaemonPool()
+        self.time_limit = TimeLimit(self, self._started, cap)
         self._subscribers = [make() for make in setup.subscribers]
         self.abandons_calls = cap is not None and setup.options.stop
-        _recordings.add(self)
+        _live_runs.add(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None and self.closed:
+            return
+        self.close(error)
+        # A framework may have swallowed the `Halt`, or raised an error of its own for it.
+        if self.trip is not None and (error is None or _yields_to_a_stop(error)):
+            raise self.tripped() from None
 
     def start(self, briefing: Briefing, **fields: Any) -> None:
         """Write the first event. `fields` are further fields of `RunStart`."""
         setup = self.setup
-        workspace = self.capture.scrub(str(setup.workspace)) if setup.workspace else None
+        workspace = self.redact(str(setup.workspace)) if setup.workspace else None
         Builder(self.bench).start_run(
             self.run_id, setup.job, briefing, options=setup.options, workspace=workspace, **fields
         )
@@ -89,60 +103,15 @@ class Recording:
 
     def gate(self) -> None:
         """Raise `Halt` if the run is stopped. Asked before each tool call and each model call."""
-        if self._deadline is not None and time.monotonic() >= self._deadline:
-            self._pass_deadline()
+        ends_at = self.time_limit.ends_at
+        if ends_at is not None and time.monotonic() >= ends_at:
+            self.time_limit.expire()
         if self.trip is not None:
             raise Halt(self.trip.rule)
 
-    def within_deadline(self, call: Callable[[], T], if_abandoned: Abandoned | ToolCall) -> T:
-        """Make the call, but stop waiting for it when `max_seconds` have passed."""
-        with self.under_way(if_abandoned):
-            future = self._pool.submit(call)
-            try:
-                future.exception(self.seconds_left())
-            except TimeoutError:
-                self.time_is_up()
-            return future.result()
-
-    def tool_within_deadline(self, call: Callable[[], T], start: ToolCall) -> T:
-        if not self._pool.this_thread.is_ours:
-            return self.within_deadline(call, start)
-        # Another thread already waits for this one, and gives up on both calls at the deadline.
-        key = id(start)
-        with self.lock:
-            self.gate()
-            self._under_way[key] = start
-        try:
-            return call()
-        finally:
-            with self.lock:
-                del self._under_way[key]
-            if self._deadline is None:
-                # The call is on record as abandoned, so what it gave comes too late.
-                self.gate()
-
-    @contextmanager
-    def under_way(self, if_abandoned: Abandoned | ToolCall) -> Iterator[None]:
-        """Calls nest, and whichever sees the deadline first must name them all."""
-        with self.lock:
-            self.gate()
-            self._under_way[id(if_abandoned)] = if_abandoned
-        try:
-            yield
-        finally:
-            with self.lock:
-                del self._under_way[id(if_abandoned)]
-
-    def seconds_left(self) -> float | None:
-        deadline = self._deadline
-        if deadline is None:
-            return 0 if self.trip else None
-        return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
-
-    def time_is_up(self) -> None:
-        """Raises `Halt`, unless the user has switched the budget's rule off."""
-        self._pass_deadline()
-        self.gate()
+    def redact(self, text: str) -> str:
+        """For text that is shown to the user and not recorded. What is recorded is redacted anyway."""
+        return self.capture.scrub(text)
 
     def scan_workspace(self, agent: str, step: int | None) -> None:
         if self._workspace is None:
@@ -171,14 +140,13 @@ class Recording:
                 return
             self.emit(self.ending(error))
             self.closed = True
-            self._deadline = None
+            self.time_limit.close()
             self._writer.close()
-            self._pool.close()
         self._publish("closed")
 
-    def tripped(self, answer: Any = None) -> Tripped:
+    def tripped(self) -> Tripped:
         assert self.trip is not None
-        return Tripped(self.trip, self.run_id, self.path, answer)
+        return Tripped(self.trip, self.run_id, self.path, self.answer)
 
     def read(self) -> Run:
         with self.lock:
@@ -191,7 +159,7 @@ class Recording:
         """In a forked child, which has none of the other threads. Its tripwires hold, for itself alone."""
         self.lock = threading.RLock()
         self._subscribers = []
-        self._pool.forget_threads()
+        self.time_limit.pool.forget_threads()
 
     def _fire(self, finding: Finding) -> None:
         if not self.setup.options.stop:
@@ -214,19 +182,6 @@ class Recording:
                 what = subscriber.activity
                 self._warn_once(what, f"{what} failed with {type(error).__name__}. The run goes on")
 
-    def _pass_deadline(self) -> None:
-        with self.lock:
-            if self._deadline is None:
-                return
-            waiting = list(self._under_way.values())
-            step = waiting[-1].step if waiting else None
-            self.emit(Deadline(seconds=round(time.monotonic() - self._started, 3), step=step))
-            # Cleared last, so that no other thread finds the gate open in between.
-            self._deadline = None
-            if self.trip is not None:
-                for call in waiting:
-                    self.emit(_abandoned(call) if isinstance(call, ToolCall) else call)
-
     def _warn_once(self, topic: str, message: str) -> None:
         if topic in self._warned:
             return
@@ -238,17 +193,20 @@ class Recording:
             logging.getLogger("loudly").warning(message)
 
 
-_recordings: weakref.WeakSet[Recording] = weakref.WeakSet()
+_live_runs: weakref.WeakSet[LiveRun] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
-    for recording in list(_recordings):
-        recording.leave_to_parent()
+    for run in list(_live_runs):
+        run.leave_to_parent()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _abandoned(call: ToolCall) -> Abandoned:
-    return Abandoned(what="tool", id=call.id, agent=call.agent, step=call.step, tool=call.tool)
+def _yields_to_a_stop(error: BaseException) -> bool:
+    """Ctrl-C, an exit and a cancellation are the caller's own, and pass through a stopped run."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_yields_to_a_stop, error.exceptions))
+    return isinstance(error, Halt | Exception)

@@ -1,0 +1,154 @@
+"""Calls that have begun and not yet ended: to a tool, a model or a sub-agent."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import floor
+from typing import Any, Generic, TypeVar
+
+from loudly.recorder.live_run import LiveRun
+from loudly.recorder.stop import Halt
+from loudly.recorder.time_limit import CallRecord
+from loudly.trace.builder import Builder, Purpose
+from loudly.trace.events import Abandoned, ToolCall
+from loudly.trace.usage import Usage
+
+T = TypeVar("T")
+Child = TypeVar("Child", bound=Builder)
+
+
+class OpenCall(ABC):
+    """End it from a hook with `returned` or `raised`, or let `make` or `make_async` run and end it.
+
+    Any thread or task may end it, and only the first end counts. Each raises `Halt` if the run is stopped.
+    """
+
+    def __init__(self, run: LiveRun, if_abandoned: CallRecord | None) -> None:
+        self._run = run
+        self._timed = if_abandoned if run.abandons_calls else None
+        self._ended = False
+        if self._timed is not None:
+            run.time_limit.enter(self._timed)
+        self._started = time.perf_counter()
+
+    def returned(self, result: T) -> T:
+        if self._end():
+            self._record_result(result)
+        self._run.gate()
+        return result
+
+    def raised(self, error: BaseException) -> None:
+        if self._end():
+            self._record_error(error)
+        if not isinstance(error, Halt):
+            self._run.gate()
+
+    def make(self, function: Callable[[], T]) -> T:
+        """Unlike a hook, this stops waiting at `max_seconds`."""
+        return self.returned(self.attempt(function))
+
+    def attempt(self, function: Callable[[], T]) -> T:
+        """As `make`, but a result leaves the call open: it may be a coroutine, whose work is yet to come."""
+        try:
+            return self._run.time_limit.wait(function) if self._needs_thread() else function()
+        except BaseException as error:
+            self.raised(error)
+            raise
+
+    async def make_async(self, function: Callable[[], Awaitable[T]]) -> T:
+        try:
+            self._run.gate()
+            result = await (function() if self._timed is None else self._run.time_limit.wait_async(function))
+        except BaseException as error:
+            self.raised(error)
+            raise
+        return self.returned(result)
+
+    def _needs_thread(self) -> bool:
+        return self._timed is not None
+
+    def _end(self) -> bool:
+        """Whether this end is to be recorded."""
+        with self._run.lock:
+            first, self._ended = not self._ended, True
+        return first and (self._timed is None or self._run.time_limit.leave(self._timed))
+
+    @abstractmethod
+    def _record_result(self, result: Any) -> None: ...
+
+    @abstractmethod
+    def _record_error(self, error: BaseException) -> None: ...
+
+
+class OpenToolCall(OpenCall):
+    def __init__(self, run: LiveRun, agent: Builder, start: ToolCall) -> None:
+        super().__init__(run, start)
+        self._agent, self._start = agent, start
+
+    def _needs_thread(self) -> bool:
+        # On a thread of the pool, another thread already waits, and gives up on both calls at the deadline.
+        return self._timed is not None and not self._run.time_limit.pool.this_thread.is_ours
+
+    def _record_result(self, result: Any) -> None:
+        self._agent.end_call(self._start, result, ms_since(self._started))
+
+    def _record_error(self, error: BaseException) -> None:
+        if not isinstance(error, Halt):
+            self._agent.fail_call(self._start, error, ms_since(self._started))
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's response, in no framework's terms."""
+
+    text: str | None
+    # The tool calls that it asks for, each with "name", "arguments" and maybe "id".
+    requests: Sequence[Mapping[str, Any]] = ()
+    usage: Usage = field(default_factory=Usage)
+
+
+class OpenModelCall(OpenCall):
+    def __init__(
+        self, run: LiveRun, agent: Builder, read: Callable[[Any], Reply], model: str | None, purpose: Purpose
+    ) -> None:
+        super().__init__(run, Abandoned(what="model", agent=agent.agent, step=agent.step))
+        self._agent, self._read, self._model = agent, read, model
+        self._purpose: Purpose = purpose
+
+    def _record_result(self, result: Any) -> None:
+        ms, reply = ms_since(self._started), self._read(result)
+        self._agent.model(
+            reply.text,
+            reply.requests,
+            usage=reply.usage,
+            model=self._model,
+            purpose=self._purpose,
+            textless=reply.text is None and bool(reply.requests),
+            ms=ms,
+        )
+
+    def _record_error(self, error: BaseException) -> None:
+        if not isinstance(error, Halt):
+            ms = ms_since(self._started)
+            self._agent.model(None, model=self._model, purpose=self._purpose, error=error, ms=ms)
+
+
+class OpenHandOver(OpenCall, Generic[Child]):
+    """A sub-agent at work. Its steps and calls are recorded on `child`, where the deadline holds for them."""
+
+    def __init__(self, run: LiveRun, manager: Builder, child: Child) -> None:
+        super().__init__(run, None)
+        self._manager, self.child = manager, child
+
+    def _record_result(self, result: Any) -> None:
+        if self.child.step is not None:
+            self.child.end_step()
+        self._manager.end_agent(self.child, result)
+
+    def _record_error(self, error: BaseException) -> None:
+        self._manager.end_agent(self.child, error=error)
+
+
+def ms_since(started: float) -> float:
+    return floor((time.perf_counter() - started) * 100_000) / 100

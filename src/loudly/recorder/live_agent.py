@@ -1,0 +1,177 @@
+"""What an adapter drives: one agent's part of a live run. It takes raw values, from any thread or task.
+
+    agent = begin_run(setup, Briefing(task=task, tools=specs))
+    with agent.run:                                  # closes the run, and turns a stop into `Tripped`
+        agent.next_step()
+        agent.begin_model(read_reply).make(ask)      # wrapped; or `await call.make_async(ask)`
+        call = agent.begin_tool("search", {"q": q})  # or in two hooks: one begins the call,
+        call.returned(result)                        # and one ends it; or `call.raised(error)`
+        hand_over = agent.begin_agent("helper", Briefing(task=part))
+        hand_over.make(lambda: drive(hand_over.child))
+        agent.finish(answer)
+
+Once the run is stopped, each of these raises `Halt`, so a framework that swallows one meets the next.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, Self, TypeVar
+
+from loudly.recorder.calls import OpenHandOver, OpenModelCall, OpenToolCall, Reply, ms_since
+from loudly.recorder.live_run import LiveRun
+from loudly.recorder.setup import Setup
+from loudly.recorder.stop import Halt
+from loudly.trace.builder import Briefing, Builder, Purpose
+from loudly.trace.events import Abandoned, StepError, ToolCall
+
+T = TypeVar("T")
+
+_REMEMBERED_CALLS = 256
+
+
+def begin_run(setup: Setup, briefing: Briefing, **fields: Any) -> "LiveAgent":
+    """Start a run, and give its own agent. `fields` are further fields of `RunStart`."""
+    run = LiveRun(setup)
+    run.start(briefing, **fields)
+    return LiveAgent(run)
+
+
+class LiveAgent(Builder):
+    """The builder, with the latch and the time limit around each call."""
+
+    def __init__(self, run: LiveRun, agent: str = "") -> None:
+        super().__init__(run.bench, agent)
+        self.run = run
+        self._recent_calls: set[tuple[str, str]] = set()
+
+    def next_step(self) -> None:
+        """End the open step, if any, and start another."""
+        with self.run.lock:
+            if self.step is not None:
+                self.end_step()
+            self.run.gate()
+            self.start_step()
+
+    def begin_model(
+        self, read: Callable[[Any], Reply], *, model: str | None = None, purpose: Purpose = "step"
+    ) -> OpenModelCall:
+        """`read` translates the framework's response."""
+        self.run.gate()
+        return OpenModelCall(self.run, self, read, model, purpose)
+
+    def begin_tool(
+        self, tool: str, arguments: dict[str, Any], *, writes: bool = False, namesake: int = 0
+    ) -> OpenToolCall:
+        """Raises `Halt` if a rule stops the run at this very call, which must then not be made."""
+        start = self.start_call(tool, arguments, writes=writes, namesake=namesake)
+        return OpenToolCall(self.run, self, start)
+
+    def begin_agent(
+        self,
+        name: str,
+        briefing: Briefing,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        resumed: bool = False,
+    ) -> OpenHandOver[Self]:
+        """Hand a task to a sub-agent. `arguments` are those of the hand-over, if more than the task."""
+        self.run.gate()
+        return OpenHandOver(self.run, self, self.start_agent(name, briefing, arguments, resumed=resumed))
+
+    def finish(self, answer: Any, *, made_up: bool = False) -> None:
+        """End the open step and record the answer. `made_up`: it was forced when the steps ran out."""
+        if self.step is not None:
+            self.end_step()
+        self.answer(answer, made_up=made_up)
+        self.run.gate()
+
+    def wait_for(self, what: Literal["model", "code"], work: Callable[[], T]) -> T:
+        """Holds `max_seconds` over work that is no call: a chunk of a stream, code, or a whole loop."""
+        if not self.run.abandons_calls:
+            return work()
+        with self.run.time_limit.under_way(Abandoned(what=what, agent=self.agent, step=self.step)):
+            return self.run.time_limit.wait(work)
+
+    async def wait_for_async(self, what: Literal["model", "code"], work: Callable[[], Awaitable[T]]) -> T:
+        if not self.run.abandons_calls:
+            return await work()
+        with self.run.time_limit.under_way(Abandoned(what=what, agent=self.agent, step=self.step)):
+            return await self.run.time_limit.wait_async(work)
+
+    def hash_of(self, arguments: Mapping[str, Any]) -> str:
+        """The hash that a call or a hand-over with these arguments is recorded with."""
+        return self._capture.arguments(arguments).hash
+
+    def start_step(self, *, resumed: bool = False, id: str = "") -> None:
+        # Steps are numbered in the order in which they are stored.
+        with self.run.lock:
+            super().start_step(resumed=resumed, id=id)
+
+    def end_step(
+        self, output: str | None = None, error: StepError | None = None, *, ms: float | None = None
+    ) -> None:
+        self.run.scan_workspace(self.agent, self.step)
+        super().end_step(output, error, ms=ms)
+
+    def answer(self, value: Any, *, made_up: bool = False, id: str = "") -> None:
+        self.run.scan_workspace(self.agent, self.step)
+        if not self.agent:
+            self.run.answer = value
+        super().answer(value, made_up=made_up, id=id)
+
+    def call_tool(self, tool: str, arguments: dict[str, Any], call: Callable[[], T]) -> T:
+        """`begin_tool(...).make(call)`, with less work: generated code may call tools in a tight loop."""
+        run = self.run
+        if run.abandons_calls:
+            return self.begin_tool(tool, arguments).make(call)
+        start, started = self.start_call(tool, arguments), time.perf_counter()
+        try:
+            result = call()
+        except Halt:
+            raise
+        except BaseException as error:
+            self.fail_call(start, error, ms_since(started))
+            run.gate()
+            raise
+        self.end_call(start, result, ms_since(started))
+        run.gate()
+        return result
+
+    def start_call(
+        self,
+        tool: str,
+        arguments: dict[str, Any],
+        *,
+        writes: bool = False,
+        namesake: int = 0,
+        made: bool = False,
+    ) -> ToolCall:
+        """Raises `Halt` if a rule stops the run at this very call, unless the call was `made` already."""
+        call = self.draft_call(tool, arguments, writes=writes, namesake=namesake)
+        run = self.run
+        if run.setup.workspace:
+            with run.lock:
+                self._scan_if_repeated((tool, call.arguments_hash))
+                run.emit(call, gated=True)
+        else:
+            run.emit(call, gated=True)
+        if run.trip is not None and not made:
+            # Without a result, the call would count as in doubt.
+            self.end_call(call, f"Not called: {run.trip.rule} stopped the run.", None, ok=False)
+            run.gate()
+        return call
+
+    def _for_agent(self, agent: str) -> Self:
+        return type(self)(self.run, agent)
+
+    def _duration(self, given: float | None, started: float | None = None) -> float | None:
+        ms = super()._duration(given, started)
+        return ms and round(ms, 2)
+
+    def _scan_if_repeated(self, call: tuple[str, str]) -> None:
+        """Code may have edited a file since the same call last ran, and then the repeat is no loop."""
+        if call in self._recent_calls:
+            self.run.scan_workspace(self.agent, self.step)
+        elif len(self._recent_calls) >= _REMEMBERED_CALLS:
+            self._recent_calls.clear()
+        self._recent_calls.add(call)
