@@ -38,7 +38,6 @@ _EXCEPTION = re.compile(r"([A-Za-z_][\w.]*)(?::|$)")
 _TOOL_EXCEPTION = re.compile(r": ([A-Z]\w*(?:Error|Exception)): ")
 _AFTER_ARGUMENTS = re.compile(r": (?=[A-Z]\w*(?:Error|Exception): )")
 _SYNTAX_OPENING = re.compile(r"Code (?:parsing|execution) failed on line \w+ due to:\s*")
-_EARLY_OPENING = re.compile(r"Code execution failed:\s*")
 _UNDEFINED = re.compile(r"(?:name|variable|evaluation:) [`'](\w+)[`'] is not|tried to execute (\w+)")
 _LIMIT = re.compile(
     r"Reached the max number of operations|Maximum number of \d+ iterations"
@@ -105,8 +104,6 @@ def cause_in(message: str, kind: Kind) -> str | None:
     elif cause.startswith("Code execution failed at line"):
         due = _DUE_TO.search(cause)
         cause = cause[due.end() :] if due else ""
-    elif opening := _EARLY_OPENING.match(cause):
-        cause = cause[opening.end() :]
     elif kind == "tool":
         tool, marked, rest = cause.partition(" with arguments ")
         if marked and (end := _AFTER_ARGUMENTS.search(rest)):

@@ -14,7 +14,7 @@ from loudly.rules.analysis.failures import stated_cause
 from loudly.trace.events import StepError
 from loudly.trace.patterns import lazy_pattern
 
-_OWN_TYPES = lazy_pattern(r"(?:(?:InterpreterError|NotImplementedError): )*")
+_OWN_TYPES = lazy_pattern(r"(?:(?:Code execution failed|InterpreterError|NotImplementedError): ?)*")
 
 # They reach neither the outside nor the interpreter, so no policy is served by leaving them out.
 _HARMLESS = lazy_pattern(
