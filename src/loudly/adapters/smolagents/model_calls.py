@@ -120,10 +120,11 @@ def content_text(content: Any) -> str:
 
 def _usage_of(reply: Any, messages: Any, text: str, requests: list[dict[str, Any]]) -> Usage:
     """smolagents keeps two counts. The provider's response adds the cached and the reasoning tokens."""
-    counted = read_usage(getattr(reply, "token_usage", None))
-    raw = _provider_usage(getattr(reply, "raw", None))
+    counted, raw = getattr(reply, "token_usage", None), _provider_usage(getattr(reply, "raw", None))
     # The larger, since Bedrock's input count, as smolagents takes it, leaves out the cached tokens.
-    read, written = max(counted.input, raw.input), max(counted.output, raw.output)
+    read = max(int(getattr(counted, "input_tokens", 0) or 0), raw.input)
+    written = max(int(getattr(counted, "output_tokens", 0) or 0), raw.output)
+    # smolagents writes 0 where a provider reports nothing.
     estimated = not read or (not written and bool(text or requests))
     if estimated:
         read = read or estimate_tokens(sum(_characters(message) for message in messages))
@@ -140,8 +141,9 @@ def _usage_of(reply: Any, messages: Any, text: str, requests: list[dict[str, Any
 
 def _provider_usage(response: Any) -> Usage:
     try:
-        get = response.get if isinstance(response, dict) else lambda name: getattr(response, name, None)
-        return read_usage(get("usage"), get("usage_metadata"))
+        if isinstance(response, dict):
+            return read_usage(response.get("usage"), response.get("usage_metadata"))
+        return read_usage(getattr(response, "usage", None), getattr(response, "usage_metadata", None))
     except Exception:
         # `raw` is whatever the user's model put there, and must never end the run.
         return Usage()
