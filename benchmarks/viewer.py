@@ -15,7 +15,7 @@ from statistics import median
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.source import Source
-from loudly.store import files
+from loudly.store import run_files
 from loudly.store.admission import with_start
 from loudly.store.folder import FolderStore
 from loudly.trace.events import ToolSpec
@@ -49,7 +49,7 @@ def made_run(steps, *, munges=False, loops=False):
 
 def write(folder, run, run_id, **start):
     (folder / "runs").mkdir(parents=True, exist_ok=True)
-    lines = files.lines(with_start(run, run_id=run_id, **start))
+    lines = run_files.lines(with_start(run, run_id=run_id, **start))
     (folder / "runs" / f"{run_id}.jsonl").write_bytes(b"".join(lines))
 
 

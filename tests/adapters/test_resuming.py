@@ -11,7 +11,7 @@ from scripted import ScriptedModel, code, tool_call
 import loudly
 from loudly.cli.main import main
 from loudly.settings import SettingsError
-from loudly.store import files
+from loudly.store import run_files
 from loudly.store.admission import admit, safe_id, with_start
 
 
@@ -313,7 +313,7 @@ def test_a_foreign_id_and_clock_do_not_hide_that_a_run_was_resumed(confinable, t
     broken(first)
     run, theirs = recorded(first), tmp_path / "theirs.jsonl"
     loudly.last_run(first).path.unlink()
-    files.write(with_start(run, run_id='Their "run"', time=run.start.time + 3600), theirs)
+    run_files.write(with_start(run, run_id='Their "run"', time=run.start.time + 3600), theirs)
     agent = loudly.watch(code_agent(["final_answer(k)"]), sandbox=True)
     assert loudly.resume(agent, theirs) == 1
     if imported:
@@ -349,7 +349,7 @@ def test_an_import_keeps_the_link_between_renamed_runs():
 def test_a_chain_finds_an_earlier_run_that_an_import_renamed(confinable, tmp_path):
     first = loudly.watch(code_agent(["k = 1", RuntimeError]))
     broken(first)
-    files.write(with_start(recorded(first), run_id="Their run"), theirs := tmp_path / "theirs.jsonl")
+    run_files.write(with_start(recorded(first), run_id="Their run"), theirs := tmp_path / "theirs.jsonl")
     with pytest.raises(loudly.Tripped) as trip:
         loudly.resume(loudly.watch(code_agent(["k += 1"]), sandbox=True, max_tokens=1), theirs)
     assert main(["import", str(theirs)]) == 0

@@ -9,14 +9,14 @@ import requests
 from story import Story
 
 from loudly.cli.main import main
-from loudly.store import files
+from loudly.store import run_files
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_files_are_served_from_a_store_that_goes_with_the_server(stop, tmp_path):
     run = Story(task="Mend the roof.").answer("3").build.finish()
-    (tmp_path / "run.jsonl").write_bytes(b"".join(files.lines(run)))
+    (tmp_path / "run.jsonl").write_bytes(b"".join(run_files.lines(run)))
     (scratch := tmp_path / "scratch").mkdir()
     with subprocess.Popen(
         [sys.executable, "-m", "loudly", "serve", "run.jsonl", "missing.json", "--port", "0"],

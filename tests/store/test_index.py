@@ -11,7 +11,7 @@ import pytest
 from sample_runs import healthy, looping, save
 
 from loudly.rules.checker import check_run
-from loudly.store import files
+from loudly.store import run_files
 from loudly.store.base import Filter
 from loudly.store.folder import index, refresh, scanning
 from loudly.store.folder.index import SqliteTables
@@ -49,7 +49,7 @@ def test_reading_makes_no_store(runs):
 
 
 def test_an_unchanged_store_is_not_listed(database, monkeypatch):
-    monkeypatch.setattr(files, "listing", None)
+    monkeypatch.setattr(run_files, "listing", None)
     monkeypatch.setattr(refresh, "stamp", None)
     assert outcomes() == [("success", 3)]
 
@@ -67,7 +67,7 @@ def test_a_run_is_followed_as_it_grows_and_crashes(runs, monkeypatch):
     writer.append(events[0])
     settle(runs)
     assert open_store().damaged() == []
-    monkeypatch.setattr(files, "listing", None)
+    monkeypatch.setattr(run_files, "listing", None)
     for steps, part in enumerate((events[1:7], events[7:13]), 1):
         for event in part:
             writer.append(event)
@@ -120,8 +120,8 @@ def test_changed_settings_and_rules_refresh_it(database, monkeypatch):
     assert open_store().count(Filter(rule="no-progress-loop")) == 1
     Path("loudly.toml").write_text("repeats = 9")
     assert open_store().count(Filter(rule="no-progress-loop")) == 0
-    read, original = [], files.read
-    monkeypatch.setattr(files, "read", lambda path: read.append(path.stem) or original(path))
+    read, original = [], run_files.read
+    monkeypatch.setattr(run_files, "read", lambda path: read.append(path.stem) or original(path))
     monkeypatch.setattr(index, "fingerprint", lambda: "other rules")
     assert [open_store().count(), open_store().count(), read] == [1, 1, ["aaaa1111"]]
     assert sum(open_store().runs_by_week().values()) == 1
@@ -161,7 +161,7 @@ def journalled(database, runs):
 
 
 def test_runs_that_loudly_records_and_deletes_need_no_listing(journalled, monkeypatch):
-    monkeypatch.setattr(files, "listing", None)
+    monkeypatch.setattr(run_files, "listing", None)
     store = open_store()
     assert store.count() == 2
     store.delete(["aaaa1111"])

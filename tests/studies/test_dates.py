@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from loudly.cli import times
+from loudly.cli import time_flags
 from loudly.studies.dates import moment_of
 
 
@@ -19,7 +19,7 @@ def test_only_a_bare_date_lasts_to_the_end_of_its_day(text, start, end):
 
 
 def test_a_flag_takes_the_last_date_though_no_day_follows():
-    assert times.until("9999-12-31") == moment_of("9999-12-31")
+    assert time_flags.until("9999-12-31") == moment_of("9999-12-31")
 
 
 @pytest.mark.parametrize("text", ["", "soon", "2026-02-30"])

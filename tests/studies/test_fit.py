@@ -12,7 +12,7 @@ from loudly.cli.main import main
 from loudly.rules.checker import check_run
 from loudly.sandbox import confinement
 from loudly.studies import writeups
-from loudly.studies.fit.run_summary import course_of
+from loudly.studies.fit.run_summary import summarise
 from loudly.studies.fit.verdict import fit_job
 from loudly.trace.events import ToolCall, ToolResult
 from loudly.trace.run import Run
@@ -182,12 +182,12 @@ def test_agents_without_code(name, runner, capsys):
 @pytest.mark.parametrize("name", ["lookup", "lookup-retried", "chain", "chain-retried", "fan-out", "branch"])
 def test_a_source_without_calls_is_read_from_its_code(name):
     code, expected = CODE[name]
-    courses = []
+    summaries = []
     for n in range(5):
         run = Run([e for e in run_code(code, n).events if not isinstance(e, ToolCall | ToolResult)])
         run.start.lacks = ("tool-calls", "tool-results")
-        courses.append(course_of(run, check_run(run)))
-    result = fit_job("job", courses)
+        summaries.append(summarise(run, check_run(run)))
+    result = fit_job("job", summaries)
     assert (result.shapes[0].shape if result.shapes else result.verdict) == expected
     assert "weaker evidence" in result.reasons[-1]
 

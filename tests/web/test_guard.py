@@ -4,7 +4,7 @@ from pathlib import Path
 
 from story import Story
 
-from loudly.store import files
+from loudly.store import run_files
 from loudly.store.folder import FolderStore
 from loudly.store.opening import open_store
 from loudly.web.guard import MAX_BODY_BYTES
@@ -52,7 +52,7 @@ def test_bodies_are_capped_whether_or_not_they_declare_a_length(site):
 def test_no_address_leaves_the_store(site, tmp_path):
     run = Story(task="private").answer("3").build.finish()
     open_store().add(run)
-    (tmp_path / "outside.jsonl").write_bytes(b"".join(files.lines(run)))
+    (tmp_path / "outside.jsonl").write_bytes(b"".join(run_files.lines(run)))
     for name in ("../../outside", "..%2F..%2Foutside", "..%5C..%5Coutside", "%00", "x" * 5000):
         assert ask(site, f"/runs/{name}")[0] == 404
     for name in ("../app.py", "%00", "x" * 5000):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from loudly import settings
 from loudly.checking.walking import Skipped, exists, matches, walk
-from loudly.checking.work_items import Done, File, FolderEnd, Part, PartReader, Piped, Stored, weight
+from loudly.checking.work_items import Done, File, FolderEnd, ItemReader, Piped, Stored, WorkItem, weight
 from loudly.importers.registry import validate_format
 from loudly.pool import cores, ordered_map
 from loudly.rules.checker import check_run
@@ -106,32 +106,32 @@ class Sources:
     ) -> Iterator[T | Skipped | Unreadable]:
         """`function` of each run, in order. With much to read it runs in other processes, so must pickle."""
         self._seen.clear()
-        parts = list(self._parts())
-        reader = PartReader(function, self._privacy, self._format, self._store_folder)
-        total = sum(isinstance(part, File | Stored) for part in parts)
+        items = list(self._work_items())
+        reader = ItemReader(function, self._privacy, self._format, self._store_folder)
+        total = sum(isinstance(item, File | Stored) for item in items)
         done, holds_traces = 0, False
-        for part, results in zip(parts, _results(reader, parts, parallel), strict=True):
-            if isinstance(part, FolderEnd):
-                if not (holds_traces or part.read_before):
-                    yield NotATrace(part.name, "this folder holds no traces")
+        for item, results in zip(items, _results(reader, items, parallel), strict=True):
+            if isinstance(item, FolderEnd):
+                if not (holds_traces or item.read_before):
+                    yield NotATrace(item.name, "this folder holds no traces")
                 holds_traces = False
             for found in results:
-                holds_traces |= isinstance(part, File) and part.in_folder and not isinstance(found, Skipped)
+                holds_traces |= isinstance(item, File) and item.in_folder and not isinstance(found, Skipped)
                 if not isinstance(found, Done):
                     yield found
-                elif not isinstance(part, Stored) or self._is_new(found.source):
+                elif not isinstance(item, Stored) or self._is_new(found.source):
                     yield found.value
-            done += isinstance(part, File | Stored)
+            done += isinstance(item, File | Stored)
             if progress:
                 progress(done, total)
 
-    def _parts(self) -> Iterator[Part]:
+    def _work_items(self) -> Iterator[WorkItem]:
         if not self._names:
             yield from _caught(self.store.location, self._whole_store())
         for name in dict.fromkeys(self._names):
             yield from _caught(name, self._named(name))
 
-    def _named(self, name: str) -> Iterator[Part]:
+    def _named(self, name: str) -> Iterator[WorkItem]:
         if name == "-":
             yield Piped()
         elif name == "last":
@@ -150,14 +150,14 @@ class Sources:
         else:
             yield from self._path(name)
 
-    def _path(self, name: str) -> Iterator[Part]:
+    def _path(self, name: str) -> Iterator[WorkItem]:
         status = Path(name).stat()
         if stat.S_ISDIR(status.st_mode):
             yield from self._folder(name)
         elif self._is_new(name):
             yield File(name, status.st_size) if stat.S_ISREG(status.st_mode) else Piped(name)
 
-    def _whole_store(self) -> Iterator[Part]:
+    def _whole_store(self) -> Iterator[WorkItem]:
         yield from map(Stored, self._stored_ids())
 
     def _stored_ids(self, newest: int | None = None) -> list[str]:
@@ -183,16 +183,16 @@ class Sources:
             advice = f"it was recorded here, so add `--store {local.location}`, or import it"
         raise Unreadable(name, f"no such file, and no such run in {self.store.location}: {advice}")
 
-    def _folder(self, name: str) -> Iterator[Part]:
+    def _folder(self, name: str) -> Iterator[WorkItem]:
         read_before = False
         for entry in walk(name):
             if not isinstance(entry, Path):
                 read_before |= isinstance(entry, Unreadable)
                 yield entry
             elif self._is_new(str(entry)):
-                part = _walked(entry)
-                read_before |= isinstance(part, Unreadable)
-                yield part
+                item = _walked(entry)
+                read_before |= isinstance(item, Unreadable)
+                yield item
             else:
                 read_before = True
         yield FolderEnd(name, read_before)
@@ -205,7 +205,7 @@ class Sources:
         return is_new
 
 
-def _caught(source: str, found: Iterator[Part]) -> Iterator[Part]:
+def _caught(source: str, found: Iterator[WorkItem]) -> Iterator[WorkItem]:
     try:
         yield from found
     except Unreadable as error:
@@ -218,7 +218,7 @@ def _itself(run: Run) -> Run:
     return run
 
 
-def _walked(path: Path) -> Part:
+def _walked(path: Path) -> WorkItem:
     try:
         status = path.stat()
     except OSError as error:
@@ -230,16 +230,16 @@ def _walked(path: Path) -> Part:
 
 
 def _results(
-    reader: PartReader[T], parts: list[Part], parallel: bool
+    reader: ItemReader[T], items: list[WorkItem], parallel: bool
 ) -> Iterator[Iterable[Done[T] | Skipped | Unreadable]]:
-    weights = list(map(weight, parts))
+    weights = list(map(weight, items))
     # A pipe is this process's alone, and one file is not shared out.
-    shareable = parallel and not any(isinstance(part, Piped) for part in parts)
+    shareable = parallel and not any(isinstance(item, Piped) for item in items)
     if shareable and sum(weights) - max(weights, default=0) >= WORTH_A_POOL and cores() > 1:
-        return ordered_map(partial(_in_worker, reader, named_store()), parts, reader.lost, weights)
-    return map(reader.read, parts)
+        return ordered_map(partial(_in_worker, reader, named_store()), items, reader.lost, weights)
+    return map(reader.read, items)
 
 
-def _in_worker(reader: PartReader[T], store: str, part: Part) -> list[Done[T] | Skipped | Unreadable]:
+def _in_worker(reader: ItemReader[T], store: str, item: WorkItem) -> list[Done[T] | Skipped | Unreadable]:
     with using_store(store):
-        return list(reader.read(part))
+        return list(reader.read(item))

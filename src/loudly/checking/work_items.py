@@ -51,18 +51,18 @@ class Done(Generic[T]):
     value: T
 
 
-Part = File | Piped | Stored | FolderEnd | Skipped | Unreadable
+WorkItem = File | Piped | Stored | FolderEnd | Skipped | Unreadable
 
 
-def weight(part: Part) -> int:
+def weight(item: WorkItem) -> int:
     """Roughly how much work it is, in bytes."""
-    if isinstance(part, File):
-        return part.size + _OVERHEAD
-    return _OVERHEAD if isinstance(part, Stored) else 0
+    if isinstance(item, File):
+        return item.size + _OVERHEAD
+    return _OVERHEAD if isinstance(item, Stored) else 0
 
 
 @dataclass
-class PartReader(Generic[T]):
+class ItemReader(Generic[T]):
     function: Callable[[Run], T]
     privacy: Privacy
     format: str | None
@@ -74,51 +74,51 @@ class PartReader(Generic[T]):
 
         return open_store(self.store_folder)
 
-    def read(self, part: Part) -> Iterator[Done[T] | Skipped | Unreadable]:
-        if isinstance(part, Skipped | Unreadable):
-            yield part
-        elif not isinstance(part, FolderEnd):
-            for found in self._found(part):
+    def read(self, item: WorkItem) -> Iterator[Done[T] | Skipped | Unreadable]:
+        if isinstance(item, Skipped | Unreadable):
+            yield item
+        elif not isinstance(item, FolderEnd):
+            for found in self._found(item):
                 yield Done(found.source, self.function(found)) if isinstance(found, Run) else found
 
-    def lost(self, part: Part) -> list[Done[T] | Skipped | Unreadable]:
-        """What stands for a part whose process died."""
-        if isinstance(part, File | Stored):
-            return [Unreadable(part.name, "the process that was to read it died, perhaps for lack of memory")]
-        return list(self.read(part))
+    def lost(self, item: WorkItem) -> list[Done[T] | Skipped | Unreadable]:
+        """What stands for an item whose process died."""
+        if isinstance(item, File | Stored):
+            return [Unreadable(item.name, "the process that was to read it died, perhaps for lack of memory")]
+        return list(self.read(item))
 
     def _restore_notes(self, run: Run, path: Path) -> None:
         """A file out of some store has them beside its events."""
         from loudly.importers.screening import Screen
-        from loudly.store import files
+        from loudly.store import run_files
 
-        if path.suffix == files.SUFFIX:
-            files.read_notes(run, path)
+        if path.suffix == run_files.SUFFIX:
+            run_files.read_notes(run, path)
             run.notes = list(map(Screen(self.privacy).scrub, run.notes))
 
-    def _found(self, part: File | Piped | Stored) -> Iterator[Run | Skipped | Unreadable]:
+    def _found(self, item: File | Piped | Stored) -> Iterator[Run | Skipped | Unreadable]:
         try:
-            if isinstance(part, Stored):
-                yield self._store.read(part.name)
-            elif isinstance(part, File):
+            if isinstance(item, Stored):
+                yield self._store.read(item.name)
+            elif isinstance(item, File):
                 runs = read_runs(
-                    part.name, privacy=self.privacy, format=self.format, in_folder=part.in_folder
+                    item.name, privacy=self.privacy, format=self.format, in_folder=item.in_folder
                 )
                 for number, run in enumerate(runs):
                     if number == 0 and isinstance(run, Run) and run.start.imported:
-                        self._restore_notes(run, Path(part.name))
+                        self._restore_notes(run, Path(item.name))
                     yield run
-            elif part != Piped():
-                yield from read_runs(part.name, privacy=self.privacy, format=self.format)
+            elif item != Piped():
+                yield from read_runs(item.name, privacy=self.privacy, format=self.format)
             elif sys.stdin is None or sys.stdin.isatty():
                 yield Unreadable("-", "nothing is piped in")
             else:
                 yield from read_stream(sys.stdin.buffer, "-", privacy=self.privacy, format=self.format)
         except NotATrace as error:
-            in_folder = isinstance(part, File) and part.in_folder
+            in_folder = isinstance(item, File) and item.in_folder
             yield Skipped(error.source, error.reason) if in_folder else NotATrace(error.source, error.reason)
         except Unreadable as error:
             # A fresh one, since a traceback would keep the file's content alive.
             yield Unreadable(error.source, error.reason)
         except OSError as error:
-            yield Unreadable(part.name, error.strerror or str(error))
+            yield Unreadable(item.name, error.strerror or str(error))

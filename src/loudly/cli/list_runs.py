@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from loudly import settings
 from loudly.checking.sources import EmptyStore, Sources
-from loudly.cli import flags, times
+from loudly.cli import flags, time_flags
 from loudly.cli.output import UsageError, note, print_json, use_color
 from loudly.cli.reading import Reading
 from loudly.render.documents import report_document
@@ -45,11 +45,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only runs that called this tool, or have a finding on it",
     )
     add(
-        "--since", type=times.since, metavar="WHEN", help=f"only runs that started from then on: {times.WHEN}"
+        "--since",
+        type=time_flags.since,
+        metavar="WHEN",
+        help=f"only runs that started from then on: {time_flags.WHEN}",
     )
     add(
         "--until",
-        type=times.until,
+        type=time_flags.until,
         metavar="WHEN",
         help="only runs that started before then; a date includes its day",
     )

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from loudly.cli import flags, times
+from loudly.cli import flags, time_flags
 from loudly.cli.output import UsageError, confirmed, note, print_json
 from loudly.render.spans import trace_id
 from loudly.render.text import one_line, plural
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--older-than",
-        type=times.ago,
+        type=time_flags.ago,
         required=True,
         metavar="AGE",
         help="only runs older than this, such as 12h, 30d or 8w",

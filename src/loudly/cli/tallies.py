@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from loudly.checking.sources import EmptyStore, Sources
-from loudly.cli import flags, times
+from loudly.cli import flags, time_flags
 from loudly.cli.output import note
 from loudly.cli.reading import Reading
 from loudly.store.opening import open_store
@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_job(parser)
     parser.add_argument(
         "--since",
-        type=times.since,
+        type=time_flags.since,
         metavar="WHEN",
-        help=f"only runs from that week on: {times.WHEN}",
+        help=f"only runs from that week on: {time_flags.WHEN}",
     )
 
 

@@ -15,7 +15,7 @@ from loudly.cli.fit.text import format_text, writeup_of
 from loudly.cli.output import UsageError, complain, note, print_json, screen_width
 from loudly.cli.reading import Reading
 from loudly.studies import writeups
-from loudly.studies.fit.run_summary import Course, course_of
+from loudly.studies.fit.run_summary import RunSummary, summarise
 from loudly.studies.fit.verdict import Fit, fit_job
 from loudly.trace.report import Report
 from loudly.trace.run import Run
@@ -56,8 +56,8 @@ def run(args: argparse.Namespace) -> int:
         return prompts.run(args)
     author = writeups.author(args.author) if args.save else None
     reading = Reading(Sources(args.sources, format=args.from_format))
-    courses, runs = _read(reading, args)
-    fits = [fit_job(job, courses[job], no_sandbox=args.no_sandbox) for job in sorted(courses)]
+    summaries, runs = _read(reading, args)
+    fits = [fit_job(job, summaries[job], no_sandbox=args.no_sandbox) for job in sorted(summaries)]
     if args.emit_script is not None and len(fits) > 1:
         raise UsageError(f"--emit-script drafts one job, and there are {len(fits):,}: choose with --job")
     if args.format == "text" and fits:
@@ -80,29 +80,29 @@ def run(args: argparse.Namespace) -> int:
     return 1 if any(script["mismatches"] for script in scripts) else 0
 
 
-def _read(reading: Reading, args: argparse.Namespace) -> tuple[dict[str, list[Course]], list[Run]]:
-    courses: defaultdict[str, dict[str, Course]] = defaultdict(dict)
+def _read(reading: Reading, args: argparse.Namespace) -> tuple[dict[str, list[RunSummary]], list[Run]]:
+    summaries: defaultdict[str, dict[str, RunSummary]] = defaultdict(dict)
     runs, others = {}, set()
-    for job, course, kept in reading.map(partial(_gist, args.job, args.emit_script is not None)):
-        if course is None:
+    for job, summary, kept in reading.map(partial(_gist, args.job, args.emit_script is not None)):
+        if summary is None:
             others.add(job)
             continue
         # A run that is given twice is one piece of evidence.
-        courses[args.as_job or job][course.id] = course
+        summaries[args.as_job or job][summary.id] = summary
         if kept:
-            runs[course.id] = kept
-    if others and not courses:
+            runs[summary.id] = kept
+    if others and not summaries:
         named = sorted(others)[:_JOBS_NAMED]
         hint = settings.suggestion(args.job, sorted(others)) or f"the jobs include {', '.join(named)}"
         raise UsageError(f"there is no run of the job `{args.job}`: {hint}")
-    return {job: list(found.values()) for job, found in courses.items()}, list(runs.values())
+    return {job: list(found.values()) for job, found in summaries.items()}, list(runs.values())
 
 
-def _gist(job: str | None, keep: bool, run: Run, report: Report) -> tuple[str, Course | None, Run | None]:
+def _gist(job: str | None, keep: bool, run: Run, report: Report) -> tuple[str, RunSummary | None, Run | None]:
     if job is not None and run.start.job != job:
         return run.start.job, None, None
-    course = course_of(run, report)
-    return course.job, course, run if keep and not course.left_out else None
+    summary = summarise(run, report)
+    return summary.job, summary, run if keep and not summary.left_out else None
 
 
 def _emit(fit: Fit, runs: list[Run], args: argparse.Namespace) -> dict[str, Any] | None:

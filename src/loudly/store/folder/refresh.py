@@ -10,7 +10,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from loudly.store import files
+from loudly.store import run_files
 from loudly.store.folder.scanning import Scanned, is_recent, scan, stamp
 from loudly.store.tables import SHARED_TABLES, Tables
 from loudly.trace.runfile import is_alive, journal
@@ -40,7 +40,7 @@ def refresh(db: sqlite3.Connection, tables: Tables, runs: Path, rules: str) -> N
         if not _is_unchanged(seen, runs):
             more, seen = _from_journal(seen, runs) or _from_listing(db, runs)
             changed |= more
-        gone = {run_id for run_id in changed if not os.path.lexists(runs / f"{run_id}{files.SUFFIX}")}
+        gone = {run_id for run_id in changed if not os.path.lexists(runs / f"{run_id}{run_files.SUFFIX}")}
         _forget(db, tables, sorted(gone))
         # Until the folder is noted as seen, other readers wait for the lock.
         db.execute("DELETE FROM seen")
@@ -84,7 +84,7 @@ def _from_listing(db: sqlite3.Connection, runs: Path) -> tuple[set[str], dict[st
         journal.restart(runs)
     offset, folder = journal.size(runs), _settled_stamp(runs)
     known = dict(db.execute("SELECT id, stamp FROM files"))
-    changed = {run_id for run_id, entry in files.listing(runs) if known.pop(run_id, None) != stamp(entry)}
+    changed = {run_id for run_id, entry in run_files.listing(runs) if known.pop(run_id, None) != stamp(entry)}
     return changed | set(known), {"folder": folder, "journal": str(offset)} if folder else {}
 
 
@@ -107,7 +107,7 @@ def _changed_watched(db: sqlite3.Connection, runs: Path) -> set[str]:
     changed = set()
     watched = db.execute("SELECT id, stamp, modified, watch FROM files WHERE watch <> ''").fetchall()
     for run_id, known, modified, watch in watched:
-        path = runs / f"{run_id}{files.SUFFIX}"
+        path = runs / f"{run_id}{run_files.SUFFIX}"
         if (
             stamp(path) != known
             or (watch == "alive" and not is_alive(path))

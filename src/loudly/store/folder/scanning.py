@@ -13,7 +13,7 @@ import msgspec
 
 from loudly.pool import cores, ordered_map
 from loudly.rules.checker import check_run
-from loudly.store import files
+from loudly.store import run_files
 from loudly.store.fingerprint import fingerprint
 from loudly.store.keys import storable
 from loudly.store.rows import Rows, rows_of
@@ -73,7 +73,7 @@ def _scan_in_worker(runs: Path, rules: str, ids: list[str]) -> bytes | None:
 
 
 def _scan_here(runs: Path, ids: list[str]) -> list[Scanned]:
-    return [_scan_file(runs / f"{run_id}{files.SUFFIX}", run_id) for run_id in ids]
+    return [_scan_file(runs / f"{run_id}{run_files.SUFFIX}", run_id) for run_id in ids]
 
 
 def _scan_file(path: Path, run_id: str) -> Scanned:
@@ -81,7 +81,7 @@ def _scan_file(path: Path, run_id: str) -> Scanned:
     scanned = Scanned(run_id, stamp(path), 0.0)
     try:
         scanned.modified = path.stat().st_mtime
-        run = files.read(path)
+        run = run_files.read(path)
     except (Unreadable, OSError) as error:
         reason = error.reason if isinstance(error, Unreadable) else error.strerror or str(error)
         scanned.watch, scanned.fault = "damaged", storable(reason)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loudly.store import admission, files
+from loudly.store import admission, run_files
 from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, Weeks
 from loudly.store.keys import id_range
 from loudly.store.locking import locked
@@ -42,7 +42,7 @@ class FolderStore:
         # Listing a large store takes long.
         if admission.safe_id(prefix) == prefix and os.path.lexists(self.path(prefix)):
             return [prefix]
-        ids = sorted(run_id for run_id, _ in files.listing(self._runs) if run_id.startswith(prefix))
+        ids = sorted(run_id for run_id, _ in run_files.listing(self._runs) if run_id.startswith(prefix))
         return [prefix] if prefix in ids else ids
 
     def starting_with(self, prefixes: Iterable[str]) -> set[str]:
@@ -52,10 +52,10 @@ class FolderStore:
         )
 
     def read(self, run_id: str) -> Run:
-        return files.read(self.path(run_id))
+        return run_files.read(self.path(run_id))
 
     def path(self, run_id: str) -> Path:
-        name = f"{run_id}{files.SUFFIX}"
+        name = f"{run_id}{run_files.SUFFIX}"
         if Path(name).name != name or "\0" in name:
             raise Unreadable(run_id, "this is not the id of a run")
         return self._runs / name
@@ -66,7 +66,7 @@ class FolderStore:
             admitted, is_new = admission.admit(run, self._stored)
             path = self.path(admitted.id)
             if added := is_new and not is_alive(path):
-                files.write(admitted, path)
+                run_files.write(admitted, path)
         return Receipt(admitted.id, admitted.start.job, added)
 
     def put(self, run: Run) -> Receipt:
@@ -75,7 +75,7 @@ class FolderStore:
         prepare_folder(self._runs)
         with locked(self._runs / ".lock"):
             if added := not is_alive(path):
-                files.write(run, path)
+                run_files.write(run, path)
         return Receipt(run.id, run.start.job, added)
 
     def delete(self, run_ids: Iterable[str]) -> list[str]:
@@ -88,7 +88,7 @@ class FolderStore:
                 except FileNotFoundError:
                     continue
                 deleted.append(run_id)
-        if drafts := files.drafts(self._runs):
+        if drafts := run_files.drafts(self._runs):
             # With the lock held, those that remain are what killed processes left.
             with locked(self._runs / ".lock"):
                 for draft in drafts:

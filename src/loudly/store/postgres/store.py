@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from loudly.rules.checker import check_run
-from loudly.store import admission, files
+from loudly.store import admission, run_files
 from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, Weeks
 from loudly.store.fingerprint import fingerprint
 from loudly.store.keys import id_range, storable
@@ -191,10 +191,10 @@ class PostgresStore:
         known_version(connection, self.location)
         rules, bodies, checked = fingerprint(), [], []
         for run in runs:
-            body, now = b"".join(files.lines(run)), time.time()
+            body, now = b"".join(run_files.lines(run)), time.time()
             bodies.append((run.id, now, rules, body))
             # Checked as it will be read, so that checking it again finds the same.
-            checked.append((_rows(files.parse(body, self._source(run.id)), run.id), now))
+            checked.append((_rows(run_files.parse(body, self._source(run.id)), run.id), now))
         insert_rows(
             connection,
             "bodies (id, stored, rules, body)",
@@ -211,7 +211,7 @@ class PostgresStore:
     def _stored(self, connection: Connection, run_id: str) -> Run | None:
         sql = "SELECT body FROM bodies WHERE id = %s"
         found = connection.execute(sql, (storable(run_id),), binary=True).fetchone()
-        return files.parse(found[0], self._source(run_id)) if found else None
+        return run_files.parse(found[0], self._source(run_id)) if found else None
 
     def _source(self, run_id: str) -> str:
         return f"{self.location}#{run_id}"

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from loudly.studies.fit.run_summary import Course
+from loudly.studies.fit.run_summary import RunSummary
 from loudly.studies.tools.docs import check_tools
 
 
@@ -43,24 +43,24 @@ class Costs:
     tool_docs: ToolDocs
 
 
-def tokens_of(courses: list[Course], *, can_be_simpler: bool) -> Tokens:
-    known = [course for course in courses if course.tokens]
-    total = sum(course.tokens or 0 for course in known)
-    stepped = [course for course in known if course.steps]
-    steps = sum(course.steps for course in stepped)
-    split = [(course.first_tokens, course.tokens or 0) for course in known if course.first_tokens]
+def tokens_of(summaries: list[RunSummary], *, can_be_simpler: bool) -> Tokens:
+    known = [summary for summary in summaries if summary.tokens]
+    total = sum(summary.tokens or 0 for summary in known)
+    stepped = [summary for summary in known if summary.steps]
+    steps = sum(summary.steps for summary in stepped)
+    split = [(summary.first_tokens, summary.tokens or 0) for summary in known if summary.first_tokens]
     saved = 1 - sum(first for first, _ in split) / sum(whole for _, whole in split) if split else None
     return Tokens(
         runs=len(known),
         per_run=round(total / len(known)) if known else None,
-        per_step=round(sum(course.tokens or 0 for course in stepped) / steps) if steps else None,
+        per_step=round(sum(summary.tokens or 0 for summary in stepped) / steps) if steps else None,
         share_saved=round(saved, 3) if can_be_simpler and saved is not None else None,
-        estimated=any(course.estimated for course in known),
+        estimated=any(summary.estimated for summary in known),
     )
 
 
-def sandboxing_of(courses: list[Course], *, declared_none: bool) -> Sandboxing:
-    unconfined = sum(course.executor in ("stock", "unconfined") for course in courses)
+def sandboxing_of(summaries: list[RunSummary], *, declared_none: bool) -> Sandboxing:
+    unconfined = sum(summary.executor in ("stock", "unconfined") for summary in summaries)
     if declared_none:
         return Sandboxing(False, "the deployment has no sandbox (--no-sandbox)", unconfined)
     from loudly.sandbox import confinement
@@ -70,14 +70,14 @@ def sandboxing_of(courses: list[Course], *, declared_none: bool) -> Sandboxing:
     return Sandboxing(offer.available, why, unconfined)
 
 
-def tool_docs_of(courses: list[Course]) -> ToolDocs:
+def tool_docs_of(summaries: list[RunSummary]) -> ToolDocs:
     """Of the newest docs of each tool. An import that drops a description is no fault of the tool."""
-    newest = {spec.name: (spec, course.imported) for course in courses for spec in course.tools}
+    newest = {spec.name: (spec, summary.imported) for summary in summaries for spec in summary.tools}
     newest.pop("final_answer", None)
     shown = {name: spec for name, (spec, imported) in newest.items() if spec.description or not imported}
     problems: dict[str, Counter[str]] = {}
     for problem in check_tools(shown.values()):
         if not (newest[problem.tool][1] and problem.check == "missing-description"):
             problems.setdefault(problem.tool, Counter())[problem.check] += 1
-    named = {*newest, *(tool for course in courses for tool in course.path)}
+    named = {*newest, *(tool for summary in summaries for tool in summary.path)}
     return ToolDocs(len(shown), sorted(named - set(shown)), {t: dict(c) for t, c in problems.items()})

@@ -4,17 +4,17 @@ from collections import defaultdict
 from itertools import groupby
 
 from loudly.studies.fit.moves import Move, Sighting
-from loudly.studies.fit.run_summary import Course
+from loudly.studies.fit.run_summary import RunSummary
 
 # Each run with its moves. Calls of one tool in a row count as one, the last.
 _Ways = dict[int, list[list[Move]]]
 
 
-def forks(courses: list[Course]) -> dict[int, Sighting]:
-    """By index into `courses`, the first place where a result led that run away from others."""
+def forks(summaries: list[RunSummary]) -> dict[int, Sighting]:
+    """By index into `summaries`, the first place where a result led that run away from others."""
     ways: _Ways = {
-        index: [list(group) for _, group in groupby(course.moves, lambda move: move.tool)]
-        for index, course in enumerate(courses)
+        index: [list(group) for _, group in groupby(summary.moves, lambda move: move.tool)]
+        for index, summary in enumerate(summaries)
     }
     found: dict[int, Sighting] = {}
     # Runs that agree so far, each with a digest of the results that it has seen.

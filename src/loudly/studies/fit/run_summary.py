@@ -13,7 +13,7 @@ _MIN_EXPLORING_STEPS = 3
 
 
 @dataclass
-class Course:
+class RunSummary:
     id: str
     job: str
     time: float | None
@@ -36,10 +36,10 @@ class Course:
         return tuple(move.tool for move in self.moves)
 
 
-def course_of(run: Run, report: Report) -> Course:
+def summarise(run: Run, report: Report) -> RunSummary:
     start = run.start
     tools = [spec for event in run.events if isinstance(event, AgentEvent) for spec in event.tools]
-    course = Course(
+    summary = RunSummary(
         id=run.id,
         job=start.job,
         time=start.time,
@@ -53,9 +53,9 @@ def course_of(run: Run, report: Report) -> Course:
         executor=start.executor,
         from_code="tool-calls" in start.lacks,
     )
-    if not course.left_out:
-        _follow(run, course)
-    return course
+    if not summary.left_out:
+        _follow(run, summary)
+    return summary
 
 
 def _unfinished(run: Run, report: Report) -> str:
@@ -64,17 +64,17 @@ def _unfinished(run: Run, report: Report) -> str:
     return "resumed" if run.start.resumes else ""
 
 
-def _follow(run: Run, course: Course) -> None:
+def _follow(run: Run, summary: RunSummary) -> None:
     flows = flows_of(run)
-    if course.from_code and not (flows and all(flow.complete for flow in flows)):
-        course.left_out = "calls-unknown"
+    if summary.from_code and not (flows and all(flow.complete for flow in flows)):
+        summary.left_out = "calls-unknown"
         return
     if not run.steps and not run.calls and not run.answer:
-        course.left_out = "empty"
+        summary.left_out = "empty"
         return
-    moves = written_moves(run, flows) if course.from_code else moves_of(run)
-    found = [*shapes_in_code(flows, None if course.from_code else moves)]
-    if course.from_code:
+    moves = written_moves(run, flows) if summary.from_code else moves_of(run)
+    found = [*shapes_in_code(flows, None if summary.from_code else moves)]
+    if summary.from_code:
         found += _written_again(moves)
     else:
         # Where the code shows how a tool came to repeat, the arguments need not be guessed from.
@@ -85,8 +85,8 @@ def _follow(run: Run, course: Course) -> None:
         what = f"with no tool, {len(worked)} steps of code each follow the last one's output"
         found.append(Sighting("iterative-search", None, what, is_proof=True))
     for sighting in sorted(found, key=lambda each: not each.is_proof):
-        course.sightings.setdefault(sighting.shape, sighting)
-    course.moves = [
+        summary.sightings.setdefault(sighting.shape, sighting)
+    summary.moves = [
         Move(move.tool, move.step, move.ok, move.result_hash, was_prompted=move.was_prompted)
         for move in moves
     ]

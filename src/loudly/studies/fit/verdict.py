@@ -10,7 +10,7 @@ from loudly.render.text import plural, short_id
 from loudly.studies.fit.costs import Costs, sandboxing_of, tokens_of, tool_docs_of
 from loudly.studies.fit.forks import forks
 from loudly.studies.fit.moves import Shape, Sighting
-from loudly.studies.fit.run_summary import Course
+from loudly.studies.fit.run_summary import RunSummary
 
 Verdict = Literal["direct-call", "script", "code-agent", "no-code-agent", "too-few-runs"]
 
@@ -66,24 +66,24 @@ class Fit:
     costs: Costs
 
 
-def fit_job(job: str, every: list[Course], *, no_sandbox: bool = False) -> Fit:
-    every = sorted(every, key=lambda course: course.time or 0)
-    courses = [course for course in every if not course.left_out]
-    left_out = Counter(course.left_out for course in every if course.left_out)
-    sightings = _sightings(courses)
-    steered = _steered(courses, sightings)
-    since = _since(courses, steered)
-    pays = since is not None or _is_enough(sum(steered), len(courses))
-    shapes = _shapes(courses, sightings, [pays or each for each in steered])
-    paths = _paths(courses)
-    verdict, reasons = _decide(courses, paths, shapes, pays)
+def fit_job(job: str, every: list[RunSummary], *, no_sandbox: bool = False) -> Fit:
+    every = sorted(every, key=lambda summary: summary.time or 0)
+    summaries = [summary for summary in every if not summary.left_out]
+    left_out = Counter(summary.left_out for summary in every if summary.left_out)
+    sightings = _sightings(summaries)
+    steered = _steered(summaries, sightings)
+    since = _since(summaries, steered)
+    pays = since is not None or _is_enough(sum(steered), len(summaries))
+    shapes = _shapes(summaries, sightings, [pays or each for each in steered])
+    paths = _paths(summaries)
+    verdict, reasons = _decide(summaries, paths, shapes, pays)
     if since:
         reasons.append(
             f"The job was fixed for {plural(since.runs_before, 'run')}, and has branched since "
             f"{since.time} (run {short_id(since.run)})."
         )
     needs = verdict
-    tokens = tokens_of(courses or every, can_be_simpler=verdict in ("direct-call", "script"))
+    tokens = tokens_of(summaries or every, can_be_simpler=verdict in ("direct-call", "script"))
     sandbox = sandboxing_of(every, declared_none=no_sandbox)
     if no_sandbox or (verdict == "code-agent" and not sandbox.available):
         instead = {"direct-call": "a direct call", "script": "a script"}.get(verdict, "a ToolCallingAgent")
@@ -92,13 +92,13 @@ def fit_job(job: str, every: list[Course], *, no_sandbox: bool = False) -> Fit:
     if left_out:
         whys = ", ".join(f"{count:,} {why}" for why, count in left_out.most_common())
         reasons.append(f"Left out, as they do not show the whole job: {whys}.")
-    if from_code := sum(course.from_code for course in courses):
+    if from_code := sum(summary.from_code for summary in summaries):
         reasons.append(
             f"In {plural(from_code, 'run')} the calls are read from code, which is weaker evidence."
         )
     costs = Costs(tokens, sandbox, tool_docs_of(every))
     return Fit(
-        job, verdict, reasons, needs, len(courses), dict(left_out), shapes, paths[:_PATHS], since, costs
+        job, verdict, reasons, needs, len(summaries), dict(left_out), shapes, paths[:_PATHS], since, costs
     )
 
 
@@ -108,30 +108,32 @@ def path_text(calls: tuple[str, ...]) -> str:
     return ", ".join(names + ["..."] * (len(groups) > _CALLS_NAMED)) or "no call"
 
 
-def _sightings(courses: list[Course]) -> list[dict[Shape, Sighting]]:
+def _sightings(summaries: list[RunSummary]) -> list[dict[Shape, Sighting]]:
     lengths: defaultdict[frozenset[str], set[int]] = defaultdict(set)
-    for course in courses:
-        lengths[frozenset(course.path)].add(len(course.moves))
+    for summary in summaries:
+        lengths[frozenset(summary.path)].add(len(summary.moves))
     found = []
-    for course in courses:
-        varies = len(lengths[frozenset(course.path)]) > 1
-        found.append({shape: each for shape, each in course.sightings.items() if varies or not each.is_chain})
-    for index, fork in forks(courses).items():
+    for summary in summaries:
+        varies = len(lengths[frozenset(summary.path)]) > 1
+        found.append(
+            {shape: each for shape, each in summary.sightings.items() if varies or not each.is_chain}
+        )
+    for index, fork in forks(summaries).items():
         found[index].setdefault("branching", fork)
     return found
 
 
-def _steered(courses: list[Course], sightings: list[dict[Shape, Sighting]]) -> list[bool]:
+def _steered(summaries: list[RunSummary], sightings: list[dict[Shape, Sighting]]) -> list[bool]:
     """A run that makes the usual calls needs proof. One that leaves them needs only a shape."""
-    if not courses:
+    if not summaries:
         return []
-    calls = [tuple(sorted(course.path)) for course in courses]
+    calls = [tuple(sorted(summary.path)) for summary in summaries]
     [(usual, _)] = Counter(calls).most_common(1)
     leaves = [each != usual for each in calls]
     # A condition in the code is proven for all runs that hold it, once it is seen to go both ways.
     went: defaultdict[str, set[bool]] = defaultdict(set)
-    for course, left in zip(courses, leaves, strict=True):
-        if condition := course.sightings.get("branching"):
+    for summary, left in zip(summaries, leaves, strict=True):
+        if condition := summary.sightings.get("branching"):
             went[condition.what].add(left)
     return [
         any(left or each.is_proof or len(went[each.what]) == 2 for each in found.values())
@@ -143,14 +145,14 @@ def _is_enough(shaped: int, runs: int) -> bool:
     return shaped >= _MIN_SHAPED and shaped * _ONE_IN >= runs
 
 
-def _since(courses: list[Course], steered: list[bool]) -> Since | None:
-    if not any(steered) or any(course.time is None for course in courses):
+def _since(summaries: list[RunSummary], steered: list[bool]) -> Since | None:
+    if not any(steered) or any(summary.time is None for summary in summaries):
         return None
     # The usual path may be the new one, so the opening runs are told by their own sameness.
-    opening = sorted(courses[0].path)
+    opening = sorted(summaries[0].path)
     fixed = [
-        sorted(course.path) == opening and not any(each.is_proof for each in course.sightings.values())
-        for course in courses
+        sorted(summary.path) == opening and not any(each.is_proof for each in summary.sightings.values())
+        for summary in summaries
     ]
     if all(fixed):
         return None
@@ -158,27 +160,27 @@ def _since(courses: list[Course], steered: list[bool]) -> Since | None:
     # A stray run long before the change does not date it.
     while index >= MIN_RUNS and all(fixed[index + 1 : index + 1 + _ONE_IN]) and not all(fixed[index + 1 :]):
         index = fixed.index(False, index + 1)
-    course, later = courses[index], steered[index:]
-    has_changed = sum(sorted(each.path) != opening for each in courses[index:]) >= _MIN_SHAPED
+    summary, later = summaries[index], steered[index:]
+    has_changed = sum(sorted(each.path) != opening for each in summaries[index:]) >= _MIN_SHAPED
     if index < MIN_RUNS or not (
         _is_enough(sum(later), len(later)) or (has_changed and _is_enough(sum(steered), len(steered)))
     ):
         return None
     try:
-        when = datetime.fromtimestamp(course.time or 0, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        when = datetime.fromtimestamp(summary.time or 0, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     except (OverflowError, ValueError, OSError):
         return None
-    return Since(course.id, when, index)
+    return Since(summary.id, when, index)
 
 
 def _shapes(
-    courses: list[Course], sightings: list[dict[Shape, Sighting]], counts: list[bool]
+    summaries: list[RunSummary], sightings: list[dict[Shape, Sighting]], counts: list[bool]
 ) -> list[ShapeCount]:
     found = []
     for shape in get_args(Shape):
         examples = [
-            Example(course.id, seen[shape].step, seen[shape].what)
-            for course, seen, is_counted in zip(courses, sightings, counts, strict=True)
+            Example(summary.id, seen[shape].step, seen[shape].what)
+            for summary, seen, is_counted in zip(summaries, sightings, counts, strict=True)
             if is_counted and shape in seen
         ]
         if examples:
@@ -186,18 +188,18 @@ def _shapes(
     return sorted(found, key=lambda each: -each.runs)
 
 
-def _paths(courses: list[Course]) -> list[PathCount]:
+def _paths(summaries: list[RunSummary]) -> list[PathCount]:
     runs: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
-    for course in courses:
-        runs[course.path].append(course.id)
+    for summary in summaries:
+        runs[summary.path].append(summary.id)
     paths = [PathCount(calls, len(ids), ids[-_EXAMPLES:]) for calls, ids in runs.items()]
     return sorted(paths, key=lambda path: -path.runs)
 
 
 def _decide(
-    courses: list[Course], paths: list[PathCount], shapes: list[ShapeCount], pays: bool
+    summaries: list[RunSummary], paths: list[PathCount], shapes: list[ShapeCount], pays: bool
 ) -> tuple[Verdict, list[str]]:
-    total = len(courses)
+    total = len(summaries)
     if total < MIN_RUNS:
         return "too-few-runs", [f"A verdict needs {MIN_RUNS} finished runs, and this job has {total}."]
     seen = [f"{s.shape} in {s.runs:,} of {total:,} runs: {s.examples[-1].what}." for s in shapes]

@@ -10,7 +10,7 @@ from loudly.render.text import cut, safe
 from loudly.studies.tools import words
 from loudly.studies.tools.report import Example, tool_report
 from loudly.web.pages import page, store_of
-from loudly.web.tools.selection import ScopedRuns, scope_of
+from loudly.web.tools.selection import SelectedRuns, selection_of
 from loudly.web.tools.steps import NO_HABIT, steps_page
 
 # Other tools open their habits on a page of their own.
@@ -28,9 +28,13 @@ class CodeLine(NamedTuple):
 
 
 def tools_page(request: Request) -> HTMLResponse:
-    store, scope, chosen = store_of(request), scope_of(request), request.query_params.get("tool") or None
-    tallies, since = scope.totals(store), scope.filter.since
-    report = tool_report(ScopedRuns(store, scope, tallies), job=scope.job, since=since)
+    store, selection, chosen = (
+        store_of(request),
+        selection_of(request),
+        request.query_params.get("tool") or None,
+    )
+    tallies, since = selection.totals(store), selection.filter.since
+    report = tool_report(SelectedRuns(store, selection, tallies), job=selection.job, since=since)
     ranking = [tool for tool in report.tools if chosen in (None, tool.tool)]
     troubled = [tool.tool for tool in ranking if tool.habits]
     opened = set(troubled[:_TOOLS_WITH_HABITS])
@@ -40,13 +44,15 @@ def tools_page(request: Request) -> HTMLResponse:
     )
     return page(
         "tools.html",
-        scope=scope,
+        selection=selection,
         chosen=chosen,
         jobs=store.jobs(),
-        undated=store.runs_by_week(scope.job).get("", 0),
+        undated=store.runs_by_week(selection.job).get("", 0),
         report=report,
         ranking=[(tool, zip(words.figures(tool), _BEHIND, strict=True)) for tool in ranking],
-        opened=tool_report(ScopedRuns(store, scope, tallies, opened), job=scope.job, since=since).tools,
+        opened=tool_report(
+            SelectedRuns(store, selection, tallies, opened), job=selection.job, since=since
+        ).tools,
         unopened=len(troubled) - len(opened),
         words=words,
         no_habit=NO_HABIT,

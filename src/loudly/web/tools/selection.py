@@ -19,7 +19,7 @@ _FIRST_MONDAY = 4 * 86_400
 
 
 @dataclass(frozen=True)
-class Scope:
+class Selection:
     """Tallies are by week, so each date stands for its whole week in UTC. `until` is included."""
 
     job: str | None
@@ -54,12 +54,14 @@ class Scope:
         return store.tallies(self.job, self.span, summed=True)
 
 
-class ScopedRuns(StoredRuns):
+class SelectedRuns(StoredRuns):
     """Answers from tallies that are already read. Examples cost a run each: only `tools` get them."""
 
-    def __init__(self, store: Store, scope: Scope, tallies: Tallies, tools: Collection[str] = ()) -> None:
+    def __init__(
+        self, store: Store, selection: Selection, tallies: Tallies, tools: Collection[str] = ()
+    ) -> None:
         super().__init__(store)
-        self._until, self._tallies, self._tools = scope.filter.until, tallies, tools
+        self._until, self._tallies, self._tools = selection.filter.until, tallies, tools
 
     def tallies(self, job: str | None) -> Tallies:
         return self._tallies
@@ -70,11 +72,11 @@ class ScopedRuns(StoredRuns):
         return super().reports(replace(filter, until=self._until), limit)
 
 
-def scope_of(request: Request) -> Scope:
+def selection_of(request: Request) -> Selection:
     since, until = _day(request, "since"), _day(request, "until")
     if since and until and until < since:
         raise HTTPException(400, "The date in until is before the one in since.")
-    return Scope(request.query_params.get("job") or None, since, until)
+    return Selection(request.query_params.get("job") or None, since, until)
 
 
 def whole_number(request: Request, name: str, most: int) -> int | None:

@@ -15,7 +15,7 @@ from loudly.trace.errors import Unreadable
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.web.pages import page, store_of
-from loudly.web.tools.selection import Scope, scope_of, whole_number
+from loudly.web.tools.selection import Selection, selection_of, whole_number
 
 # In an address: findings that have no habit, and the findings of any workaround's rule.
 NO_HABIT, ANY_WORKAROUND = "-", "workarounds"
@@ -56,7 +56,7 @@ class Wanted:
 
 
 def steps_page(request: Request) -> HTMLResponse:
-    store, scope = store_of(request), scope_of(request)
+    store, selection = store_of(request), selection_of(request)
     show, tool, rule, habit = (request.query_params.get(k) or None for k in ("show", "tool", "rule", "habit"))
     wanted = Wanted(show or "findings", tool, rule, habit)
     if wanted.show not in _TITLES:
@@ -65,7 +65,7 @@ def steps_page(request: Request) -> HTMLResponse:
     if of_calls and not tool:
         raise HTTPException(400, "Calls are listed for one tool: name it with tool=.")
     number = whole_number(request, "page", _LAST_PAGE) or 1
-    filters = [replace(scope.filter, tool=tool)] if of_calls else _searches(store, scope, wanted)
+    filters = [replace(selection.filter, tool=tool)] if of_calls else _searches(store, selection, wanted)
     offset = (number - 1) * RUNS_A_PAGE
     reports = _newest(store, filters, RUNS_A_PAGE + 1, offset)
     found = [
@@ -74,13 +74,13 @@ def steps_page(request: Request) -> HTMLResponse:
     ]
 
     def turn(to: int) -> str:
-        return scope.url("tools", "steps", show=show, tool=tool, rule=rule, habit=habit, page=to)
+        return selection.url("tools", "steps", show=show, tool=tool, rule=rule, habit=habit, page=to)
 
     more = len(reports) > RUNS_A_PAGE
     return page(
         "tools_steps.html",
         title=_TITLES[wanted.show],
-        scope=scope,
+        selection=selection,
         wanted=wanted,
         no_habit=NO_HABIT,
         runs=[(report, spots) for report, spots in found if spots],
@@ -91,18 +91,20 @@ def steps_page(request: Request) -> HTMLResponse:
     )
 
 
-def _searches(store: Store, scope: Scope, wanted: Wanted) -> list[Filter]:
+def _searches(store: Store, selection: Selection, wanted: Wanted) -> list[Filter]:
     if wanted.tool and wanted.habit and wanted.rule not in (None, ANY_WORKAROUND):
         habit = "" if wanted.habit == NO_HABIT else wanted.habit
-        return [replace(scope.filter, rule=wanted.rule, tool=wanted.tool, habit=habit)]
+        return [replace(selection.filter, rule=wanted.rule, tool=wanted.tool, habit=habit)]
     if wanted.rule and not (wanted.tool or wanted.habit):
         rules = WORKAROUNDS if wanted.rule == ANY_WORKAROUND else (wanted.rule,)
-        return [replace(scope.filter, rule=rule) for rule in rules]
-    rows = scope.totals(store).findings
+        return [replace(selection.filter, rule=rule) for rule in rules]
+    rows = selection.totals(store).findings
     keys = sorted({(r.rule, r.tool, r.habit) for r in rows if wanted.covers(r.rule, r.tool, r.habit, r)})
     if (wanted.tool or wanted.habit) and len(keys) <= _MOST_SEARCHES:
-        return [replace(scope.filter, rule=rule, tool=tool, habit=habit) for rule, tool, habit in keys]
-    return [replace(scope.filter, rule=rule, tool=wanted.tool) for rule in sorted({key[0] for key in keys})]
+        return [replace(selection.filter, rule=rule, tool=tool, habit=habit) for rule, tool, habit in keys]
+    return [
+        replace(selection.filter, rule=rule, tool=wanted.tool) for rule in sorted({key[0] for key in keys})
+    ]
 
 
 def _newest(store: Store, filters: list[Filter], limit: int, offset: int) -> list[Report]:

@@ -12,7 +12,7 @@ from loudly.studies.trend.weekly import MAX_WEEKS, Line, Series, Trend, stored_t
 from loudly.web.pages import page, store_of
 from loudly.web.templating import url
 from loudly.web.tools.charts import Chart, Week, chart
-from loudly.web.tools.selection import scope_of, whole_number
+from loudly.web.tools.selection import selection_of, whole_number
 from loudly.web.tools.steps import ANY_WORKAROUND
 
 
@@ -63,16 +63,16 @@ def _lines(series: Series) -> dict[str, Line]:
 
 
 def trends_page(request: Request) -> HTMLResponse:
-    scope, tool = scope_of(request), request.query_params.get("tool") or None
+    selection, tool = selection_of(request), request.query_params.get("tool") or None
     weeks, per_run = whole_number(request, "weeks", MAX_WEEKS), request.query_params.get("unit") != "count"
     store = store_of(request)
     found = stored_trend(
-        store, job=scope.job, weeks=weeks, since=scope.filter.since, last_week=scope.span.last
+        store, job=selection.job, weeks=weeks, since=selection.filter.since, last_week=selection.span.last
     )
     series = next((each for each in (found.overall, *found.tools) if each.tool == tool), None)
     return page(
         "trends.html",
-        scope=scope,
+        selection=selection,
         tool=tool,
         jobs=store.jobs(),
         weeks=weeks,

@@ -9,7 +9,7 @@ from loudly.sandbox.box import Box
 from loudly.sandbox.errors import CodeError, SandboxUnavailable
 from loudly.sandbox.policy import Policy
 from loudly.studies.fit.script.draft import Draft
-from loudly.studies.fit.script.examples import MISSING, Example, decoded
+from loudly.studies.fit.script.examples import MISSING, Example, value_or_missing
 from loudly.studies.fit.script.wiring import fingerprint
 from loudly.values import encode
 
@@ -65,7 +65,9 @@ class _Player:
     def _result(self, tool: str, arguments: dict[str, Any]) -> Any:
         call = self.waiting.popleft() if self.waiting else None
         # Stored values, not hashes: a redacted argument can only be given as it is stored.
-        recorded = {key: fingerprint(decoded(data)) for key, data in call.arguments.items()} if call else {}
+        recorded = (
+            {key: fingerprint(value_or_missing(data)) for key, data in call.arguments.items()} if call else {}
+        )
         if not call or (call.tool, recorded) != (tool, {k: fingerprint(v) for k, v in arguments.items()}):
             made = call_text(tool, {key: encode(value) for key, value in arguments.items()})
             raise LookupError(f"the script calls `{made}`, and the run has `{call or 'no more calls'}`")

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from loudly.studies.fit.script.code import ANSWER, own_expressions
-from loudly.studies.fit.script.examples import MISSING, Example, common_examples, decoded
+from loudly.studies.fit.script.examples import MISSING, Example, common_examples, value_or_missing
 from loudly.studies.fit.script.source import MODULES, is_name, literal
 from loudly.studies.fit.script.wiring import Column, Wiring, is_redacted
 from loudly.trace.run import Run
@@ -39,7 +39,7 @@ def draft_script(job: str, runs: list[Run]) -> Draft:
         recorded = [example.calls[place].arguments for example in examples]
         arguments = {}
         for key in dict.fromkeys(key for named in recorded for key in named):
-            column = [decoded(named.get(key, MISSING)) for named in recorded]
+            column = [value_or_missing(named.get(key, MISSING)) for named in recorded]
             wish = f"{tool}_input" if key.isdigit() else key
             arguments[key] = wiring.argument(wish, column, [found.get((place, key)) for found in own])
         optional = {key for key in arguments if any(key not in named for named in recorded)}

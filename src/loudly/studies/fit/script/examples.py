@@ -32,7 +32,7 @@ class Example:
         answer = self.run.answer
         if answer is None or answer.marks or "answer" in self.run.start.lacks:
             return MISSING
-        return answer.text if answer.value is None else decoded(answer.value)
+        return answer.text if answer.value is None else value_or_missing(answer.value)
 
     def result(self, place: int) -> Any:
         try:
@@ -42,7 +42,7 @@ class Example:
         return MISSING if error else value
 
 
-def decoded(data: Any) -> Any:
+def value_or_missing(data: Any) -> Any:
     try:
         return data if data is MISSING else decode(data)
     except ValueError:
