@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 # Most commands start no worker, so `multiprocessing` is imported only when one does.
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def _start(
     """Adds a worker to `workers`: its pipe, and what stops it."""
     from multiprocessing import Pipe
 
-    ours, theirs = cast("tuple[Connection, Connection]", Pipe())
+    ours, theirs = Pipe()
     # Forking saves each worker its imports, but is safe only on Linux and without threads.
     forks = may_fork and sys.platform == "linux" and threading.active_count() == 1
     with theirs, _ctrl_c_deferred():

@@ -72,7 +72,7 @@ def text(span: Span, *keys: str) -> str:
     return ""
 
 
-def decoded(value: Any) -> Any:
+def json_container(value: Any) -> Any:
     """The object or list that a string spells as JSON, or else the value itself."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         # The second is slower, but takes the NaN that Python writes.
@@ -85,22 +85,22 @@ def decoded(value: Any) -> Any:
 
 
 def mapping(value: Any) -> dict[str, Any]:
-    value = decoded(value)
+    value = json_container(value)
     return value if isinstance(value, dict) else {}
 
 
 def input_of(span: Span) -> Any:
-    value = decoded(first(span, *_INPUT, "gcp.vertex.agent.tool_call_args"))
+    value = json_container(first(span, *_INPUT, "gcp.vertex.agent.tool_call_args"))
     return literal(value) if isinstance(value, str) and value.startswith("{'") else value
 
 
 def output_of(span: Span) -> Any:
     value = first(span, *_OUTPUT)
     if value is None:
-        return decoded(first(span, "gcp.vertex.agent.tool_response"))
+        return json_container(first(span, "gcp.vertex.agent.tool_response"))
     if span.attributes.get("output.mime_type") != "application/json":
         return value
-    return decoded(value)
+    return json_container(value)
 
 
 def usage(span: Span) -> tuple[int | None, int | None]:
@@ -206,7 +206,7 @@ def _flat_message(span: Span, prefix: str) -> Message | None:
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
-    value = decoded(value)
+    value = json_container(value)
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

@@ -55,9 +55,9 @@ def _text(name: str, notes: list[str]) -> str:
         text = decode_text(data)
     except UnicodeError:
         # Excel saves CSV in Windows-1252, and nothing in the file says so.
-        encoding = detect_encoding(data)
+        found = detect_encoding(data)
         # What starts with zeros and is no UTF-32 is binary, and the zeros are kept to show it.
-        encoding = "windows-1252" if encoding.startswith("utf-8") or data.startswith(b"\0\0") else encoding
+        encoding = "windows-1252" if found.startswith("utf-8") or data.startswith(b"\0\0") else found
         text = data.decode(encoding, errors="replace")
         notes.append(f"it is not valid Unicode, and was read as {encoding}")
     if "\0" in text or text.startswith(("PK\x03\x04", "%PDF", "{\\rtf")):
