@@ -151,6 +151,18 @@ def test_nothing_begins_after_a_stop_that_the_framework_swallowed():
     assert (agent.run.report().outcome, agent.run.report().tool_calls) == ("stopped", 0)
 
 
+@pytest.mark.parametrize("make", [as_coroutine, lambda call, work: call.make(work)])
+def test_a_call_that_began_before_a_stop_is_not_made_after_it(make):
+    agent, made = begin(max_tokens=50), []
+    queued = agent.begin_tool("send", {})
+    with suppress(Halt):
+        agent.begin_model(read).returned("Too long.")
+    with pytest.raises(loudly.Tripped), agent.run:
+        make(queued, lambda: made.append("sent"))
+    assert not made
+    assert [e.result for e in events(agent, ev.ToolResult)] == ["Not called: budget-burn stopped the run."]
+
+
 def test_a_stop_inside_a_task_group_reaches_the_caller_as_tripped():
     agent = begin(max_tokens=50)
 

@@ -50,6 +50,7 @@ class OpenCall(ABC):
 
     def attempt(self, function: Callable[[], T]) -> T:
         """As `make`, but a result leaves the call open: it may be a coroutine, whose work is yet to come."""
+        self._refuse_if_stopped()
         try:
             return self._run.time_limit.wait(function) if self._needs_thread() else function()
         except BaseException as error:
@@ -57,8 +58,8 @@ class OpenCall(ABC):
             raise
 
     async def make_async(self, function: Callable[[], Awaitable[T]]) -> T:
+        self._refuse_if_stopped()
         try:
-            self._run.gate()
             result = await (function() if self._timed is None else self._run.time_limit.wait_async(function))
         except BaseException as error:
             self.raised(error)
@@ -67,6 +68,18 @@ class OpenCall(ABC):
 
     def _needs_thread(self) -> bool:
         return self._timed is not None
+
+    def _refuse_if_stopped(self) -> None:
+        """A parallel call may have stopped the run since this one began."""
+        try:
+            self._run.gate()
+        except Halt as halt:
+            if self._end():
+                self._record_refusal(halt)
+            raise
+
+    def _record_refusal(self, halt: Halt) -> None:
+        self._record_error(halt)
 
     def _end(self) -> bool:
         """Whether this end is to be recorded."""
@@ -96,6 +109,9 @@ class OpenToolCall(OpenCall):
     def _record_error(self, error: BaseException) -> None:
         if not isinstance(error, Halt):
             self._agent.fail_call(self._start, error, ms_since(self._started))
+
+    def _record_refusal(self, halt: Halt) -> None:
+        refuse_call(self._agent, self._start, str(halt))
 
 
 @dataclass(frozen=True)
@@ -148,6 +164,11 @@ class OpenHandOver(OpenCall, Generic[Child]):
 
     def _record_error(self, error: BaseException) -> None:
         self._manager.end_agent(self.child, error=error)
+
+
+def refuse_call(agent: Builder, call: ToolCall, rule: str) -> None:
+    """Without a result, a call that was never made would count as in doubt."""
+    agent.end_call(call, f"Not called: {rule} stopped the run.", None, ok=False)
 
 
 def ms_since(started: float) -> float:

@@ -17,7 +17,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, Self, TypeVar
 
-from loudly.recorder.calls import OpenHandOver, OpenModelCall, OpenToolCall, Reply, ms_since
+from loudly.recorder.calls import OpenHandOver, OpenModelCall, OpenToolCall, Reply, ms_since, refuse_call
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
@@ -55,7 +55,7 @@ class LiveAgent(Builder):
     def begin_model(
         self, read: Callable[[Any], Reply], *, model: str | None = None, purpose: Purpose = "step"
     ) -> OpenModelCall:
-        """`read` translates the framework's response."""
+        """`read` translates the framework's response, and must not raise."""
         self.run.gate()
         return OpenModelCall(self.run, self, read, model, purpose)
 
@@ -156,8 +156,7 @@ class LiveAgent(Builder):
         else:
             run.emit(call, gated=True)
         if run.trip is not None and not made:
-            # Without a result, the call would count as in doubt.
-            self.end_call(call, f"Not called: {run.trip.rule} stopped the run.", None, ok=False)
+            refuse_call(self, call, run.trip.rule)
             run.gate()
         return call
 
