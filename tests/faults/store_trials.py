@@ -31,7 +31,7 @@ _CALLS |= {"execute", "executemany"}
 
 for _module in (
     *(f"cli.{module}" for group in COMMANDS.values() for module, _ in group.values()),
-    *("adapters.smolagents.launching", "adapters.smolagents.demo", "store.index", "web.app"),
+    *("adapters.smolagents.launching", "adapters.smolagents.demo", "store.folder.index", "web.app"),
 ):
     import_module(f"loudly.{_module}")
 
