@@ -15,12 +15,12 @@ from scripted import ScriptedModel, code, tool_call
 from smolagents import CodeAgent, ToolCallingAgent
 
 import loudly
-from loudly.importers import otlp
+from loudly.importers.formats import otlp
 from loudly.importers.reading import read_runs, read_stream
 from loudly.importers.registry import detect
 from loudly.importers.source import Source
-from loudly.importers.spans import BadSpans, run_from_spans, spans_from_json, spans_from_protobuf
-from loudly.importers.spans.standard_json import spans_from_standard_json
+from loudly.importers.spans import BadSpans, spans_from_json, spans_from_protobuf
+from loudly.importers.spans.traces import run_from_spans
 from loudly.trace import events as ev
 from loudly.trace.errors import NotATrace, Unreadable
 
@@ -144,23 +144,6 @@ def test_the_sdks_json_and_a_phoenix_data_frame(exporter, wire):
     for shape in ("\n".join(printed).encode(), rows, {"data": rows}):
         [run] = runs_in(shape)
         assert (outline(run), run.id, run.tokens) == (outline(expected), expected.id, expected.tokens)
-
-
-def test_the_quick_way_gives_the_same_spans_or_declines(wire):
-    text = json.dumps(as_json(wire))
-    assert spans_from_standard_json(f"{text}\r\n\n{text}".encode()) == spans_from_protobuf(wire + wire)
-    odd = [None, "", "0", "x", 0, 7, 1.5, True, [], {}, {"stringValue": ""}, {"boolValue": False}]
-    odd += [{"doubleValue": "NaN?"}, {"intValue": 0}, {"bytesValue": "AA=="}, {"string_value": "x"}]
-    choose, agreed = random.Random(0).choice, 0
-    for _ in range(300):
-        envelope = json.loads(text)
-        span = choose(spans_in(envelope))
-        holder = choose([span, span["status"], pair := choose(span["attributes"]), pair["value"]])
-        holder[choose([*holder, "parent_span_id"])] = choose(odd)
-        if spans := spans_from_standard_json(json.dumps(envelope).encode()):
-            assert spans == spans_from_json(envelope)
-            agreed += 1
-    assert 30 < agreed < 300
 
 
 def test_order_and_repeats_do_not_matter(wire):

@@ -13,8 +13,9 @@ from loudly import settings
 from loudly.importers import own_spans
 from loudly.importers.builder import RunBuilder
 from loudly.importers.source import Source
-from loudly.importers.spans import Span, run_from_spans
+from loudly.importers.spans import Span
 from loudly.importers.spans.attributes import kind_of, reply_of
+from loudly.importers.spans.traces import run_from_spans
 from loudly.receiver import fingerprints
 from loudly.receiver.inbox import Claim, Inbox, Trace
 from loudly.receiver.intake import unpacked

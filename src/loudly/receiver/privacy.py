@@ -38,9 +38,9 @@ class SpanRedactor:
         """Only their signatures tell that the second value in `login("ann", "…")` is a password."""
         kind = read.kind_of(span)
         if kind == "tool":
-            self._redactor.know_tool(read.tool_name(span), _parameters(span))
+            self._redactor.know_tool(read.tool_name(span), read.parameter_names(span))
         elif kind == "model":
-            opening = next(read.messages(span, "input"), None)
+            opening = next(read.prompt_of(span), None)
             if opening and opening.role == "system" and len(opening.text) <= _MAX_PROMPT:
                 for tool in _tools_in(opening.text):
                     self._redactor.know_tool(tool.name, tool.inputs)
@@ -70,7 +70,7 @@ class SpanRedactor:
 
     def _without_secret_arguments(self, span: Span) -> dict[str, Any]:
         """smolagents' instrumentor lists a tool's arguments apart from their names."""
-        names = _parameters(span)
+        names = read.parameter_names(span)
         given = json_in(read.text(span, "input.value")) if any(map(is_secret_name, names)) else None
         if not isinstance(given, dict) or not isinstance(listed := given.get("args"), list):
             return span.attributes
@@ -145,10 +145,6 @@ class SpanRedactor:
             for key, value in event.items()
         }
         return event if shown == event else _marked(shown)
-
-
-def _parameters(span: Span) -> list[str]:
-    return list(read.mapping(read.first(span, "tool.parameters")))
 
 
 def _marked(event: dict[str, Any]) -> dict[str, Any]:

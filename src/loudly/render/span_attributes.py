@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
+from loudly.importers.spans.attributes import usage_attributes
 from loudly.trace import events as ev
 from loudly.trace.findings import Finding
+from loudly.trace.usage import Usage
 
 Attributes = dict[str, str | int | float | bool]
 
@@ -39,6 +41,7 @@ def span_name(event: ev.Event, model: str | None) -> str:
         case ev.ToolCall():
             return event.tool
         case ev.ModelCall():
+            model = event.model or model
             return f"chat {model}" if model else "chat"
     return f"Step {event.step}"
 
@@ -130,18 +133,22 @@ def _agent(start: ev.AgentEvent, name: str) -> dict[str, Any]:
 
 
 def _model(call: ev.ModelCall, model: str | None) -> dict[str, Any]:
-    written = call.output_tokens
-    read = None if call.tokens is None or written is None else max(call.tokens - written, 0)
+    written = call.output_tokens or 0
+    usage = Usage(
+        total=call.tokens or 0,
+        input=max((call.tokens or 0) - written, 0) if written else 0,
+        output=written,
+        cached=call.cached_tokens,
+        cache_written=call.cache_written_tokens,
+        reasoning=call.reasoning_tokens,
+    )
+    model = call.model or model
     attributes = {
         _KIND: "LLM",
         _OPERATION: "chat",
         "llm.model_name": model,
         "gen_ai.request.model": model,
-        "llm.token_count.total": call.tokens,
-        "llm.token_count.prompt": read,
-        "llm.token_count.completion": written,
-        "gen_ai.usage.input_tokens": read,
-        "gen_ai.usage.output_tokens": written,
+        **usage_attributes(usage),
         f"{_REPLY}.role": "assistant",
         f"{_REPLY}.content": call.reply,
     }

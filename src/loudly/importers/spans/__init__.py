@@ -1,7 +1,10 @@
-"""OpenTelemetry spans: from the wire or a file to `Span`s, and from one trace's spans to a run."""
+"""The one span tree. OTLP, flat span lists, Langfuse and LangSmith all become `Span`s, and are read here.
 
-from loudly.importers.spans.envelopes import spans_from_json, spans_from_protobuf
-from loudly.importers.spans.model import BadSpans, Span
-from loudly.importers.spans.runs import run_from_spans, runs_from_spans
+`attributes` reads one span, `tree` arranges a trace, and `walk` tells the builder what happened. The way in
+is `traces` for OpenTelemetry's spans, and `services` for the rows of a tracing service.
+"""
 
-__all__ = ["BadSpans", "Span", "run_from_spans", "runs_from_spans", "spans_from_json", "spans_from_protobuf"]
+from loudly.importers.spans.otlp_request import spans_from_json, spans_from_protobuf
+from loudly.importers.spans.span import BadSpans, Span
+
+__all__ = ["BadSpans", "Span", "spans_from_json", "spans_from_protobuf"]

@@ -1,48 +1,36 @@
 """What a span says, in OpenInference's or OTel GenAI's words. Nothing is decoded until it is asked for."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-import msgspec
-
-from loudly.importers.json_values import literal
-from loudly.importers.spans.model import Span
+from loudly.importers import messages
+from loudly.importers.json_values import as_dict, as_list, decoded, literal
+from loudly.importers.messages import Message, Result
+from loudly.importers.spans.span import Span
 from loudly.trace.events import ToolSpec
+from loudly.trace.roles import role_of
+from loudly.trace.usage import Usage, read_usage
 
 Kind = Literal["agent", "step", "model", "tool", "other"]
+
+KIND = "openinference.span.kind"
+TOOL_DEFINITIONS = "gen_ai.tool.definitions"
+# Set on a tool's span by an importer that knows that the calls within it are an agent's.
+RUNS_AGENT = "loudly.runs_agent"
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("agent", "invoke_agent"), "agent"),
     **dict.fromkeys(("llm", "chat", "completion", "text_completion", "generate_content"), "model"),
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
 }
-_KIND_KEYS = ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind", "llm.request.type")
+_KIND_KEYS = (KIND, "gen_ai.operation.name", "traceloop.span.kind", "llm.request.type")
 _STEP = re.compile(r"Step \d+")
 # What OpenInference writes when it is told to hide content. As a value it would make all calls look alike.
 _HIDDEN = "__REDACTED__"
 _INPUT = ("input.value", "gen_ai.tool.call.arguments", "traceloop.entity.input")
 _OUTPUT = ("output.value", "gen_ai.tool.call.result", "traceloop.entity.output")
-_USAGE = (
-    ("llm.token_count.prompt", "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
-    ("llm.token_count.completion", "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
-    ("llm.token_count.total", "gen_ai.usage.total_tokens", "llm.usage.total_tokens"),
-)
-_MESSAGE_KEYS = {
-    "input": (("llm.input_messages.", ".message."), ("gen_ai.prompt.", ".")),
-    "output": (("llm.output_messages.", ".message."), ("gen_ai.completion.", ".")),
-}
-
-
-class Message(msgspec.Struct, gc=False):
-    role: str
-    parts: list[str]
-    requests: list[dict[str, Any]]
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.parts)
+_MESSAGE_KEYS = ("role", "content", "contents", "parts", "tool_calls")
 
 
 class Failure(NamedTuple):
@@ -72,42 +60,71 @@ def text(span: Span, *keys: str) -> str:
     return ""
 
 
-def json_container(value: Any) -> Any:
-    """The object or list that a string spells as JSON, or else the value itself."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        # The second is slower, but takes the NaN that Python writes.
-        for loads in (msgspec.json.decode, json.loads):
-            try:
-                return loads(value)
-            except (ValueError, RecursionError, msgspec.DecodeError):
-                pass
-    return value
-
-
 def mapping(value: Any) -> dict[str, Any]:
-    value = json_container(value)
-    return value if isinstance(value, dict) else {}
+    return as_dict(decoded(value))
 
 
 def input_of(span: Span) -> Any:
-    value = json_container(first(span, *_INPUT, "gcp.vertex.agent.tool_call_args"))
+    value = decoded(first(span, *_INPUT, "gcp.vertex.agent.tool_call_args"))
     return literal(value) if isinstance(value, str) and value.startswith("{'") else value
 
 
 def output_of(span: Span) -> Any:
     value = first(span, *_OUTPUT)
     if value is None:
-        return json_container(first(span, "gcp.vertex.agent.tool_response"))
+        return decoded(first(span, "gcp.vertex.agent.tool_response"))
     if span.attributes.get("output.mime_type") != "application/json":
         return value
-    return json_container(value)
+    return decoded(value)
 
 
-def usage(span: Span) -> tuple[int | None, int | None]:
-    """All tokens, and those of the output."""
-    given, made, total = _USAGE
-    output = _count(first(span, *made))
-    return _count(first(span, *total)) or _count(first(span, *given)) + output or None, output or None
+def arguments_of(span: Span) -> Any:
+    """A tool's. None where the span does not show them."""
+    given = input_of(span)
+    if not (isinstance(given, dict) and isinstance(given.get("args"), list) and "kwargs" in given):
+        return messages.tool_arguments(given)
+    listed, named, names = given["args"], mapping(given["kwargs"]), parameter_names(span)
+    # A lone dict of the tool's own arguments stands for those arguments.
+    if len(listed) == 1 and not named and isinstance(listed[0], dict) and listed[0].keys() <= set(names):
+        return listed[0]
+    return {names[at] if at < len(names) else str(at): value for at, value in enumerate(listed)} | named
+
+
+def parameter_names(span: Span) -> list[str]:
+    return list(mapping(first(span, "tool.parameters")))
+
+
+def result_of(span: Span) -> Result:
+    """A tool's. LangChain wraps a result with the call's id, which would make equal results differ."""
+    output = output_of(span)
+    if not isinstance(output, str) or '"tool_call_id"' in output:
+        message = messages.unwrapped(decoded(output))
+        if "tool_call_id" in message and "content" in message:
+            return Result(message["content"], ok=False if message.get("status") == "error" else None)
+    return Result(output)
+
+
+def usage(span: Span) -> Usage:
+    # Only the conventions' names count: an application's own `input` or `total` may be anything.
+    return read_usage({key: value for key, value in span.attributes.items() if "token" in key and "." in key})
+
+
+def usage_attributes(used: Usage) -> dict[str, int]:
+    """The reverse of `usage`, in both conventions."""
+    counts = {
+        "llm.token_count.total": used.tokens,
+        "llm.token_count.prompt": used.input,
+        "llm.token_count.completion": used.output,
+        "llm.token_count.prompt_details.cache_read": used.cached,
+        "llm.token_count.prompt_details.cache_write": used.cache_written,
+        "llm.token_count.completion_details.reasoning": used.reasoning,
+        "gen_ai.usage.input_tokens": used.input,
+        "gen_ai.usage.output_tokens": used.output,
+        "gen_ai.usage.cache_read.input_tokens": used.cached,
+        "gen_ai.usage.cache_creation.input_tokens": used.cache_written,
+        "gen_ai.usage.reasoning.output_tokens": used.reasoning,
+    }
+    return {key: count for key, count in counts.items() if count}
 
 
 def model_name(span: Span) -> str | None:
@@ -115,106 +132,98 @@ def model_name(span: Span) -> str | None:
 
 
 def tool_name(span: Span) -> str:
-    return text(span, "tool.name", "gen_ai.tool.name") or span.name.removeprefix("execute_tool ")
+    return text(span, "tool.name", "gen_ai.tool.name") or span.name.removeprefix("execute_tool ") or "tool"
 
 
 def failure(span: Span) -> Failure | None:
-    for event in reversed(span.events):
-        # smolagents' instrumentor gives a step whose tool call failed the status OK, and this event.
-        recovered = event.name == "agent.step_recovery"
-        if recovered or (event.name == "exception" and span.status == "error"):
-            prefix = "" if recovered else "exception."
-            raised = str(event.attributes.get(f"{prefix}type") or "").rpartition(".")[2]
-            message = event.attributes.get(f"{prefix}message") or span.status_message or raised
-            return Failure(str(message or "failed"), raised or None)
     if span.status != "error":
         return None
+    for event in reversed(span.events):
+        if event.name == "exception":
+            return failure_in(span, event.attributes, "exception.")
     raised, _, message = span.status_message.partition(": ")
     if message and raised.isidentifier() and raised.endswith(("Error", "Exception")):
         return Failure(message, raised)
     return Failure(span.status_message or "failed", text(span, "error.type") or None)
 
 
-def messages(span: Span, side: Literal["input", "output"]) -> Iterator[Message]:
-    """In order, and lazily, since each model span holds the whole history."""
-    for before, after in _MESSAGE_KEYS[side]:
-        index = 0
-        while message := _flat_message(span, f"{before}{index}{after}"):
-            yield message
-            index += 1
-        if index:
-            return
-    for entry in _objects(first(span, f"gen_ai.{side}.messages")):
-        parts = _objects(entry.get("parts"))
-        words = [part.get("content") for part in parts if part.get("type") == "text"]
-        yield Message(
-            str(entry.get("role")),
-            [word for word in words or [entry.get("content")] if isinstance(word, str)],
-            [part for part in parts if part.get("type") == "tool_call" and isinstance(part.get("name"), str)],
-        )
+def failure_in(span: Span, event: dict[str, Any], prefix: str = "") -> Failure:
+    """From the `type` and `message` of one of the span's events."""
+    raised = str(event.get(f"{prefix}type") or "").rpartition(".")[2]
+    message = event.get(f"{prefix}message") or span.status_message or raised
+    return Failure(str(message or "failed"), raised or None)
 
 
 def reply_of(span: Span) -> Message | None:
-    found = list(messages(span, "output"))
-    if not found:
-        output = first(span, "output.value")
-        content = fields.get("content") if (fields := mapping(output)) else output
-        return Message("assistant", [content], []) if isinstance(content, str) else None
-    if len(found) == 1 and not found[0].requests:
-        return Message("assistant", found[0].parts, [])
-    requests = [
-        {"id": str(request.get("id") or "") or None, "name": request["name"], "arguments": arguments}
-        for message in found
-        for request in message.requests
-        for arguments in [request.get("arguments")]
-    ]
-    return Message("assistant", [part for message in found for part in message.parts], requests)
+    """None where the span does not show it."""
+    listed = [{**entry, "role": "assistant"} for entry in _listed_messages(span, "output")]
+    output = listed or decoded(first(span, "output.value"))
+    return None if output is None else messages.read_reply(output)
+
+
+def prompt_of(span: Span) -> Iterator[Message]:
+    """The messages that a model was given. Lazily, since each model span holds the whole history."""
+    return messages.read_prompt(_prompt(span))
+
+
+def user_turn(span: Span) -> str:
+    listed = _listed_messages(span, "input")
+    return messages.user_text(listed) if listed else messages.task_text(input_of(span))
+
+
+def system_prompt(span: Span) -> str:
+    return messages.system_prompt(_prompt(span))
+
+
+def results_shown(span: Span) -> dict[str, Result]:
+    """The tool results in a model's input, by the id of their call."""
+    return messages.results_by_id(_prompt(span))
 
 
 def offered_tools(span: Span) -> list[ToolSpec]:
-    schemas = _objects(first(span, "gen_ai.tool.definitions"))
-    while schema := first(span, f"llm.tools.{len(schemas)}.tool.json_schema"):
-        schemas.append(mapping(schema))
-    while first(span, (key := f"llm.request.functions.{len(schemas)}.") + "name"):
-        schemas.append({field: first(span, key + field) for field in ("name", "description", "parameters")})
-    tools = []
-    for schema in schemas:
-        schema = mapping(schema.get("function")) or schema
-        inputs = mapping(mapping(schema.get("parameters") or schema.get("input_schema")).get("properties"))
-        if isinstance(name := schema.get("name"), str) and name != "final_answer":
-            known = {key: mapping(value) for key, value in inputs.items()}
-            tools.append(ToolSpec(name=name, description=str(schema.get("description") or ""), inputs=known))
-    return tools
+    definitions = [
+        *as_list(decoded(first(span, TOOL_DEFINITIONS))),
+        *(as_dict(entry.get("tool")).get("json_schema") for entry in _unflattened(span, "llm.tools.")),
+        *_unflattened(span, "llm.request.functions."),
+    ]
+    tools = messages.read_tools(definitions) or messages.offered_tools(input_of(span))
+    return [tool for tool in tools if role_of(tool.name) != "answer"]
 
 
-def _flat_message(span: Span, prefix: str) -> Message | None:
-    parts = [content] if (content := text(span, prefix + "content")) else []
-    index = 0
-    while first(span, (key := f"{prefix}contents.{index}.message_content.") + "type", key + "text"):
-        if part := text(span, key + "text"):
-            parts.append(part)
-        index += 1
-    requests: list[dict[str, Any]] = []
-    while name := text(
-        span, (key := f"{prefix}tool_calls.{len(requests)}.") + "name", key + "tool_call.function.name"
-    ):
-        arguments = first(span, key + "arguments", key + "tool_call.function.arguments")
-        call_id = text(span, key + "id", key + "tool_call.id")
-        requests.append({"id": call_id, "name": name, "arguments": arguments})
-    role = text(span, prefix + "role")
-    return Message(role, parts, requests) if role or parts or requests else None
+def _prompt(span: Span) -> Any:
+    return _listed_messages(span, "input") or input_of(span)
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    value = json_container(value)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+def _listed_messages(span: Span, side: Literal["input", "output"]) -> list[dict[str, Any]]:
+    """As OpenInference, GenAI's early convention or its present one lists them."""
+    entries = (
+        _unflattened(span, f"llm.{side}_messages.")
+        or _unflattened(span, "gen_ai.prompt." if side == "input" else "gen_ai.completion.")
+        or as_list(decoded(first(span, f"gen_ai.{side}.messages")))
+    )
+    return [entry for entry in map(messages.unwrapped, entries) if not entry.keys().isdisjoint(_MESSAGE_KEYS)]
 
 
-def _count(value: Any) -> int:
-    if value is None:
-        return 0
-    try:
-        count = int(value)
-    except (TypeError, ValueError, OverflowError):
-        return 0
-    return count if 0 < count < 2**53 else 0
+def _unflattened(span: Span, prefix: str) -> list[dict[str, Any]]:
+    """The list of objects that is spelled out in keys such as `PREFIX.0.message.role`."""
+    nested: dict[str, Any] = {}
+    for key in [key for key in span.attributes if key.startswith(prefix)]:
+        if (value := first(span, key)) is None:
+            continue
+        *path, leaf = key.removeprefix(prefix).split(".")
+        holder = nested
+        for name in path:
+            if not isinstance(holder.get(name), dict):
+                holder[name] = {}
+            holder = holder[name]
+        holder.setdefault(leaf, value)
+    numbered = {key: value for key, value in nested.items() if key.isdecimal()}
+    return [entry for entry in as_list(_with_lists(numbered)) if isinstance(entry, dict)]
+
+
+def _with_lists(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if value and all(key.isdecimal() for key in value):
+        return [_with_lists(value[key]) for key in sorted(value, key=lambda key: (len(key), key))]
+    return {key: _with_lists(inner) for key, inner in value.items()}

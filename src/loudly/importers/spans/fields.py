@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from loudly.importers.spans.model import BadSpans, Status
+from loudly.importers.spans.span import BadSpans, Status
 
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]+)")
 _BASE64 = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.A)

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loudly.importers.spans.attributes import Kind, kind_of, reply_of, tool_name
-from loudly.importers.spans.model import BadSpans, Span
+from loudly.importers.messages import Message
+from loudly.importers.spans.attributes import Kind, kind_of, reply_of, tool_name, usage
+from loudly.importers.spans.span import BadSpans, Span
+from loudly.trace.usage import Usage
 
 MAX_DEPTH = 200
-_SMOLAGENTS_MODELS = (".generate", ".generate_stream", ".__call__")
 
 
 class Node(Struct):
@@ -19,6 +21,13 @@ class Node(Struct):
     children: list["Node"] = []
     # Known only from its children: the span never ended, or was not exported.
     missing: bool = False
+    # Of a model call, from all the spans that saw it.
+    reply: Message | None = None
+    usage: Usage = Usage()
+
+    @property
+    def start(self) -> int:
+        return self.span.start or 0
 
     def of_kind(self, kind: Kind) -> list["Node"]:
         return [child for child in self.children if child.kind == kind]
@@ -30,21 +39,34 @@ class Node(Struct):
             waiting += reversed(node.children)
 
 
-def top_agent(spans: Iterable[Span]) -> Node | None:
-    """The run's own agent, made up where no span stands for it. None if no agent did anything."""
+class Branch(NamedTuple):
+    # Empty for the roots, and else the id of a parent that the trace lacks.
+    parent_id: str
+    nodes: list[Node]
+
+
+def branches(spans: Iterable[Span], *, by_time: bool = True) -> list[Branch]:
+    """The outermost agents and calls of a trace, by their parent, oldest first.
+
+    Without `by_time`, the calls within one wrapper stay together, whatever their own times say.
+    """
     unique = _unique(spans)
     known = {span.span_id for span in unique}
     below: dict[str, list[Span]] = defaultdict(list)
     for span in unique:
         below["" if span.parent_id == span.span_id else span.parent_id].append(span)
-    groups = [(parent, _nodes(parent, below, 0)) for parent in list(below) if parent not in known]
+    found = [
+        Branch(parent, _nodes(parent, below, 0, by_time)) for parent in list(below) if parent not in known
+    ]
     # Spans that are each other's ancestors hang from no root.
-    groups += [("", _nodes(parent, below, 0)) for parent in list(below)]
-    tops = _rejoined(sorted((group for group in groups if group[1]), key=lambda g: _start(g[1][0])))
-    if not tops:
-        return None
+    found += [Branch("", _nodes(parent, below, 0, by_time)) for parent in list(below)]
+    return sorted((branch for branch in found if branch.nodes), key=lambda branch: branch.nodes[0].start)
+
+
+def top_agent(tops: list[Node]) -> Node:
+    """The run's own agent over the outermost nodes, made up where no span stands for it."""
     tops = _under_their_tools(_without_twins(sorted(tops, key=_start)))
-    return tops[0] if len(tops) == 1 and tops[0].kind == "agent" else _stand_in("", "agent", tops)
+    return tops[0] if len(tops) == 1 and tops[0].kind == "agent" else stand_in("", "agent", tops)
 
 
 def _unique(spans: Iterable[Span]) -> list[Span]:
@@ -59,22 +81,22 @@ def _unique(spans: Iterable[Span]) -> list[Span]:
 
 
 def _start(node: Node) -> int:
-    return node.span.start or 0
+    return node.start
 
 
-def _nodes(parent: str, below: dict[str, list[Span]], depth: int) -> list[Node]:
+def _nodes(parent: str, below: dict[str, list[Span]], depth: int, by_time: bool) -> list[Node]:
     if depth > MAX_DEPTH:
         raise BadSpans(f"spans are nested deeper than the limit of {MAX_DEPTH}")
     if parent not in below:
         return []
     nodes: list[Node] = []
     for span in below.pop(parent):
-        kind, children = kind_of(span), _nodes(span.span_id, below, depth + 1)
-        if children or kind in ("other", "agent"):
-            nodes += _simplified(Node(span, kind, children))
-        else:
-            nodes.append(Node(span, kind))
-    return _without_twins(sorted(nodes, key=_start))
+        kind, children = kind_of(span), _nodes(span.span_id, below, depth + 1, by_time)
+        node = Node(span, kind, children)
+        if kind == "model":
+            node.reply, node.usage = reply_of(span), usage(span)
+        nodes += _simplified(node)
+    return _without_twins(sorted(nodes, key=_start) if by_time else nodes)
 
 
 def _simplified(node: Node) -> list[Node]:
@@ -84,24 +106,47 @@ def _simplified(node: Node) -> list[Node]:
         return children
     if node.kind == "model":
         inner = node.of_kind("model")
+        if not inner:
+            node.children = []
+            return [node, *children]
+        # Only the innermost calls count, since a wrapper repeats their tokens.
         if len(inner) == 1:
-            inner[0].span = _merged(inner[0].span, span)
-        return children if inner else [Node(span, "model"), *children]
+            _complete(inner[0], node)
+        elif not any(model.usage for model in inner):
+            inner[-1].usage = node.usage
+        return children
     if len(children) == 1 and children[0].kind == node.kind:
         only = children[0]
         if node.kind == "agent" or (node.kind == "tool" and tool_name(span) == tool_name(only.span)):
             only.span = _merged(only.span, span)
             return children
     if node.kind == "agent":
-        # LangChain's instrumentor calls any chain with "agent" in its name an agent.
+        # LangChain's instrumentor calls any chain with "agent" in its name an agent. A real one's
+        # span is often named after its `run` method.
         if not children and span.parent_id and not span.name.endswith(".run"):
             return []
         node.children = _under_their_tools(children)
     return [node]
 
 
+def _complete(model: Node, twin: Node) -> None:
+    """Two instrumentors saw one call, and either may have seen more of it."""
+    model.span = _merged(model.span, twin.span)
+    model.reply = max(model.reply, twin.reply, key=_completeness)
+    model.usage = model.usage or twin.usage
+
+
+def _completeness(reply: Message | None) -> tuple[bool, ...]:
+    if reply is None:
+        return ()
+    if reply.requests:
+        return True, all(request.id for request in reply.requests)
+    return False, bool(reply.text)
+
+
 def _merged(span: Span, other: Span) -> Span:
-    return replace(span, attributes=other.attributes | span.attributes)
+    known = {key: value for key, value in span.attributes.items() if value is not None}
+    return replace(span, attributes=other.attributes | known)
 
 
 def _covers(outer: Span, inner: Span) -> bool:
@@ -121,18 +166,23 @@ def _without_twins(nodes: list[Node]) -> list[Node]:
     twins: set[int] = set()
     last: Node | None = None
     for node in sorted([*inside, *(node for node in nodes if node.kind == "model")], key=_start):
-        if last and id(node) in own and _are_twins(last.span, node.span):
-            last.span = _merged(last.span, node.span)
+        if last and id(node) in own and _are_twins(last, node):
+            _complete(last, node)
             twins.add(id(node))
         else:
             last = node
     return [node for node in nodes if id(node) not in twins]
 
 
-def _are_twins(outer: Span, inner: Span) -> bool:
-    if outer.name == inner.name or not _covers(outer, inner):
+def _are_twins(outer: Node, inner: Node) -> bool:
+    if outer.span.name == inner.span.name or not _covers(outer.span, inner.span):
         return False
-    one, other = reply_of(outer), reply_of(inner)
+    # Two calls that merely ran side by side differ in what they used.
+    # Instrumentors disagree on whether cached tokens count, so those tell nothing.
+    used = (outer.usage, inner.usage)
+    if all(used) and used[0].tokens != used[1].tokens and not any(u.cached or u.cache_written for u in used):
+        return False
+    one, other = outer.reply, inner.reply
     if not one or not other:
         return True
     return one.text == other.text and len(one.requests) == len(other.requests)
@@ -155,29 +205,8 @@ def _under_their_tools(nodes: list[Node]) -> list[Node]:
     return kept
 
 
-def _rejoined(groups: list[tuple[str, list[Node]]]) -> list[Node]:
-    """A killed smolagents run lacks the spans that were open: its own, its last step's, and so on down."""
-    tops: list[Node] = []
-    open_node: Node | None = None
-    for depth, (parent, nodes) in enumerate(groups):
-        has_steps = any(node.kind == "step" for node in nodes)
-        if parent and not (has_steps or open_node) and nodes[0].span.name.endswith(_SMOLAGENTS_MODELS):
-            # No step has ended. Model calls before those of the open step are the agent's planning.
-            has_steps = depth + 1 < len(groups) and all(node.kind == "model" for node in nodes)
-            if not has_steps:
-                tops.append(open_node := _stand_in("", "agent", [_stand_in(parent, "step", nodes)]))
-                continue
-        if not has_steps and not (parent and open_node):
-            tops += nodes
-            continue
-        node = _stand_in(parent, "agent" if has_steps else "step", nodes)
-        (open_node.children if open_node else tops).append(node)
-        if (has_steps or not open_node or open_node.kind == "agent") and depth < MAX_DEPTH // 4:
-            open_node = node
-    return tops
-
-
-def _stand_in(span_id: str, kind: Kind, children: list[Node]) -> Node:
+def stand_in(span_id: str, kind: Kind, children: list[Node]) -> Node:
+    """For a span that is known only from its children."""
     oldest = children[0].span
     span = Span(trace_id=oldest.trace_id, span_id=span_id, start=oldest.start, resource=oldest.resource)
     return Node(span, kind, children, missing=True)

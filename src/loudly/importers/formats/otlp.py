@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from loudly.importers.registry import OTLP_REQUEST, is_otlp_protobuf
 from loudly.importers.source import Source
-from loudly.importers.spans import BadSpans, Span, runs_from_spans, spans_from_json, spans_from_protobuf
-from loudly.importers.spans.envelopes import is_envelope
-from loudly.importers.spans.standard_json import spans_from_standard_json
+from loudly.importers.spans import BadSpans, Span, spans_from_json, spans_from_protobuf
+from loudly.importers.spans.otlp_request import is_envelope
+from loudly.importers.spans.traces import runs_from_spans
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
 
@@ -23,8 +23,6 @@ def read(source: Source) -> Iterator[Run]:
             spans = [span for request in _requests(source.data) for span in spans_from_protobuf(request)]
         except BadSpans as error:
             raise source.unreadable(str(error)) from None
-    elif source.in_memory and (standard := spans_from_standard_json(source.data)):
-        spans = standard
     else:
         for item in source.items():
             try:

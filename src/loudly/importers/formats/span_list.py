@@ -5,10 +5,11 @@ from typing import Any
 
 from loudly.importers.json_values import as_dict, as_list, first
 from loudly.importers.source import Source
-from loudly.importers.spans import BadSpans, Span, runs_from_spans
-from loudly.importers.spans.envelopes import attributes_from_json, checked
+from loudly.importers.spans import BadSpans, Span
 from loudly.importers.spans.fields import hex_id, nanoseconds, status_of
-from loudly.importers.spans.model import SpanEvent
+from loudly.importers.spans.otlp_request import attributes_from_json, checked
+from loudly.importers.spans.span import SpanEvent
+from loudly.importers.spans.traces import runs_from_spans
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
 

@@ -1,4 +1,4 @@
-"""From spans to runs: one for each trace."""
+"""From OpenTelemetry's spans to runs: one for each trace."""
 
 import hashlib
 import re
@@ -7,16 +7,14 @@ from collections.abc import Iterable, Iterator
 
 from loudly.importers import own_spans
 from loudly.importers.builder import RunBuilder
+from loudly.importers.formats.smolagents import spans as smolagents
 from loudly.importers.formats.smolagents.prompts import imports_in
 from loudly.importers.source import Source
 from loudly.importers.spans import attributes as read
-from loudly.importers.spans.agents import Walker
-from loudly.importers.spans.briefing import briefing_of
-from loudly.importers.spans.calls import move_to
-from loudly.importers.spans.model import BadSpans, Span
-from loudly.importers.spans.tree import Node, top_agent
+from loudly.importers.spans.span import BadSpans, Span
+from loudly.importers.spans.tree import Node, branches, top_agent
+from loudly.importers.spans.walk import Walker, briefing_for
 from loudly.trace.errors import NotATrace, Unreadable
-from loudly.trace.events import Lack
 from loudly.trace.run import Run
 
 
@@ -29,10 +27,10 @@ def run_from_spans(source: Source, spans: Iterable[Span], origin: str = "otlp") 
     if own := own_spans.run_from_own_spans(source, spans):
         return own
     try:
-        agent = top_agent(spans)
-        if agent is None:
+        tops = smolagents.rejoined(branches(spans))
+        if not tops:
             raise NotATrace(source.name, "spans, but none has OpenInference or GenAI attributes of an agent")
-        return _run(source, agent, origin)
+        return _run(source, top_agent(tops), origin)
     except BadSpans as error:
         raise source.unreadable(str(error)) from None
     except RecursionError:
@@ -61,9 +59,9 @@ def runs_from_spans(
 
 
 def _run(source: Source, agent: Node, origin: str) -> Run:
-    span, briefing = agent.span, briefing_of(agent)
+    span, briefing = agent.span, briefing_for(agent, smolagents)
     if agent.missing and not briefing.task and (members := agent.of_kind("agent")):
-        briefing.task = briefing_of(members[0]).task
+        briefing.task = briefing_for(members[0], smolagents).task
     service = str(span.resource.get("service.name") or "")
     run = RunBuilder(
         source,
@@ -74,31 +72,17 @@ def _run(source: Source, agent: Node, origin: str) -> Run:
         id=span.span_id,
         **briefing.keywords(),
     )
-    move_to(run, span.start)
-    walker = Walker(run)
-    ending = walker.agent(agent, briefing)
-    move_to(run, span.end)
+    walker = Walker(run, agent, smolagents)
+    walker.move_to(span.start)
+    ending = walker.walk(briefing)
+    walker.move_to(span.end)
     if failure := read.failure(span):
         run.crash(f"{failure.type}: {failure.message}" if failure.type else failure.message)
     elif ending:
         run.answer(ending.answer, made_up=ending.made_up)
     if agent.missing and span.span_id:
         run.remark("the agent's own span is missing: the run crashed, was killed or is still going")
-
-    run.lack(*_lacks(agent, walker.tools_used))
     return run.finish()
-
-
-def _lacks(agent: Node, tools_used: bool) -> tuple[Lack, ...]:
-    has_tools = False
-    for node in agent.walk():
-        if node.kind == "tool":
-            if node.span.status == "error" or read.output_of(node.span) is not None:
-                return ()
-            has_tools = True
-    if has_tools:
-        return ("tool-results",)
-    return ("tool-calls", "tool-results") if tools_used else ()
 
 
 def _run_id(trace_id: str) -> str:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers import payloads
-from loudly.importers.call_trees.runs import each_run, run_from_nodes
-from loudly.importers.call_trees.tree import Node
-from loudly.importers.json_values import as_dict, as_list, as_text, count, decoded, first, seconds
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
+from loudly.importers.messages import unwrapped
 from loudly.importers.source import Source
+from loudly.importers.spans import Span
+from loudly.importers.spans.attributes import KIND, TOOL_DEFINITIONS, usage_attributes
+from loudly.importers.spans.services import each_run, row_span, run_from_rows
 from loudly.trace.run import Run
+from loudly.trace.usage import read_usage
 
 _ID_LENGTH = 36
 _Row = dict[str, Any]
@@ -38,7 +40,7 @@ def read(source: Source) -> Iterator[Run]:
 
 
 def _run(source: Source, trace_id: str, rows: list[_Row]) -> Run:
-    run = run_from_nodes(source, "langsmith", trace_id, [_node(row) for row in rows])
+    run = run_from_rows(source, "langsmith", [_span(trace_id, row) for row in rows])
     if any("run_type" not in row for row in rows):
         run.notes.append("rows without a `run_type`, such as a `patch` without its `post`, are not counted")
     return run
@@ -90,46 +92,45 @@ def _traces(rows: dict[str, _Row]) -> dict[str, list[_Row]]:
     return traces
 
 
-def _node(row: _Row) -> Node:
-    node = Node(
-        id=_id(row),
+def _span(trace_id: str, row: _Row) -> Span:
+    output = decoded(row.get("outputs"))
+    if isinstance(output, dict) and list(output) == ["output"]:
+        output = output["output"]
+    span = row_span(
+        trace_id,
+        _id(row),
         parent=_parent(row),
         name=as_text(row.get("name")),
-        start=seconds(row.get("start_time")),
-        end=seconds(row.get("end_time")),
+        start=row.get("start_time"),
+        end=row.get("end_time"),
         input=decoded(row.get("inputs")),
-        output=decoded(row.get("outputs")),
-        error=as_text(row.get("error")) or ("failed" if row.get("status") == "error" else None),
+        output=output,
+        error=as_text(row.get("error")) or ("failed" if row.get("status") == "error" else ""),
     )
-    if isinstance(node.output, dict) and list(node.output) == ["output"]:
-        node.output = node.output["output"]
     run_type = as_text(row.get("run_type")).lower()
     if run_type == "tool":
-        node.kind = "tool"
+        span.attributes[KIND] = "TOOL"
     elif run_type in ("llm", "chat_model"):
-        _describe_model(node, row)
-    return node
+        span.attributes |= _model_attributes(row, as_dict(output))
+    return span
 
 
-def _describe_model(node: Node, row: _Row) -> None:
-    extra, output = as_dict(decoded(row.get("extra"))), as_dict(node.output)
+def _model_attributes(row: _Row, output: _Row) -> _Row:
+    extra = as_dict(decoded(row.get("extra")))
     options, metadata = as_dict(extra.get("invocation_params")), as_dict(extra.get("metadata"))
-    node.kind = "model"
-    node.model = as_text(metadata.get("ls_model_name") or first(options, "model", "model_name")) or None
-    node.tools = payloads.tool_specs(options.get("tools")) or payloads.offered_tools(node.input)
     generation = output.get("generations")
     while isinstance(generation, list) and generation:
         generation = generation[0]
-    for usage in (
-        row,
-        payloads.unwrapped(as_dict(generation).get("message")).get("usage_metadata"),
+    usage = read_usage(
+        {key: value for key, value in row.items() if "token" in key.lower()},
+        unwrapped(as_dict(generation).get("message")).get("usage_metadata"),
         first(output, "usage_metadata", "usage"),
         first(as_dict(first(output, "llm_output", "llmOutput")), "token_usage", "tokenUsage", "usage"),
         metadata.get("usage_metadata"),
-    ):
-        used = as_dict(usage)
-        node.input_tokens = count(first(used, "input_tokens", "prompt_tokens", "promptTokens"))
-        node.output_tokens = count(first(used, "output_tokens", "completion_tokens", "completionTokens"))
-        node.tokens = count(used.get("total_tokens"))
-        if node.tokens or node.input_tokens or node.output_tokens:
-            return
+    )
+    return {
+        KIND: "LLM",
+        "llm.model_name": metadata.get("ls_model_name") or first(options, "model", "model_name"),
+        TOOL_DEFINITIONS: options.get("tools"),
+        **usage_attributes(usage),
+    }

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from loudly.importers.spans.fields import hex_id, nanoseconds, status_of
-from loudly.importers.spans.model import BadSpans, Span, SpanEvent
+from loudly.importers.spans.span import BadSpans, Span, SpanEvent
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")

@@ -1,1 +1,0 @@
-"""Trees of traced calls, for the importers of Langfuse and LangSmith."""
