@@ -55,6 +55,35 @@ def test_no_handler_swallows_a_stop(handler):
     assert (len(save.calls), after_stop, len(agent.model.calls)) == (3, [], 1)
 
 
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_code_that_swallows_a_stop_runs_no_further(sandbox, request, tmp_path):
+    # The last line calls no tool, so only ending the code itself can keep it from running.
+    marks = tmp_path / "marks"
+    marks.mkdir()
+    source = f"""from pathlib import Path
+Path({str(marks / "before")!r}).touch()
+for i in range(3):
+    try:
+        save_note('milk')
+    finally:
+        continue
+Path({str(marks / "after")!r}).touch()"""
+    arguments = {"additional_authorized_imports": ["pathlib"]}
+    if sandbox:
+        request.getfixturevalue("confinable")
+        arguments["executor"] = loudly.Sandbox(imports=["pathlib"], workspace=marks)
+    agent = loudly.watch(code_agent([source], [full_disk()], **arguments))
+    assert trip_of(agent).rule == "no-progress-loop"
+    assert [path.name for path in marks.iterdir()] == ["before"]
+
+
+def test_a_request_that_repeats_is_a_loop_though_its_id_is_new():
+    replies = [tool_call("no_such_tool", text="milk") for _ in range(6)]
+    agent = loudly.watch(calling_agent(replies, [full_disk()]))
+    assert trip_of(agent).rule == "no-progress-loop"
+    assert len(agent.model.calls) == 3
+
+
 def test_a_childs_loop_stops_its_manager():
     send = make_tool(lambda: "sent", "send")
     child = code_agent(["save_note('milk')"], [full_disk()], name="clerk", description="Saves.")

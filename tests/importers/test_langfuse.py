@@ -6,6 +6,7 @@ from damaged_json import read, read_damaged
 from hypothesis import given
 from hypothesis import strategies as st
 
+import loudly
 from loudly.importers.reading import read_runs
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import Plan
@@ -125,3 +126,22 @@ def test_real_exports_agree_with_a_plain_count(shared_data):
         (run,) = read_runs(path)
         tokens = sum(row["usageDetails"]["total"] for row in inner)
         assert (len(run.steps), run.tool_calls, run.tokens) == (len(inner), len(tools), tokens), path
+
+
+@pytest.mark.parametrize("tool", ["final_answer", "final_result"])
+def test_a_call_of_an_answer_tool_is_the_answer_and_is_judged(tool, tmp_path):
+    def asks(name, **arguments):
+        call = {"id": name, "function": {"name": name, "arguments": json.dumps(arguments)}}
+        return {"role": "assistant", "tool_calls": [call]}
+
+    rows = [
+        observation(1, "SPAN", "notes", None, input="Save a note that says milk."),
+        observation(2, "GENERATION", "chat", output=asks("save_note", text="milk")),
+        observation(3, "TOOL", "save_note", input={"text": "milk"}, output="Error: disk full"),
+        observation(4, "GENERATION", "chat", output=asks(tool, answer="I saved the note.")),
+    ]
+    path = tmp_path / "trace.json"
+    path.write_text(json.dumps(TRACE | {"observations": rows}))
+    (run,), (report,) = read_runs(path), loudly.check(path)
+    assert (run.answer.text, report.tool_calls) == ("I saved the note.", 1)
+    assert [finding.rule for finding in report.findings] == ["silent-success"]

@@ -190,7 +190,9 @@ def test_mangled_logs_never_crash():
 
 
 def test_real_logs_have_the_steps_that_their_banners_count(shared_data):
-    for path in sorted(shared_data.glob("smolagents-*/*.log")):
+    paths = sorted(shared_data.glob("smolagents-*/*.log"))
+    assert paths
+    for path in paths:
         text = path.read_text(encoding="utf-8")
         runs = read(text)
         assert sum(len(run.steps) for run in runs) == len(re.findall(r"━ Step \d+ ━", text)), path.name
@@ -199,7 +201,9 @@ def test_real_logs_have_the_steps_that_their_banners_count(shared_data):
 
 
 def test_real_logs_agree_with_their_dumps(shared_data):
-    for path in sorted(shared_data.glob("smolagents-dumps/*.log")):
+    paths = sorted(shared_data.glob("smolagents-dumps/*.log"))
+    assert paths
+    for path in paths:
         dump = path.with_suffix(".json")
         (logged,), (dumped,) = read(path.read_text(encoding="utf-8")), read(dump.read_text(encoding="utf-8"))
         assert (story(logged)[0], logged.tokens) == (story(dumped)[0], dumped.tokens), path.name
