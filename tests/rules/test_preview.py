@@ -74,7 +74,7 @@ def test_the_verdict_is_the_same_with_and_without_a_preview():
         findings, gaps = verdict(options, events, None)
         assert verdict(options, events, events) == (findings, gaps), seed
         found.update(finding.rule for finding in findings)
-        preview = Preview(events, options)
+        preview = Preview(events)
         spared.update(name for name, rule in RULES.items() if not rule.may_apply(preview))
     # Else these runs would prove nothing of that rule.
     previewing = {name for name, rule in RULES.items() if rule.may_apply is not Rule.may_apply}

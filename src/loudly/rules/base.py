@@ -6,7 +6,7 @@ from typing import ClassVar, get_args
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
 from loudly.settings import covers
-from loudly.trace.events import AnyEvent, Event
+from loudly.trace.events import AnyEvent
 from loudly.trace.findings import Finding, NotChecked, Severity, Waste
 
 # Keeps a finding small, however often its cause comes back.
@@ -24,6 +24,8 @@ class Rule:
     name: ClassVar[str]
     # The gravest that it reports. A rule that may report an error is a tripwire.
     severity: ClassVar[Severity] = "warning"
+    # Asked during a live run even though it stops none, because a stop's wording depends on it.
+    explains_stops: ClassVar[bool] = False
 
     def __init__(self, run: Facts) -> None:
         self.run = run
@@ -32,12 +34,8 @@ class Rule:
 
     @staticmethod
     def may_apply(run: Preview) -> bool:
-        """False spares a stored run this rule. Only where it would give no finding and no `not_checked`."""
+        """A shortcut for rules that parse code. False promises no finding and no `not_checked` here."""
         return True
-
-    def is_idle_at(self, kind: type[Event]) -> bool:
-        """True spares a handler all events of its kind. Asked once, when the first of them comes."""
-        return False
 
     def report(
         self,

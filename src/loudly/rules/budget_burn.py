@@ -3,8 +3,7 @@
 from loudly.rules.analysis.missing_data import RECORD, to_get_tokens
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
-from loudly.trace.events import Deadline, Event, ModelCall, RunEnd, RunStart, StepEnd, ToolResult
+from loudly.trace.events import Deadline, Event, ModelCall, RunEnd, RunStart, ToolResult
 from loudly.trace.findings import NotChecked
 
 # Below this many characters, a result is not what made a run dear.
@@ -41,10 +40,6 @@ class BudgetBurn(Rule):
     name = "budget-burn"
     severity = "error"
 
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        return run.options.max_tokens is not None or run.options.max_seconds is not None
-
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
         self._tokens = 0
@@ -53,11 +48,6 @@ class BudgetBurn(Rule):
         self._largest: ToolResult | None = None
         self._largest_size = _LARGE_RESULT
         self._reads_clock = False
-
-    def is_idle_at(self, kind: type[Event]) -> bool:
-        if self.options.max_tokens is None and kind is ToolResult:
-            return not self._reads_clock
-        return kind is StepEnd and not self._reads_clock
 
     def on_run(self, event: RunStart) -> None:
         self._reads_clock = self.options.max_seconds is not None and not self._was_timed_live()

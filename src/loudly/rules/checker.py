@@ -12,7 +12,6 @@ from loudly.rules.outcome import OutcomeFold
 from loudly.rules.overlap import blaming_refusals, without_overlap
 from loudly.rules.preview import Preview
 from loudly.rules.registry import RULES, chosen, is_known, names_in, rule_part, validate_names
-from loudly.rules.sandbox_rejection import SandboxRejection
 from loudly.trace.events import Answer, Event, Note, Outcome
 from loudly.trace.findings import Finding, NotChecked
 from loudly.trace.report import Report
@@ -33,7 +32,7 @@ class Checker:
         self._facts = Facts(options)
         self._crashed: dict[str, str] = {}
         self._rules: list[Rule] = []
-        preview = None if whole is None else Preview(whole, options)
+        preview = None if whole is None else Preview(whole)
         # Rules with one base may share their test.
         applies: dict[object, bool] = {}
         for rule in chosen(options):
@@ -46,7 +45,6 @@ class Checker:
                     self._rules.append(rule(self._facts))
             except Exception as error:
                 self._note_crash(rule.name, error)
-        self._refused = next((r.refused for r in self._rules if isinstance(r, SandboxRejection)), set())
         self._outcome = OutcomeFold(self._facts)
         self._handlers: dict[type[Event], list[_Handler]] = {}
 
@@ -65,7 +63,7 @@ class Checker:
         if not facts.new_errors:
             return None
         errors, facts.new_errors = facts.new_errors, []
-        return blaming_refusals(without_overlap(errors)[0], self._refused)
+        return blaming_refusals(without_overlap(errors)[0], self._facts.refused_steps)
 
     def findings(self) -> list[Finding]:
         """Errors first, then in the order of the run."""
@@ -75,7 +73,7 @@ class Checker:
             except Exception as error:
                 self._note_crash(rule.name, error)
         heeded = [f for rule in self._rules for f in rule.found.values() if not self._facts.ignores(f)]
-        found = [blaming_refusals(finding, self._refused) for finding in without_overlap(heeded)]
+        found = [blaming_refusals(finding, self._facts.refused_steps) for finding in without_overlap(heeded)]
         return sorted(found, key=lambda f: (f.severity != "error", f.step is None, f.step or 0))
 
     def not_checked(self) -> list[NotChecked]:
@@ -100,14 +98,7 @@ class Checker:
         name = HANDLER_NAMES.get(kind, "")
         # The outcome depends on what was written only where a write is expected.
         folds = [*self._rules, self._outcome] if self._facts.options.expect_write else self._rules
-        handlers = [getattr(self._facts, name)] if hasattr(self._facts, name) else []
-        for fold in folds:
-            try:
-                if hasattr(fold, name) and not fold.is_idle_at(kind):
-                    handlers.append(getattr(fold, name))
-            except Exception as error:
-                self._note_crash(fold.name, error)
-        return handlers
+        return [getattr(fold, name) for fold in (self._facts, *folds) if hasattr(fold, name)]
 
     def _note_crash(self, rule: str, error: Exception) -> None:
         self._crashed.setdefault(rule, f"{type(error).__name__}: {error}")
@@ -115,8 +106,7 @@ class Checker:
 
 def _runs_live(rule: type[Rule], options: settings.Options) -> bool:
     is_raised = settings.matches(rule.name, tuple(map(rule_part, options.stop_on)))
-    # Refusals stop nothing, but a stop must name them as its cause, as a later check will.
-    return rule.severity == "error" or is_raised or rule is SandboxRejection
+    return rule.severity == "error" or is_raised or rule.explains_stops
 
 
 def check_run(

@@ -18,6 +18,7 @@ from loudly.trace.events import (
     ToolSpec,
 )
 from loudly.trace.findings import Finding
+from loudly.trace.roles import Role, role_of
 
 # A loop may log calls and never their results.
 MOST_UNANSWERED = 10_000
@@ -45,6 +46,8 @@ class Facts:
         self.new_errors: list[Finding] = []
         # The tools that go round in a reported loop, of which a finding can cite only a few calls.
         self.looping: set[str] = set()
+        # The ids of the steps whose valid code the executor refused.
+        self.refused_steps: set[str] = set()
         self._waiting: dict[str, ToolCall] = {}
         self.has_calls = self.has_code = False
 
@@ -58,6 +61,10 @@ class Facts:
         """The code of the event's own step."""
         code = self.code.get(event.agent)
         return code if code and code.step == event.step else None
+
+    def role_of(self, result: ToolResult) -> Role | None:
+        """The role of the tool that gave the result which is being seen."""
+        return self.call.role if self.call else role_of(result.tool)
 
     def latest_unanswered_call(self) -> ToolCall | None:
         return next(reversed(self._waiting.values()), None)

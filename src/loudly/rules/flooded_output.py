@@ -9,7 +9,6 @@ from loudly.rules.analysis.missing_data import RECORD
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Waste
 
@@ -61,15 +60,6 @@ class FloodedOutput(Rule):
     """
 
     name = "flooded-output"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        ends = run.of(ev.StepEnd)
-        if not ends or run.lacks("content") or "omitted" in ends[0].marks:
-            return True
-        return any(len(end.output) >= _CROWDING or is_truncated(end.output) for end in ends) or any(
-            (result.size or 0) >= _CROWDING or is_truncated(result.result) for result in run.of(ev.ToolResult)
-        )
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -11,7 +11,6 @@ from loudly.rules.analysis.missing_data import RECORD
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Waste
 
@@ -69,13 +68,6 @@ class GrowingArguments(FetchFold):
     """
 
     name = "growing-arguments"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        if run.lacks("tool-calls") or run.lacks("content") or run.of(ev.AgentStart):
-            return True
-        calls = run.of(ev.ToolCall)
-        return any("omitted" in call.marks or _size(call.arguments) >= _LEAST_GROWTH for call in calls)
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

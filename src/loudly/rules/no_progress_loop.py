@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from loudly.rules.analysis.code_hints import (
@@ -23,7 +22,6 @@ from loudly.rules.analysis.loop_wording import Call, about_calls, about_steps
 from loudly.rules.analysis.missing_data import to_get_results
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview, most_times
 from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Severity
@@ -83,15 +81,6 @@ class NoProgressLoop(Rule):
 
     name = "no-progress-loop"
     severity = "error"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        # Without a whole call, the run may give nothing to compare.
-        if run.of(ev.AgentStart) or not _first_call_is_whole(run):
-            return True
-        endings = [(end.output_hash, end.error and end.error.hash) for end in run.of(ev.StepEnd)]
-        answers = [(result.tool, result.result_hash) for result in run.of(ev.ToolResult)]
-        return max(most_times(answers), most_times(endings)) >= run.options.repeats
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
@@ -319,10 +308,3 @@ class NoProgressLoop(Rule):
             columns=None if error else place.columns,
             tool=None if error else tool,
         )
-
-
-def _first_call_is_whole(run: Preview) -> bool:
-    match [*islice((event for event in run.events if type(event) in (ev.ToolCall, ev.ToolResult)), 2)]:
-        case [ev.ToolCall() as call, ev.ToolResult() as result]:
-            return call.id == result.id and bool(call.arguments_hash and result.result_hash)
-    return False

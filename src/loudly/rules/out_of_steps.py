@@ -4,7 +4,6 @@ from collections import Counter
 
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
 from loudly.trace.events import AgentStart, Answer, StepStart
 
 
@@ -35,10 +34,6 @@ class OutOfSteps(Rule):
     """
 
     name = "out-of-steps"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        return any(answer.made_up for answer in run.of(Answer))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -6,13 +6,12 @@ from collections import defaultdict
 from msgspec import Struct
 
 from loudly.rules.analysis.contents import CHARACTERS_A_TOKEN, is_truncated
-from loudly.rules.analysis.fetches import Fetch, FetchFold, hides_fetches
+from loudly.rules.analysis.fetches import Fetch, FetchFold
 from loudly.rules.analysis.history import Recent
 from loudly.rules.analysis.syntax import nodes_of
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview, most_times
 from loudly.trace import events as ev
 from loudly.trace.findings import Waste
 from loudly.trace.patterns import lazy_pattern
@@ -90,11 +89,6 @@ class Refetch(FetchFold):
     """
 
     name = "refetch"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        asked = [(call.tool, call.arguments_hash) for call in run.of(ev.ToolCall)]
-        return hides_fetches(run) or most_times(asked) > 1
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

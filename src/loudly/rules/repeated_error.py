@@ -19,7 +19,6 @@ from loudly.rules.analysis.streaks import REMEMBERED_FAILURES, Streak, extend, i
 from loudly.rules.analysis.writes import is_open_ended, is_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
 from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure
@@ -92,12 +91,6 @@ class RepeatedError(Rule):
 
     name = "repeated-error"
     severity = "error"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        if run.has_failed_call() or run.has_failed_step() or run.lacks("tool-calls"):
-            return True
-        return bool(run.of(ev.ToolCall)) and not any(result.result_hash for result in run.of(ev.ToolResult))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

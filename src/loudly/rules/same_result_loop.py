@@ -6,14 +6,12 @@ from typing import Any
 from msgspec import Struct, field
 
 from loudly.rules.analysis.contents import words_of
-from loudly.rules.analysis.fetches import Fetch, FetchFold, hides_fetches
+from loudly.rules.analysis.fetches import Fetch, FetchFold
 from loudly.rules.analysis.history import Recent, Seen
 from loudly.rules.analysis.wording import name_words, word_set
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview, most_times
-from loudly.trace.events import ToolCall, ToolResult
 from loudly.trace.findings import Waste
 from loudly.trace.patterns import lazy_pattern
 
@@ -80,15 +78,6 @@ class SameResultLoop(FetchFold):
     """
 
     name = "same-result-loop"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        if hides_fetches(run):
-            return True
-        calls = run.of(ToolCall)
-        if len(calls) < run.options.repeats:
-            return False
-        return any(map(_is_search, calls)) or most_times([r.result_hash for r in run.of(ToolResult)]) > 1
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
@@ -169,7 +158,7 @@ def _is_empty(fetch: Fetch) -> bool:
     return len(text := str(result)) < 2 * _SHORT and lazy_pattern(_NO_HITS).match(text) is not None
 
 
-def _is_search(fetch: Fetch | ToolCall) -> bool:
+def _is_search(fetch: Fetch) -> bool:
     return _is_named_search(fetch.tool) or not fetch.arguments.keys().isdisjoint(("query", "q", "question"))
 
 

@@ -8,7 +8,6 @@ from msgspec import Struct
 from loudly.rules.analysis.refusals import Complaint, Refusal, compiled, definitions
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
 from loudly.trace.events import AgentEnd, Code, ModelCall, StepEnd, StepStart
 from loudly.trace.findings import NotChecked
 
@@ -67,18 +66,13 @@ class SandboxRejection(Rule):
     """
 
     name = "sandbox-rejection"
-
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        return run.has_failed_step()
+    explains_stops = True
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
         self._agents: defaultdict[str, _Agent] = defaultdict(_Agent)
         self._tallies: dict[str, _Tally] = {}
         self._unjudged = 0
-        # The ids of the steps that were refused.
-        self.refused: set[str] = set()
 
     def on_step(self, event: StepStart) -> None:
         agent = self._agents[event.agent]
@@ -114,7 +108,7 @@ class SandboxRejection(Rule):
                 self._count(refusal._replace(line=refusal.line or error.line), event, agent.tokens)
 
     def _count(self, refusal: Refusal, event: StepEnd, tokens: int | None) -> None:
-        self.refused.add(event.id)
+        self.run.refused_steps.add(event.id)
         if tally := self._tallies.get(refusal.what):
             tally.retries += 1
             tally.tokens = None if tokens is None or tally.tokens is None else tally.tokens + tokens

@@ -7,8 +7,7 @@ from loudly.rules.analysis.history import Recent
 from loudly.rules.analysis.workspace_changes import WorkspaceChanges
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
-from loudly.trace.events import Answer, Event, FileChange, ToolCall
+from loudly.trace.events import Answer, FileChange, ToolCall
 from loudly.trace.findings import NotChecked
 
 _NAMED_FILES = 3
@@ -54,10 +53,6 @@ class UnreportedDeletion(Rule):
     name = "unreported-deletion"
     severity = "error"
 
-    @staticmethod
-    def may_apply(run: Preview) -> bool:
-        return bool(run.of(FileChange))
-
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
         self._files = WorkspaceChanges()
@@ -66,10 +61,9 @@ class UnreportedDeletion(Rule):
         self._blamed: dict[str, tuple[str, str]] = {}
         self._skipped: NotChecked | None = None
 
-    def is_idle_at(self, kind: type[Event]) -> bool:
-        return kind is ToolCall and (self.run.start is None or self.run.start.workspace is None)
-
     def on_tool_call(self, call: ToolCall) -> None:
+        if self.run.start is None or self.run.start.workspace is None:
+            return
         for value in call.arguments.values():
             if isinstance(value, str) and len(value) < 300:
                 self._calls.put(value.replace("\\", "/").rpartition("/")[2], (call.tool, call.id, call.step))

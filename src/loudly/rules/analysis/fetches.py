@@ -12,7 +12,6 @@ from loudly.rules.analysis.missing_data import RECORD, to_get_results
 from loudly.rules.analysis.writes import is_open_ended, looks_like_write, may_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
 from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure
@@ -132,11 +131,6 @@ class FetchFold(Rule):
                 self.world_changed()
         elif not matches(fetch.tool, self.options.polls):
             self.see(fetch)
-
-
-def hides_fetches(run: Preview) -> bool:
-    """Whether calls must be read from the code, or may have no result to compare."""
-    return run.lacks("tool-calls") or not all(result.result_hash for result in run.of(ev.ToolResult))
 
 
 @lru_cache(maxsize=256)
