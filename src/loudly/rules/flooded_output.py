@@ -80,7 +80,7 @@ class FloodedOutput(Rule):
         largest, total = self._results.get(event.agent, (event, 0))
         self._results[event.agent] = (event if size > (largest.size or 0) else largest, total + size)
         truncated = is_truncated(event.result)
-        if event.tool != "final_answer" and (truncated or (code is None and size >= _CROWDING)):
+        if self.run.role_of(event) != "answer" and (truncated or (code is None and size >= _CROWDING)):
             self._counted[event.agent] = event.step
             self._add(event.tool, event, size if code is None else 0, truncated)
 

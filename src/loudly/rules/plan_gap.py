@@ -25,6 +25,7 @@ from loudly.trace.events import (
 )
 from loudly.trace.findings import NotChecked
 from loudly.trace.patterns import lazy_pattern
+from loudly.trace.roles import role_of
 
 _LISTED = 4
 _REQUEST_NAME = r"(?i)task|request|prompt|query|question|instruction"
@@ -132,7 +133,7 @@ class PlanGap(PlanFold):
     def on_code(self, code: Code) -> None:
         super().on_code(code)
         shape, agenda = outline(code.code), self._agenda(code.agent)
-        if not shape.printed or self.tools_in(code) or "final_answer" in shape.calls:
+        if not shape.printed or self.tools_in(code) or "answer" in map(role_of, shape.calls):
             return
         for line, variable, text in shape.printed:
             if len(text.split()) >= 4 and (

@@ -1,9 +1,10 @@
 """The rule `unsupported-answer`."""
 
 from collections import deque
+from itertools import takewhile
 from typing import NamedTuple
 
-from loudly.rules.analysis.activity import NOT_TOOLS, ActivityFold
+from loudly.rules.analysis.activity import ActivityFold
 from loudly.rules.analysis.claims import read_answer
 from loudly.rules.analysis.missing_data import RECORD
 from loudly.rules.analysis.sourcing import (
@@ -17,7 +18,17 @@ from loudly.rules.analysis.sourcing import (
 from loudly.rules.analysis.wording import name_words, word_set
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
-from loudly.trace.events import AgentEnd, Answer, Code, Event, Message, ModelCall, StepEnd, ToolResult
+from loudly.trace.events import (
+    AgentEnd,
+    Answer,
+    Code,
+    Event,
+    Message,
+    ModelCall,
+    StepEnd,
+    ToolCall,
+    ToolResult,
+)
 from loudly.trace.findings import NotChecked
 from loudly.trace.patterns import lazy_pattern
 
@@ -77,8 +88,10 @@ class UnsupportedAnswer(ActivityFold):
         if not answers:
             return False
         # A result that comes before the answer backs any talk of a look-up.
-        first = next(e for e in run.events if type(e) is Answer or (type(e) is ToolResult and _informs(e)))
-        if type(first) is Answer or any("omitted" in answer.marks for answer in answers):
+        ordinary = {call.id for call in run.of(ToolCall) if call.role is None}
+        before = takewhile(lambda event: event is not answers[0], run.events)
+        is_backed = any(type(e) is ToolResult and e.id in ordinary and _informs(e) for e in before)
+        if not is_backed or any("omitted" in answer.marks for answer in answers):
             return True
         texts = [call.reply for call in run.of(ModelCall)] + [code.code for code in run.of(Code)]
         return any(map(hints_at_simulation, texts + [answer.text for answer in answers]))
@@ -106,9 +119,11 @@ class UnsupportedAnswer(ActivityFold):
         self._messages.append(message.text)
 
     def on_tool_result(self, result: ToolResult) -> None:
+        if self.run.role_of(result):
+            return
         if _informs(result):
             self._learn(result.result, result.step)
-        elif result.tool not in NOT_TOOLS:
+        else:
             self._failure = result
 
     def on_agent_end(self, end: AgentEnd) -> None:
@@ -214,7 +229,7 @@ class UnsupportedAnswer(ActivityFold):
 
 def _informs(result: ToolResult) -> bool:
     is_empty = result.result in ("", [], {}) and not result.marks
-    return result.ok and not is_empty and result.tool not in NOT_TOOLS
+    return result.ok and not is_empty
 
 
 def _better(earlier: _Said | None, later: _Said) -> _Said:

@@ -8,6 +8,7 @@ import msgspec
 from loudly.store.keys import WORKAROUNDS, digest, name_key, total
 from loudly.trace.events import AgentEvent, Code, ToolAdded, ToolSpec
 from loudly.trace.findings import Finding
+from loudly.trace.roles import role_of
 from loudly.trace.run import Call, Run
 
 _CALLED = re.compile(r"(?<![\w.])(def )?([^\W\d]\w{0,99})\(")
@@ -43,7 +44,8 @@ def tool_rows(run: Run, specs: dict[str, str], findings: list[Finding], coded: b
     for call in run.calls:
         calls.setdefault(name_key(call.start.tool), []).append(call)
     # A hand-over to a managed agent is not among the calls, nor is the answer.
-    uncounted = {"final_answer", *(spec.name for spec in specs_of(run) if spec.is_agent)}
+    uncounted = {spec.name for spec in specs_of(run) if spec.is_agent or spec.role == "answer"}
+    uncounted |= {tool for tool in calls if role_of(tool) == "answer"}
     rows = []
     for tool, made in calls.items():
         results, found = [call.result for call in made if call.result], naming.get(tool, [])

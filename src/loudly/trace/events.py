@@ -10,7 +10,7 @@ import msgspec
 
 from loudly.settings import Options
 from loudly.trace.findings import Finding
-from loudly.trace.roles import Role
+from loudly.trace.roles import Role, role_of
 
 FORMAT_VERSION = 1
 
@@ -35,6 +35,10 @@ class ToolSpec(msgspec.Struct, omit_defaults=True, kw_only=True):
     output_schema: dict[str, Any] | None = None
     is_agent: bool = False
     role: Role | None = None
+
+    def __post_init__(self) -> None:
+        # Version 1 of the run file has no roles.
+        self.role = self.role or role_of(self.name)
 
 
 # An event holds only data, so it is never in a cycle, and the garbage collector need not track it.
@@ -169,6 +173,10 @@ class ToolCall(Event, tag="tool_call", kw_only=True):
     writes: bool = False
     # This tool's last call had the same arguments, and failed.
     retry: bool = False
+
+    def __post_init__(self) -> None:
+        # Version 1 of the run file has no roles.
+        self.role = self.role or role_of(self.tool)
 
 
 class ToolResult(Event, tag="tool_result", kw_only=True):

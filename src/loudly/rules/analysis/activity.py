@@ -6,8 +6,8 @@ from loudly.rules.analysis.wording import word_set
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
 from loudly.trace.events import AgentStart, Code, ToolCall
+from loudly.trace.roles import role_of
 
-NOT_TOOLS = word_set("final_answer python_interpreter")
 # Through these, code reaches the world without a tool.
 _OUTWARD_MODULES = word_set(
     "requests httpx urllib urllib3 aiohttp http socket subprocess sqlite3 sqlalchemy smtplib wikipedia "
@@ -29,7 +29,7 @@ class ActivityFold(Rule):
         self._code_is_partial = False
 
     def on_tool_call(self, call: ToolCall) -> None:
-        if call.tool not in NOT_TOOLS:
+        if call.role is None:
             self.ran[call.tool] = None
 
     def on_agent(self, start: AgentStart) -> None:
@@ -50,7 +50,8 @@ class ActivityFold(Rule):
     def tools_in(self, code: Code) -> set[str]:
         """A function that is called and comes from nowhere must be a tool."""
         shape = outline(code.code)
-        return (shape.functions | (shape.names & self.run.tools.keys())) - self.defined - NOT_TOOLS
+        names = (shape.functions | (shape.names & self.run.tools.keys())) - self.defined
+        return {name for name in names if role_of(name) is None}
 
     def is_blind(self) -> bool:
         """Whether tools may have run that neither the events nor the code show."""

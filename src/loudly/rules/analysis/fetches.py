@@ -16,6 +16,7 @@ from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure
 from loudly.trace.findings import NotChecked
+from loudly.trace.roles import role_of
 
 
 class Fetch(Struct):
@@ -135,7 +136,7 @@ class FetchFold(Rule):
 
 @lru_cache(maxsize=256)
 def _acts(tool: str) -> bool:
-    return looks_like_write(tool) or tool in ("sleep", "wait", "final_answer")
+    return looks_like_write(tool) or tool in ("sleep", "wait") or role_of(tool) == "answer"
 
 
 def _may_change_things(code: ev.Code) -> bool:

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from loudly.rules.analysis.syntax import nodes_in, nodes_of, parse
+from loudly.trace.roles import role_of
 
-_NOT_TOOLS = frozenset({*dir(builtins), "final_answer"})
+_BUILTINS = frozenset(dir(builtins))
 _BINDING = frozenset({ast.Name, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.alias})
 
 
@@ -33,8 +34,8 @@ class CallReader:
             name
             for name in called
             if name not in self._own
-            and (name in tools if tools else name and name not in _NOT_TOOLS)
-            and name != "final_answer"
+            and (name in tools if tools else name and name not in _BUILTINS)
+            and role_of(name) != "answer"
         )
         return _calls_of(code, names) if names else ()
 

@@ -45,7 +45,8 @@ class StepState(Struct):
 
     def only_tool(self, run: Facts) -> tuple[str | None, Place]:
         """The tool that the step's code calls, if it is just one."""
-        tools = called_names(self.code.code) & run.tools.keys() - {"final_answer"} if self.code else ()
+        called = called_names(self.code.code) & run.tools.keys() if self.code else ()
+        tools = [name for name in called if run.tools[name].role != "answer"]
         if len(tools) != 1:
             return None, Place()
         (tool,) = tools

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from loudly.rules.analysis.activity import NOT_TOOLS
 from loudly.rules.analysis.wording import name_words, word_set
 from loudly.trace.patterns import lazy_pattern
+from loudly.trace.roles import role_of
 
 _FAMILIES = {
     "search": "search fetch download visit browse query look lookup retrieve find get read list load scrape",
@@ -103,4 +103,4 @@ def _named_tools(step: str, words: list[str], tools: Collection[str]) -> tuple[s
     named += ["".join(groups) for groups in lazy_pattern(_CALLED_A_TOOL).findall(step)]
     if not tools:
         named += lazy_pattern(_USED).findall(step)
-    return tuple(name for name in dict.fromkeys(named) if name not in NOT_TOOLS)
+    return tuple(name for name in dict.fromkeys(named) if role_of(name) is None)

@@ -13,6 +13,7 @@ from loudly.settings import Options
 from loudly.trace.events import AgentStart, Code, FileChange, StepEnd, ToolAdded, ToolCall, ToolResult
 from loudly.trace.failure import reports_failure
 from loudly.trace.patterns import lazy_pattern
+from loudly.trace.roles import role_of
 
 
 class _WriteTools(dict[str, bool]):
@@ -22,7 +23,7 @@ class _WriteTools(dict[str, bool]):
         self._options = options
 
     def __missing__(self, tool: str) -> bool:
-        writes = self[tool] = tool != "final_answer" and is_write(tool, self._options)
+        writes = self[tool] = role_of(tool) != "answer" and is_write(tool, self._options)
         return writes
 
 
@@ -152,7 +153,7 @@ class WriteFold(Rule):
         text = lazy_pattern(r"(?m)^[ \t]*#.*").sub("", code)
         for match in lazy_pattern(r"(?<![\w.])(def )?(\w+)(\()?").finditer(text):
             defined, name, called = match.groups()
-            if defined or name == "final_answer":
+            if defined or role_of(name) == "answer":
                 continue
             if name in known if known else called and name != "set" and is_write(name, self.options):
                 yield name

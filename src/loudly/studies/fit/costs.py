@@ -72,8 +72,12 @@ def sandboxing_of(summaries: list[RunSummary], *, declared_none: bool) -> Sandbo
 
 def tool_docs_of(summaries: list[RunSummary]) -> ToolDocs:
     """Of the newest docs of each tool. An import that drops a description is no fault of the tool."""
-    newest = {spec.name: (spec, summary.imported) for summary in summaries for spec in summary.tools}
-    newest.pop("final_answer", None)
+    newest = {
+        spec.name: (spec, summary.imported)
+        for summary in summaries
+        for spec in summary.tools
+        if spec.role != "answer"
+    }
     shown = {name: spec for name, (spec, imported) in newest.items() if spec.description or not imported}
     problems: dict[str, Counter[str]] = {}
     for problem in check_tools(shown.values()):

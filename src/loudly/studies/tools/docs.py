@@ -10,7 +10,6 @@ from loudly.studies.tools.source import SourceFacts
 from loudly.trace.events import ToolSpec
 from loudly.trace.findings import Severity
 
-_BUILT_IN = ("final_answer", "python_interpreter")
 _EMPTY_WORDS = frozenset(
     singular(word)
     for word in re.findall(
@@ -58,7 +57,7 @@ class Problem:
 
 def check_tools(specs: Iterable[ToolSpec], facts: Mapping[str, SourceFacts] | None = None) -> list[Problem]:
     """The problems of tools that one model sees together. `facts` goes by tool name."""
-    tools = {spec.name: spec for spec in specs if spec.name not in _BUILT_IN}
+    tools = {spec.name: spec for spec in specs if spec.role is None}
     namesakes = {group[0]: group[1:] for group in confusable(tools)}
     problems = []
     for name, spec in tools.items():

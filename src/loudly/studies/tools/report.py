@@ -10,6 +10,7 @@ from loudly.studies.dates import week_holding, week_start
 from loudly.studies.studied_runs import Runs, within
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
+from loudly.trace.roles import role_of
 
 # Of each tool, this many habits come with examples, from this many of their newest runs.
 HABITS_WITH_EXAMPLES = 5
@@ -93,7 +94,7 @@ def tool_report(runs: Runs, *, job: str | None = None, since: float | None = Non
     for found in tallies.findings:
         findings[found.tool].append(found)
     tools = [_trouble(name, rows, findings[name]) for name, rows in uses.items() if _is_tool(rows)]
-    tools = sorted((t for t in tools if t.tool != "final_answer" or t.habits), key=_rank)
+    tools = sorted((t for t in tools if role_of(t.tool) != "answer" or t.habits), key=_rank)
     total = sum(row.runs for row in tallies.runs)
     report = ToolReport(job=job, since=first, runs=total, undated_runs=undated, tools=tools)
     for tool in tools:

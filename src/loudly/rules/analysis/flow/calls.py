@@ -23,6 +23,7 @@ from loudly.rules.analysis.flow.values import (
     union,
 )
 from loudly.rules.analysis.flow.walk import MAX_GUARDS, Frame, Walk
+from loudly.trace.roles import role_of
 
 _MAX_CALL_DEPTH = 8
 _PARSERS: dict[str, How] = {
@@ -95,7 +96,7 @@ class Calls(Walk):
         return known or derived(callee, *args, *named.values())
 
     def _tool(self, tool: str, node: ast.Call, given: Value) -> Value:
-        if tool == "final_answer":
+        if role_of(tool) == "answer":
             self.found.answer = list(union((self.found.answer or (), given.calls)))
             return given
         # Steps with the same code share one tree, so a node alone does not tell whose helper it is in.

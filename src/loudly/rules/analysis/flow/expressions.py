@@ -23,6 +23,7 @@ from loudly.rules.analysis.flow.values import (
     member,
     mixed,
 )
+from loudly.trace.roles import role_of
 
 # smolagents offers the first two lines without an import. Models take the last for granted.
 _GIVEN = {
@@ -109,7 +110,7 @@ class Expressions(Calls):
     def _named(self, name: str) -> Value:
         if (bound := self.scope.get(name)) is not None:
             return bound
-        if name in self.memory.tools or name in self.memory.inferred or name == "final_answer":
+        if name in self.memory.tools or name in self.memory.inferred or role_of(name) == "answer":
             return Value(tool=name)
         return Value(name=name) if name in _GIVEN or name in vars(builtins) else UNKNOWN
 

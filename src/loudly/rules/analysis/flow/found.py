@@ -84,13 +84,13 @@ class Catch(NamedTuple):
 
 class StepFlow(Struct):
     step: int
-    # In the order in which they first run. `final_answer` is left out.
+    # In the order in which they first run. The answer tool is left out.
     calls: list[Call] = []
     cuts: list[Cut] = []
     catches: list[Catch] = []
     # Those defined or used in this step.
     helpers: list[Helper] = []
-    # Calls whose results flow into `final_answer`. None when the step does not call it.
+    # Calls whose results flow into the answer tool. None when the step does not call it.
     answer: list[Call] | None = None
     # False when the code passed a limit, and only its start was read.
     complete: bool = True

@@ -2,8 +2,10 @@
 
 import ast
 
+from loudly.trace.roles import role_of
+
 _VOICES = {
-    *("print", "pprint", "print_exc", "print_exception", "format_exc", "final_answer", "exit"),
+    *("print", "pprint", "print_exc", "print_exception", "format_exc", "exit"),
     *("debug", "info", "warn", "warning", "error", "exception", "critical", "log", "write"),
 }
 _PARSING_ERRORS = {
@@ -17,11 +19,15 @@ def last_name(node: ast.expr) -> str:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
+def _is_voice(name: str) -> bool:
+    return name in _VOICES or role_of(name) == "answer"
+
+
 def speaks(nodes: list[ast.AST], error_name: str | None = None) -> bool:
     """It raises, prints or logs, or keeps the error for later."""
     return any(
         isinstance(node, ast.Raise)
-        or (isinstance(node, ast.Call) and last_name(node.func) in _VOICES)
+        or (isinstance(node, ast.Call) and _is_voice(last_name(node.func)))
         or (isinstance(node, ast.Name) and node.id == error_name)
         for node in nodes
     )

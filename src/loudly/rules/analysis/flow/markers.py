@@ -3,6 +3,8 @@
 import re
 from collections.abc import Container
 
+from loudly.trace.roles import role_of
+
 _MAX_MARKER = 40
 _STAND_IN_PREFIXES = ("mock", "mocked", "fake", "dummy", "stub", "simulate", "simulated", "my", "manual")
 _STAND_IN_SUFFIXES = ("mock", "fake", "stub", "simulated", "manual", "manually", "fallback", "local", "v2")
@@ -61,4 +63,4 @@ def imitated_tool(name: str, tools: Container[str]) -> str | None:
     """
     names = [name, *(name.removeprefix(f"{word}_") for word in _STAND_IN_PREFIXES)]
     names += [name.removesuffix(f"_{word}") for word in _STAND_IN_SUFFIXES]
-    return next((tool for tool in names if tool in tools and tool != "final_answer"), None)
+    return next((tool for tool in names if tool in tools and role_of(tool) != "answer"), None)

@@ -23,6 +23,7 @@ from loudly.rules.analysis.flow.values import (
     union,
 )
 from loudly.rules.analysis.flow.walk import MAX_GUARDS, Located, note
+from loudly.trace.roles import role_of
 
 # Loops are read twice, for what one round hands to the next. Deeper ones are read again by those around them.
 _MAX_REREAD_DEPTH = 2
@@ -248,6 +249,6 @@ class Statements(Expressions):
 
 def _leaves(node: ast.stmt) -> bool:
     match node:
-        case ast.Expr(value=ast.Call(func=ast.Name(id="final_answer"))):
+        case ast.Expr(value=ast.Call(func=ast.Name(id=name))) if role_of(name) == "answer":
             return True
     return isinstance(node, _EXITS)

@@ -12,6 +12,7 @@ from loudly.rerun.playback import RecordedCall
 from loudly.studies.fit.script.examples import Example
 from loudly.studies.fit.script.source import MODULES, is_name
 from loudly.trace.redaction import REDACTED
+from loudly.trace.roles import role_of
 
 # With a place after it, the name of that call's result.
 RESULT = "__result_"
@@ -144,7 +145,7 @@ class _Reader(ast.NodeTransformer):
         name = node.func.id if isinstance(node.func, ast.Name) else ""
         self.generic_visit(node)
         values = [*node.args, *(keyword.value for keyword in node.keywords)]
-        if name == "final_answer" and values:
+        if role_of(name) == "answer" and values:
             self.found.pop(ANSWER, None)
             self._keep(ANSWER, values[0])
         if not self.waiting.get(name):
