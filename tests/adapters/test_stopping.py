@@ -61,7 +61,6 @@ def test_code_that_swallows_a_stop_runs_no_further(sandbox, request, tmp_path):
     marks = tmp_path / "marks"
     marks.mkdir()
     source = f"""from pathlib import Path
-Path({str(marks / "before")!r}).touch()
 for i in range(3):
     try:
         save_note('milk')
@@ -74,7 +73,7 @@ Path({str(marks / "after")!r}).touch()"""
         arguments["executor"] = loudly.Sandbox(imports=["pathlib"], workspace=marks)
     agent = loudly.watch(code_agent([source], [full_disk()], **arguments))
     assert trip_of(agent).rule == "no-progress-loop"
-    assert [path.name for path in marks.iterdir()] == ["before"]
+    assert (len(agent.model.calls), list(marks.iterdir())) == (1, [])
 
 
 def test_a_request_that_repeats_is_a_loop_though_its_id_is_new():
