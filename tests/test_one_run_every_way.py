@@ -246,8 +246,81 @@ def atif(turns):
     return {"schema_version": "ATIF-v1.6", "agent": {"name": "shop"}, "steps": steps}
 
 
+def timed(rows, start, end, time=lambda second: f"2026-01-01T10:00:{second:02}Z"):
+    """A second for each row, within the first, which is their root."""
+    return [
+        row | {start: time(at), end: time(at + 1 if at else len(rows) + 1)} for at, row in enumerate(rows)
+    ]
+
+
+def langfuse(turns):
+    rows = [{"id": "root", "type": "SPAN", "name": "shop", "input": TASK}]
+    usage = {"input": READ - CACHED, "input_cached_tokens": CACHED, "output": WRITTEN}
+    for number, call in turns:
+        reply = {"output": openai_reply(number, call), "usageDetails": usage}
+        rows.append({"id": f"m{number}", "type": "GENERATION", "name": "chat"} | reply)
+        if call and call.name in TOOLS:
+            ran = {"name": call.name, "input": call.arguments, "output": call.result}
+            rows.append({"id": f"t{number}", "type": "TOOL"} | ran)
+    rows = [
+        row | {"traceId": "t", "parentObservationId": "root" if at else None} for at, row in enumerate(rows)
+    ]
+    return timed(rows, "startTime", "endTime")
+
+
+def langsmith(turns):
+    rows = [{"id": "root", "run_type": "chain", "name": "shop", "inputs": {"messages": [["user", TASK]]}}]
+    for number, call in turns:
+        message = {
+            "content": "" if call else ANSWER,
+            "tool_calls": [{"id": f"c{number}", "name": call.name, "args": call.arguments}] if call else [],
+            "usage_metadata": {"input_tokens": READ, "output_tokens": WRITTEN},
+        }
+        reply = {"generations": [[{"message": {"lc": 1, "id": ["AIMessage"], "kwargs": message}}]]}
+        rows.append({"id": f"m{number}", "run_type": "llm", "name": "chat", "inputs": {}, "outputs": reply})
+        if call and call.name in TOOLS:
+            ran = {"name": call.name, "inputs": call.arguments, "outputs": {"output": call.result}}
+            rows.append({"id": f"t{number}", "run_type": "tool"} | ran)
+    rows = [row | {"parent_run_id": "root" if at else None} for at, row in enumerate(rows)]
+    return timed(rows, "start_time", "end_time")
+
+
+def genai_spans(turns):
+    asked = json.dumps([{"role": "user", "parts": [{"type": "text", "content": TASK}]}])
+    rows = [{"operation.name": "invoke_agent", "agent.name": "shop", "input.messages": asked}]
+    for number, call in turns:
+        part = {"type": "text", "content": ANSWER}
+        if call:
+            part = {"type": "tool_call", "id": f"c{number}", "name": call.name, "arguments": call.arguments}
+        reply = json.dumps([{"role": "assistant", "parts": [part]}])
+        usage = {"usage.input_tokens": READ, "usage.output_tokens": WRITTEN}
+        rows.append({"operation.name": "chat", "output.messages": reply} | usage)
+        if call and call.name in TOOLS:
+            ran = {"tool.call.arguments": json.dumps(call.arguments), "tool.call.result": call.result}
+            named = {"tool.name": call.name, "tool.call.id": f"c{number}"}
+            rows.append({"operation.name": "execute_tool"} | named | ran)
+    spans = [
+        {
+            "traceId": "1" * 32,
+            "spanId": f"{at + 1:016x}",
+            "parentSpanId": f"{1:016x}" if at else "",
+            "name": row["operation.name"],
+            "attributes": [
+                {
+                    "key": f"gen_ai.{key}",
+                    "value": {"intValue" if type(value) is int else "stringValue": value},
+                }
+                for key, value in row.items()
+            ],
+        }
+        for at, row in enumerate(rows)
+    ]
+    spans = timed(spans, "startTimeUnixNano", "endTimeUnixNano", lambda s: str((1_767_000_000 + s) * 10**9))
+    return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+
+
 @each_script
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
-@pytest.mark.parametrize("way", [openai, anthropic, atif])
+@pytest.mark.parametrize("way", [openai, anthropic, atif, langfuse, langsmith, genai_spans])
 def test_a_trace_from_elsewhere(way, ending, calls, rules):
     assert seen(saved(way(enumerate([*calls, ending])))) == expected(calls, rules)

@@ -6,7 +6,6 @@ A step is a model call with the tool calls after it. Where no model has spans, e
 from typing import Any, Literal, NamedTuple, Protocol
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.json_values import as_dict
 from loudly.importers.messages import Request
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans.briefing import Briefing, briefing_of, task_in, words_in
@@ -239,8 +238,8 @@ def _ending_in(model: Node) -> Ending | None:
     if not model.reply or read.failure(model.span):
         return None
     for request in model.reply.requests:
-        if role_of(request.name) == "answer" and request.arguments is not None:
-            return Ending(as_dict(request.arguments).get("answer", request.arguments))
+        if request.is_answer and request.arguments is not None:
+            return Ending(request.answer)
     return Ending(model.reply.text) if model.reply.text and not model.reply.requests else None
 
 
