@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import threading
+import time
 
 import pytest
 from agents import calling_agent, code_agent, events, make_tool, recorded
@@ -74,6 +75,23 @@ Path({str(marks / "after")!r}).touch()"""
     agent = loudly.watch(code_agent([source], [full_disk()], **arguments))
     assert trip_of(agent).rule == "no-progress-loop"
     assert (len(agent.model.calls), list(marks.iterdir())) == (1, [])
+
+
+def test_a_deadline_ends_sandboxed_code_that_calls_no_tool(confinable, tmp_path):
+    marks = tmp_path / "marks"
+    marks.mkdir()
+    source = f"""from pathlib import Path
+while not Path({str(marks / "go")!r}).exists():
+    pass
+Path({str(marks / "after")!r}).touch()"""
+    sandbox = loudly.Sandbox(imports=["pathlib"], workspace=marks)
+    agent = loudly.watch(code_agent([source], executor=sandbox), max_seconds=1)
+    assert trip_of(agent).rule == "budget-burn"
+    # The sandbox takes a further step only once the stopped one has ended.
+    assert sandbox("1").output == 1
+    (marks / "go").touch()
+    time.sleep(0.2)
+    assert not (marks / "after").exists()
 
 
 def test_a_request_that_repeats_is_a_loop_though_its_id_is_new():

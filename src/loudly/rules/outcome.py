@@ -1,7 +1,7 @@
 """How a run ended, as far as its answer or its last call tells."""
 
 from loudly.rules.analysis.claims import read_answer
-from loudly.rules.analysis.wording import name_words, word_set
+from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.write_fold import WriteFold
 from loudly.rules.facts import Facts
 from loudly.trace.events import Outcome, ToolCall, ToolResult

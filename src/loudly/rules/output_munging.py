@@ -5,7 +5,7 @@ from itertools import islice
 
 from loudly.rules.analysis.flow import Cut, Place, StepFlow
 from loudly.rules.analysis.flow.advice import change_for, habit_of
-from loudly.rules.analysis.flow.following import CodeRule
+from loudly.rules.analysis.flow.code_rule import CodeRule
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
 from loudly.trace.events import Code, StepEnd

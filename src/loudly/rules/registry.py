@@ -10,21 +10,21 @@ from loudly.rules.base import Rule
 from loudly.rules.budget_burn import BudgetBurn
 from loudly.rules.flooded_output import FloodedOutput
 from loudly.rules.growing_arguments import GrowingArguments
-from loudly.rules.no_progress_loop import NoProgressLoop
+from loudly.rules.no_progress_loop.rule import NoProgressLoop
 from loudly.rules.out_of_steps import OutOfSteps
 from loudly.rules.output_munging import OutputMunging
-from loudly.rules.own import rules_in
-from loudly.rules.plan_gap import PlanGap
+from loudly.rules.plan_gap.rule import PlanGap
 from loudly.rules.refetch import Refetch
 from loudly.rules.reimplemented_tool import ReimplementedTool
-from loudly.rules.repeated_error import RepeatedError
+from loudly.rules.repeated_error.rule import RepeatedError
 from loudly.rules.review_lapsed import ReviewLapsed
 from loudly.rules.same_result_loop import SameResultLoop
-from loudly.rules.sandbox_rejection import SandboxRejection
+from loudly.rules.sandbox_rejection.rule import SandboxRejection
 from loudly.rules.silent_retry import SilentRetry
 from loudly.rules.silent_success import SilentSuccess
 from loudly.rules.unreported_deletion import UnreportedDeletion
-from loudly.rules.unsupported_answer import UnsupportedAnswer
+from loudly.rules.unsupported_answer.rule import UnsupportedAnswer
+from loudly.rules.user_rules import rules_in
 from loudly.settings import Options, SettingsError, covers, matches, project_settings, suggestion
 
 # When one event trips two rules, the earlier one here stops the run.

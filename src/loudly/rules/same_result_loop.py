@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from loudly.rules.analysis.contents import words_of
+from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.fetches import Fetch, FetchFold
 from loudly.rules.analysis.history import Recent, Seen
-from loudly.rules.analysis.wording import name_words, word_set
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts

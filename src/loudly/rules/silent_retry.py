@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from loudly.rules.analysis.contents import is_partial
 from loudly.rules.analysis.flow import Call, Catch, Place, StepFlow
-from loudly.rules.analysis.flow.following import CodeRule
+from loudly.rules.analysis.flow.code_rule import CodeRule
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
 from loudly.trace.events import Code, StepEnd, ToolResult

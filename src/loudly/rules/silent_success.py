@@ -3,8 +3,8 @@
 from collections import deque
 
 from loudly.rules.analysis.claims import Reading, Request, is_readable, read_answer, read_task
+from loudly.rules.analysis.english import PAST_FORMS, name_words
 from loudly.rules.analysis.missing_data import RECORD
-from loudly.rules.analysis.wording import PAST_FORMS, name_words
 from loudly.rules.analysis.write_fold import WriteFold
 from loudly.rules.analysis.writes import looks_like_write
 from loudly.rules.facts import Facts

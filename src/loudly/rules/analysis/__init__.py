@@ -1,1 +1,1 @@
-"""What the rules are built from: readers of code and of English, memories, and shared folds."""
+"""What several rules share: readers of code and of English, bounded histories, and base classes."""

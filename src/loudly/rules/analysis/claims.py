@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from loudly.rules.analysis.deletions import DELETED, deletions_in
-from loudly.rules.analysis.wording import (
+from loudly.rules.analysis.english import (
     NEGATIONS,
     PAST_FORMS,
     VERBS,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from loudly.rules.analysis.wording import NEGATIONS, Clause, clauses, is_file_name, word_set
+from loudly.rules.analysis.english import NEGATIONS, Clause, clauses, is_file_name, word_set
 
 _DELETING = word_set("delete remove erase purge clear empty drop truncate wipe clean prune rm unlink discard")
 DELETED = word_set(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loudly.rules.analysis.contents import is_partial, shown_output
-from loudly.rules.analysis.wording import name_words
+from loudly.rules.analysis.english import name_words
 from loudly.rules.analysis.workspace_changes import WorkspaceChanges
 from loudly.rules.analysis.writes import READING, is_open_ended, is_write, may_write
 from loudly.rules.base import MAX_CITED_EVENTS, Rule

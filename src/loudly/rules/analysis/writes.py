@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from loudly.rules.analysis.wording import VERBS, name_words, word_set
+from loudly.rules.analysis.english import VERBS, name_words, word_set
 from loudly.settings import Options, matches
 from loudly.trace.patterns import lazy_pattern
 

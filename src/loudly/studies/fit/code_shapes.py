@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from loudly.rules.analysis.flow import Call, Guard, Place, StepFlow
-from loudly.rules.analysis.flow.following import RunFlow
+from loudly.rules.analysis.flow.code_rule import RunFlow
 from loudly.studies.fit.moves import Move, Sighting
 from loudly.trace.events import AgentEvent, Code, StepEnd
 from loudly.trace.run import Run

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from loudly.rules.analysis.plan_fold import READ_OF_A_STEP, PlanFold
-from loudly.rules.analysis.planned_steps import read_step
 from loudly.rules.facts import Facts
+from loudly.rules.plan_gap.plan_fold import READ_OF_A_STEP, PlanFold
+from loudly.rules.plan_gap.planned_steps import read_step
 from loudly.trace.events import AgentStart, Code, FileChange, Note, Plan, StepStart, ToolAdded, ToolCall
 from loudly.trace.run import Run
 

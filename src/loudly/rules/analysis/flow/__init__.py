@@ -9,7 +9,7 @@ Give one `Flow` the steps of one agent, in order:
 ('read', ['search'], ['for'])
 """
 
-from loudly.rules.analysis.flow.found import Call, Catch, Cut, Guard, Helper, Place, StepFlow
+from loudly.rules.analysis.flow.step_flow import Call, Catch, Cut, Guard, Helper, Place, StepFlow
 from loudly.rules.analysis.flow.steps import Flow
 
 __all__ = ["Call", "Catch", "Cut", "Flow", "Guard", "Helper", "Place", "StepFlow"]

@@ -2,7 +2,7 @@
 
 import re
 
-from loudly.rules.analysis.flow.found import Cut
+from loudly.rules.analysis.flow.step_flow import Cut
 from loudly.trace.events import ToolSpec
 
 _HABITS = {

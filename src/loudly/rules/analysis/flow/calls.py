@@ -4,8 +4,8 @@ import ast
 
 from msgspec.structs import replace
 
-from loudly.rules.analysis.flow.found import Call, How
 from loudly.rules.analysis.flow.handlers import last_name
+from loudly.rules.analysis.flow.step_flow import Call, How
 from loudly.rules.analysis.flow.values import (
     UNKNOWN,
     Function,

@@ -6,8 +6,8 @@ import builtins
 from msgspec.structs import replace
 
 from loudly.rules.analysis.flow.calls import Calls
-from loudly.rules.analysis.flow.found import Guard
 from loudly.rules.analysis.flow.handlers import last_name
+from loudly.rules.analysis.flow.step_flow import Guard
 from loudly.rules.analysis.flow.values import (
     UNKNOWN,
     Function,

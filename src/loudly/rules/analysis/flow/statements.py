@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from loudly.rules.analysis.flow import handlers
 from loudly.rules.analysis.flow.expressions import Expressions, literal
-from loudly.rules.analysis.flow.found import Call, Catch, Guard, Helper, Place
 from loudly.rules.analysis.flow.markers import imitated_tool
+from loudly.rules.analysis.flow.step_flow import Call, Catch, Guard, Helper, Place
 from loudly.rules.analysis.flow.values import (
     UNKNOWN,
     Function,

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Collection, Iterable
 
-from loudly.rules.analysis.flow.found import StepFlow
 from loudly.rules.analysis.flow.statements import Statements
+from loudly.rules.analysis.flow.step_flow import StepFlow
 from loudly.rules.analysis.flow.values import UNKNOWN, Listing, Scope
 from loudly.rules.analysis.flow.walk import Memory, OutOfFuel
 from loudly.rules.analysis.syntax import parse

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from loudly.rules.analysis.flow.found import Call, Cut, Helper, Place
+from loudly.rules.analysis.flow.step_flow import Call, Cut, Helper, Place
 
 # Of one value: the most calls that it remembers, and the most members that are told apart.
 MAX_ORIGINS = 32

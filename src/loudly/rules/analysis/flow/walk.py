@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from loudly.rules.analysis.flow.found import Call, Cut, Guard, Helper, How, Place, StepFlow
 from loudly.rules.analysis.flow.markers import marker_in
+from loudly.rules.analysis.flow.step_flow import Call, Cut, Guard, Helper, How, Place, StepFlow
 from loudly.rules.analysis.flow.values import Function, Listing, Scope, Value, derived, union
 
 MAX_GUARDS = 32

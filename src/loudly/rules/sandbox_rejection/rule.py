@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from loudly.rules.analysis.refusals import Complaint, Refusal, compiled, definitions
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
+from loudly.rules.sandbox_rejection.refusals import Complaint, Refusal, compiled, definitions
 from loudly.trace.events import AgentEnd, Code, ModelCall, StepEnd, StepStart
 from loudly.trace.findings import NotChecked
 

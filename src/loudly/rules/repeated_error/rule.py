@@ -15,10 +15,10 @@ from loudly.rules.analysis.failures import (
 from loudly.rules.analysis.history import Recent, Seen
 from loudly.rules.analysis.literal_calls import CallReader
 from loudly.rules.analysis.missing_data import to_get_results
-from loudly.rules.analysis.streaks import REMEMBERED_FAILURES, Streak, extend, item_of
 from loudly.rules.analysis.writes import is_open_ended, is_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
+from loudly.rules.repeated_error.streaks import REMEMBERED_FAILURES, Streak, extend, item_of
 from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure

@@ -4,10 +4,13 @@ from collections import deque
 from itertools import takewhile
 from typing import NamedTuple
 
-from loudly.rules.analysis.activity import ActivityFold
 from loudly.rules.analysis.claims import read_answer
+from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.missing_data import RECORD
-from loudly.rules.analysis.sourcing import (
+from loudly.rules.analysis.tool_use import ActivityFold
+from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
+from loudly.rules.unsupported_answer.phrases import (
     Phrase,
     asks_for_invention,
     hands_over_results,
@@ -15,9 +18,6 @@ from loudly.rules.analysis.sourcing import (
     look_up_in,
     simulation_in,
 )
-from loudly.rules.analysis.wording import name_words, word_set
-from loudly.rules.facts import Facts
-from loudly.rules.preview import Preview
 from loudly.trace.events import (
     AgentEnd,
     Answer,

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from loudly.rules.analysis.code_outline import outline
 from loudly.rules.analysis.missing_data import RECORD
-from loudly.rules.analysis.plan_fold import MAX_STEPS, READ_OF_A_STEP, PlanFold
-from loudly.rules.analysis.planned_steps import Planned, mentions, read_step
 from loudly.rules.facts import Facts
+from loudly.rules.plan_gap.plan_fold import MAX_STEPS, READ_OF_A_STEP, PlanFold
+from loudly.rules.plan_gap.planned_steps import Planned, mentions, read_step
 from loudly.rules.preview import Preview
 from loudly.trace.events import (
     AgentEnd,

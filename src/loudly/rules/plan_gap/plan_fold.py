@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from loudly.rules.analysis.activity import ActivityFold
 from loudly.rules.analysis.code_outline import outline
-from loudly.rules.analysis.planned_steps import Planned, stems
+from loudly.rules.analysis.tool_use import ActivityFold
 from loudly.rules.facts import Facts
+from loudly.rules.plan_gap.planned_steps import Planned, stems
 from loudly.trace.events import (
     AgentEnd,
     Code,

@@ -2,7 +2,7 @@
 
 from loudly.rules.analysis.code_outline import outline
 from loudly.rules.analysis.contents import is_partial
-from loudly.rules.analysis.wording import word_set
+from loudly.rules.analysis.english import word_set
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
 from loudly.trace.events import AgentStart, Code, ToolCall

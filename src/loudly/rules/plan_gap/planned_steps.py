@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from loudly.rules.analysis.wording import name_words, word_set
+from loudly.rules.analysis.english import name_words, word_set
 from loudly.trace.patterns import lazy_pattern
 from loudly.trace.roles import role_of
 

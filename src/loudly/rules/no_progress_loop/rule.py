@@ -17,11 +17,11 @@ from loudly.rules.analysis.code_hints import (
 )
 from loudly.rules.analysis.failures import cause_key
 from loudly.rules.analysis.history import Seen, Sighting
-from loudly.rules.analysis.loop_state import AgentState, StepState
-from loudly.rules.analysis.loop_wording import Call, about_calls, about_steps
 from loudly.rules.analysis.missing_data import to_get_results
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
+from loudly.rules.no_progress_loop.messages import Call, about_calls, about_steps
+from loudly.rules.no_progress_loop.state import AgentState, StepState
 from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Severity

@@ -10,8 +10,8 @@ from loudly.rules.analysis.code_hints import (
     place_of_call,
 )
 from loudly.rules.analysis.history import History, Recent, Seen
-from loudly.rules.analysis.loop_wording import Call
 from loudly.rules.facts import Facts
+from loudly.rules.no_progress_loop.messages import Call
 from loudly.settings import matches
 from loudly.trace import events as ev
 

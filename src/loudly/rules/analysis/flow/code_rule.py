@@ -5,8 +5,8 @@ from weakref import WeakKeyDictionary
 
 from loudly.rules.analysis.contents import is_partial
 from loudly.rules.analysis.flow.calls import CUTTING_NAMES
-from loudly.rules.analysis.flow.found import StepFlow
 from loudly.rules.analysis.flow.markers import tools_named_in
+from loudly.rules.analysis.flow.step_flow import StepFlow
 from loudly.rules.analysis.flow.steps import Flow
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts

@@ -1,0 +1,1 @@
+"""The `no-progress-loop` rule, in `rule`, and the parts that no other rule uses."""

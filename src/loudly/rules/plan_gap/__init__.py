@@ -1,0 +1,1 @@
+"""The `plan-gap` rule, in `rule`, and the parts that no other rule uses."""

@@ -1,0 +1,1 @@
+"""The `repeated-error` rule, in `rule`, and the parts that no other rule uses."""

@@ -1,0 +1,1 @@
+"""The `sandbox-rejection` rule, in `rule`, and the parts that no other rule uses."""

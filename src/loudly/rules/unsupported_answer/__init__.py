@@ -1,0 +1,1 @@
+"""The `unsupported-answer` rule, in `rule`, and the parts that no other rule uses."""
