@@ -68,8 +68,7 @@ def run_from_rows(source: Source, origin: str, spans: list[Span], *, job: str = 
     """The run of one trace. `job` and `given` are the trace's own name and input, where it has them."""
     roots = _roots(spans)
     top, last = roots[0], roots[-1]
-    # LangSmith may date a tool after the model call that read its result, but the chains are in order.
-    calls = [node for branch in branches(spans, by_time=False) for node in branch.nodes]
+    calls = [node for branch in branches(spans, from_service=True) for node in branch.nodes]
     agent = Node(Span(trace_id=top.trace_id, span_id=""), "agent", calls)
     briefing = briefing_of(agent)
     briefing.task = task_text(given) or task_text(read.input_of(top)) or briefing.task

@@ -45,10 +45,11 @@ class Branch(NamedTuple):
     nodes: list[Node]
 
 
-def branches(spans: Iterable[Span], *, by_time: bool = True) -> list[Branch]:
+def branches(spans: Iterable[Span], *, from_service: bool = False) -> list[Branch]:
     """The outermost agents and calls of a trace, by their parent, oldest first.
 
-    Without `by_time`, the calls within one wrapper stay together, whatever their own times say.
+    `from_service`: the calls within one wrapper stay together, whatever their own times say. LangSmith may
+    date a tool after the model call that read its result, but its chains are in order.
     """
     unique = _unique(spans)
     known = {span.span_id for span in unique}
@@ -56,10 +57,12 @@ def branches(spans: Iterable[Span], *, by_time: bool = True) -> list[Branch]:
     for span in unique:
         below["" if span.parent_id == span.span_id else span.parent_id].append(span)
     found = [
-        Branch(parent, _nodes(parent, below, 0, by_time)) for parent in list(below) if parent not in known
+        Branch(parent, _nodes(parent, below, 0, from_service))
+        for parent in list(below)
+        if parent not in known
     ]
     # Spans that are each other's ancestors hang from no root.
-    found += [Branch("", _nodes(parent, below, 0, by_time)) for parent in list(below)]
+    found += [Branch("", _nodes(parent, below, 0, from_service)) for parent in list(below)]
     return sorted((branch for branch in found if branch.nodes), key=lambda branch: branch.nodes[0].start)
 
 
@@ -84,22 +87,22 @@ def _start(node: Node) -> int:
     return node.start
 
 
-def _nodes(parent: str, below: dict[str, list[Span]], depth: int, by_time: bool) -> list[Node]:
+def _nodes(parent: str, below: dict[str, list[Span]], depth: int, from_service: bool) -> list[Node]:
     if depth > MAX_DEPTH:
         raise BadSpans(f"spans are nested deeper than the limit of {MAX_DEPTH}")
     if parent not in below:
         return []
     nodes: list[Node] = []
     for span in below.pop(parent):
-        kind, children = kind_of(span), _nodes(span.span_id, below, depth + 1, by_time)
+        kind, children = kind_of(span), _nodes(span.span_id, below, depth + 1, from_service)
         node = Node(span, kind, children)
         if kind == "model":
             node.reply, node.usage = reply_of(span), usage(span)
-        nodes += _simplified(node)
-    return _without_twins(sorted(nodes, key=_start) if by_time else nodes)
+        nodes += _simplified(node, from_service)
+    return _without_twins(nodes if from_service else sorted(nodes, key=_start))
 
 
-def _simplified(node: Node) -> list[Node]:
+def _simplified(node: Node, from_service: bool) -> list[Node]:
     """Without the wrappers that frameworks and a second instrumentor put around the same work."""
     span, children = node.span, node.children
     if node.kind == "other":
@@ -118,7 +121,8 @@ def _simplified(node: Node) -> list[Node]:
     if len(children) == 1 and children[0].kind == node.kind:
         only = children[0]
         if node.kind == "agent" or (node.kind == "tool" and tool_name(span) == tool_name(only.span)):
-            only.span = _merged(only.span, span)
+            # Of a service's two rows the outer is kept, since the ids of stored runs hash its id.
+            only.span = _merged(span, only.span) if from_service else _merged(only.span, span)
             return children
     if node.kind == "agent":
         # LangChain's instrumentor calls any chain with "agent" in its name an agent. A real one's
