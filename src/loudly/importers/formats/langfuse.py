@@ -106,10 +106,11 @@ def _traces(source: Source) -> dict[str, _Trace]:
 def _run(source: Source, trace_id: str, trace: _Trace) -> Run:
     rows = list(trace.observations.values())
     spans = [_span(trace_id, row) for row in rows]
-    originals = [_original(span, row) for span, row in zip(spans, rows, strict=True)]
-    # An agent with spans for its own steps says more in its attributes than Langfuse's types do.
-    if any(span.name.endswith(".run") for span in spans) and "step" in map(kind_of, originals):
-        return run_from_spans(source, map(_as_sent, originals), "langfuse")
+    if any(span.name.endswith(".run") for span in spans):
+        originals = list(map(_original, spans, rows))
+        # An agent with spans for its own steps says more in its attributes than Langfuse's types do.
+        if "step" in map(kind_of, originals):
+            return run_from_spans(source, originals, "langfuse")
     for span, row in zip(spans, rows, strict=True):
         _set_kind(span, row)
     _find_untyped_tools(spans)
@@ -120,7 +121,7 @@ def _run(source: Source, trace_id: str, trace: _Trace) -> Run:
 
 def _span(trace_id: str, row: _Row) -> Span:
     message = as_text(first(row, "statusMessage", "status_message")) or "failed"
-    span = row_span(
+    return row_span(
         trace_id,
         row["id"],
         parent=as_text(first(row, "parentObservationId", "parent_observation_id")),
@@ -131,11 +132,13 @@ def _span(trace_id: str, row: _Row) -> Span:
         output=decoded(row.get("output")),
         error=message if row.get("level") == "ERROR" else "",
     )
+
+
+def _model_attributes(row: _Row) -> _Row:
     details = decoded(first(row, "usageDetails", "usage_details"))
     usage = read_usage(details, row.get("usage"), {key: row.get(key) for key in _COUNTS})
-    span.attributes["llm.model_name"] = first(row, "model", "providedModelName", "provided_model_name")
-    span.attributes |= usage_attributes(usage)
-    return span
+    model = first(row, "model", "providedModelName", "provided_model_name")
+    return {"llm.model_name": model, **usage_attributes(usage)}
 
 
 def _attributes(row: _Row) -> _Row:
@@ -149,15 +152,11 @@ def _attributes(row: _Row) -> _Row:
 
 def _original(span: Span, row: _Row) -> Span:
     """The OpenTelemetry span, with what Langfuse moved out of its attributes put back."""
-    return replace(span, attributes=span.attributes | _attributes(row), events=[])
-
-
-def _as_sent(span: Span) -> Span:
-    """With its input and output as JSON text again."""
-    for key in ("input.value", "output.value"):
-        if isinstance(value := span.attributes[key], dict | list):
-            span.attributes[key] = json.dumps(value, ensure_ascii=False)
-    return span
+    moved = {
+        key: json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+        for key, value in span.attributes.items()
+    }
+    return replace(span, attributes=moved | _model_attributes(row) | _attributes(row), events=[])
 
 
 def _set_kind(span: Span, row: _Row) -> None:
@@ -177,7 +176,7 @@ def _set_kind(span: Span, row: _Row) -> None:
     elif "GENERATION" in stated or "LLM" in stated:
         kind = "LLM"
         schemas = [value for key, value in original.items() if key.endswith(".tool.json_schema")]
-        span.attributes[TOOL_DEFINITIONS] = schemas or None
+        span.attributes |= _model_attributes(row) | {TOOL_DEFINITIONS: schemas or None}
     elif "AGENT" in stated or operation == "invoke_agent":
         kind = _MAYBE_AGENT
     else:

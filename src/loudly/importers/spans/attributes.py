@@ -1,7 +1,9 @@
 """What a span says, in OpenInference's or OTel GenAI's words. Nothing is decoded until it is asked for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from loudly.importers import messages
@@ -163,16 +165,16 @@ def reply_of(span: Span) -> Message | None:
 
 def prompt_of(span: Span) -> Iterator[Message]:
     """The messages that a model was given. Lazily, since each model span holds the whole history."""
-    return messages.read_prompt(_prompt(span))
-
-
-def user_turn(span: Span) -> str:
     listed = _listed_messages(span, "input")
-    return messages.user_text(listed) if listed else messages.task_text(input_of(span))
+    if opening := next(listed, None):
+        return map(messages.read_message, chain([opening], listed))
+    return messages.read_prompt(input_of(span))
 
 
-def system_prompt(span: Span) -> str:
-    return messages.system_prompt(_prompt(span))
+def system_prompt_and_task(span: Span) -> tuple[str, str]:
+    """Of a model's input. The task is the user's last turn."""
+    prompt = _prompt(span)
+    return messages.system_prompt(prompt), messages.task_text(prompt)
 
 
 def results_shown(span: Span) -> dict[str, Result]:
@@ -191,34 +193,39 @@ def offered_tools(span: Span) -> list[ToolSpec]:
 
 
 def _prompt(span: Span) -> Any:
-    return _listed_messages(span, "input") or input_of(span)
+    return list(_listed_messages(span, "input")) or input_of(span)
 
 
-def _listed_messages(span: Span, side: Literal["input", "output"]) -> list[dict[str, Any]]:
+def _listed_messages(span: Span, side: Literal["input", "output"]) -> Iterator[dict[str, Any]]:
     """As OpenInference, GenAI's early convention or its present one lists them."""
-    entries = (
+    entries: Iterable[Any] = (
         _unflattened(span, f"llm.{side}_messages.")
         or _unflattened(span, "gen_ai.prompt." if side == "input" else "gen_ai.completion.")
         or as_list(decoded(first(span, f"gen_ai.{side}.messages")))
     )
-    return [entry for entry in map(messages.unwrapped, entries) if not entry.keys().isdisjoint(_MESSAGE_KEYS)]
+    return (entry for entry in map(messages.unwrapped, entries) if not entry.keys().isdisjoint(_MESSAGE_KEYS))
 
 
-def _unflattened(span: Span, prefix: str) -> list[dict[str, Any]]:
-    """The list of objects that is spelled out in keys such as `PREFIX.0.message.role`."""
+def _unflattened(span: Span, prefix: str) -> Iterable[dict[str, Any]]:
+    """The objects of a list that is spelled out in keys such as `PREFIX.0.message.role`, lazily."""
+    layout = _layout(tuple([key for key in span.attributes if key.startswith(prefix)]), prefix)
+    return (_filled(entry, span) for entry in layout if isinstance(entry, dict)) if layout else ()
+
+
+# The spans of a run repeat a few sets of keys.
+@lru_cache(maxsize=128)
+def _layout(keys: tuple[str, ...], prefix: str) -> list[Any]:
+    """The nested lists and objects that dotted keys spell, with each key in the place of its value."""
     nested: dict[str, Any] = {}
-    for key in [key for key in span.attributes if key.startswith(prefix)]:
-        if (value := first(span, key)) is None:
-            continue
+    for key in keys:
         *path, leaf = key.removeprefix(prefix).split(".")
         holder = nested
         for name in path:
             if not isinstance(holder.get(name), dict):
                 holder[name] = {}
             holder = holder[name]
-        holder.setdefault(leaf, value)
-    numbered = {key: value for key, value in nested.items() if key.isdecimal()}
-    return [entry for entry in as_list(_with_lists(numbered)) if isinstance(entry, dict)]
+        holder.setdefault(leaf, key)
+    return as_list(_with_lists({name: inner for name, inner in nested.items() if name.isdecimal()}))
 
 
 def _with_lists(value: Any) -> Any:
@@ -227,3 +234,11 @@ def _with_lists(value: Any) -> Any:
     if value and all(key.isdecimal() for key in value):
         return [_with_lists(value[key]) for key in sorted(value, key=lambda key: (len(key), key))]
     return {key: _with_lists(inner) for key, inner in value.items()}
+
+
+def _filled(layout: Any, span: Span) -> Any:
+    if isinstance(layout, str):
+        return first(span, layout)
+    if isinstance(layout, list):
+        return [_filled(inner, span) for inner in layout]
+    return {name: value for name, inner in layout.items() if (value := _filled(inner, span)) is not None}

@@ -29,13 +29,14 @@ def briefing_of(agent: Node) -> Briefing:
     """From the agent's first model call, and else from its own span."""
     span = agent.span
     called = next((model.span for model in agent.of_kind("model")), None)
+    prompt, task = read.system_prompt_and_task(called or span)
     return Briefing(
         name=read.text(span, "gen_ai.agent.name", "agent.name") or span.name,
-        task=read.user_turn(called or span) or task_in(read.input_of(span)),
+        task=task or task_in(read.input_of(span)),
         model=read.model_name(called or span),
         agent_type=None,
         tools=read.offered_tools(called) if called else [],
-        prompt=read.system_prompt(called or span),
+        prompt=prompt,
     )
 
 
