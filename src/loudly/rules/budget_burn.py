@@ -6,7 +6,7 @@ from loudly.rules.facts import Facts
 from loudly.trace.events import Deadline, Event, ModelCall, RunEnd, RunStart, ToolResult
 from loudly.trace.findings import NotChecked
 
-# Below this many characters, a result is not what made a run dear.
+# Below this many characters, a result is too small to blame for a run's tokens.
 _LARGE_RESULT = 2000
 
 

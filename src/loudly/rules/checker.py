@@ -33,7 +33,7 @@ class Checker:
         self._crashed: dict[str, str] = {}
         self._rules: list[Rule] = []
         preview = None if whole is None else Preview(whole)
-        # Rules with one base may share their test.
+        # Rules that inherit one `may_apply` ask it once.
         applies: dict[object, bool] = {}
         for rule in chosen(options):
             if live and not _runs_live(rule, options):

@@ -20,7 +20,7 @@ from loudly.trace.events import (
 from loudly.trace.findings import Finding
 from loudly.trace.roles import Role, role_of
 
-# A loop may log calls and never their results.
+# Bounds memory: a hand-written loop may log calls and never their results.
 MOST_UNANSWERED = 10_000
 
 
@@ -33,15 +33,15 @@ class Facts:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.start: RunStart | None = None
-        # Of every agent so far, by name.
+        # The tools of every agent so far, by name.
         self.tools: dict[str, ToolSpec] = {}
         # By agent, the code of its latest step that had any.
         self.code: dict[str, Code] = {}
-        # The run's own, not a managed agent's.
+        # The run's own answer, not a managed agent's.
         self.answer: Answer | None = None
         # While a ToolResult is seen, the call that it answers.
         self.call: ToolCall | None = None
-        # And its tool, arguments and result as one text, which is hashed once however many rules keep it.
+        # That call's tool, arguments and result as one key, built once for all the rules.
         self.exchange = ""
         self.new_errors: list[Finding] = []
         # The tools that go round in a reported loop, of which a finding can cite only a few calls.

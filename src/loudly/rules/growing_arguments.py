@@ -94,7 +94,7 @@ class GrowingArguments(FetchFold):
         if not growth or size <= growth.size or len(words & growth.words) < _CARRIED * len(growth.words):
             self._growths.put(key, _Growth(size, size, words, [fetch.id]))
             return
-        # Code passes a variable along for nothing.
+        # Passing a variable in code costs no tokens.
         if fetch.code is None or fetch.inferred:
             growth.rewritten += growth.size
         growth.size, growth.words = size, words

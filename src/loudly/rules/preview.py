@@ -1,6 +1,6 @@
 """A stored run sorted by kind of event, so that a rule which parses code can skip a run that is plain.
 
-Parsing is most of what the rules cost: without this, checking plain runs takes about a quarter longer.
+Parsing is most of what the rules cost on such a run. Other rules are too cheap to be worth skipping.
 """
 
 from collections import defaultdict

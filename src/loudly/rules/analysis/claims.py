@@ -117,7 +117,7 @@ def read_answer(answer: Answer) -> Reading:
     return Reading(claim, stored.verbs, *(flag in answer.hints for flag in _FLAGS))
 
 
-# Up to four folds ask of one answer.
+# Cached, since several rules read the same answer.
 @lru_cache(maxsize=1)
 def read_text(text: str) -> Reading:
     if not any(map(str.isalpha, text)):
@@ -188,7 +188,7 @@ def _claims(clause: Clause, speaking: bool) -> Iterator[tuple[Claim, str]]:
     for at, word in enumerate(words):
         if word in PAST_FORMS and (claim := _claim_at(clause, at, speaking)):
             yield claim, word
-        # "wrote" hands the floor to another, unless it is the speaker's own deed.
+        # "Ann wrote ..." starts a quotation, but "I wrote ..." is a claim.
         if word in _UNREAL and not (word == "wrote" and speaking):
             return
         # Any other "may" is the month.

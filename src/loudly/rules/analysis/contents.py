@@ -33,7 +33,7 @@ def is_truncated(value: Any) -> bool:
     return isinstance(value, str) and _says_truncated(value)
 
 
-# Two rules ask of each result and each output.
+# Cached, since two rules read each result and each output.
 @lru_cache(maxsize=1)
 def _says_truncated(text: str) -> bool:
     # The plain search is many times quicker, and nearly always enough.

@@ -143,7 +143,7 @@ def _may_change_things(code: ev.Code) -> bool:
     return bool(code.hints) or _sleeps_or_writes(code.code)
 
 
-# Each rule asks at a step's start, and again at its end.
+# Cached, since each rule asks at a step's start and again at its end.
 @lru_cache(maxsize=2)
 def _sleeps_or_writes(code: str) -> bool:
     return SLEEPS in code_hints(code) or may_write(code)

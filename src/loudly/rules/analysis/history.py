@@ -8,7 +8,7 @@ from msgspec import Struct
 
 T = TypeVar("T")
 
-# So many different things are remembered at least. What is forgotten is new again: a miss, no false alarm.
+# The least number of items remembered. A forgotten one counts as new, which can only cause a miss.
 REMEMBERED = 4096
 # How often one thing may come in one lap of a cycle.
 _MOST_IN_A_LAP = 8

@@ -68,7 +68,7 @@ class AgentState:
         self.doubt_at = 0
         # The last call that failed when it was not new, with its position.
         self.failure: tuple[int, Call] | None = None
-        # Of the loop that it is in, so that all its calls and steps give one finding.
+        # Names the agent's current loop, so that all its calls and steps give one finding.
         self.cause: Hashable = None
         # The tools that it has called again since the last new call.
         self.repeating: set[str] = set()

@@ -16,7 +16,7 @@ _FAMILIES = {
     "delete": "delete remove erase purge unlink",
 }
 _FAMILY = {verb: family for family, verbs in _FAMILIES.items() for verb in verbs.split()}
-# No model does these in its head, as it can "find the largest" or "write a poem".
+# These need a tool, unlike "find the largest" or "write a poem", which a model can do alone.
 _FETCHING = word_set("search fetch download visit browse query look scrape")
 _CHANGING = word_set(
     "save persist export send email notify publish upload deploy book reserve cancel refund pay commit"

@@ -16,7 +16,7 @@ from loudly.trace.patterns import lazy_pattern
 
 _OWN_TYPES = lazy_pattern(r"(?:(?:Code execution failed|InterpreterError|NotImplementedError): ?)*")
 
-# They reach neither the outside nor the interpreter, so no policy is served by leaving them out.
+# Harmless builtins: they reach neither the outside nor the interpreter, so refusing them protects nothing.
 _HARMLESS = lazy_pattern(
     "aiter|anext|ascii|bin|bytearray|bytes|callable|chr|classmethod|complex|divmod|format|frozenset|hash|hex"
     "|id|isinstance|issubclass|iter|memoryview|next|object|oct|ord|pow|property|repr|slice|staticmethod|super"
@@ -43,7 +43,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 class Refusal(NamedTuple):
     # Such as "the `:=` operator".
     what: str
-    # Where it stands. None when that is in an earlier step.
+    # The line of the refused code. None when that code is in an earlier step.
     line: int | None
 
 

@@ -32,7 +32,7 @@ class _Tally(Struct):
     line: int | None
     events: list[str]
     retries: int = 0
-    # Of the retries. None when one's are unknown.
+    # The tokens that the retries used. None if any retry's count is unknown.
     tokens: int | None = 0
 
 

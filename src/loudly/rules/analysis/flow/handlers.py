@@ -4,7 +4,7 @@ import ast
 
 from loudly.trace.roles import role_of
 
-_VOICES = {
+_REPORTING_CALLS = {
     *("print", "pprint", "print_exc", "print_exception", "format_exc", "exit"),
     *("debug", "info", "warn", "warning", "error", "exception", "critical", "log", "write"),
 }
@@ -19,15 +19,15 @@ def last_name(node: ast.expr) -> str:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
-def _is_voice(name: str) -> bool:
-    return name in _VOICES or role_of(name) == "answer"
+def _reports(name: str) -> bool:
+    return name in _REPORTING_CALLS or role_of(name) == "answer"
 
 
 def speaks(nodes: list[ast.AST], error_name: str | None = None) -> bool:
     """It raises, prints or logs, or keeps the error for later."""
     return any(
         isinstance(node, ast.Raise)
-        or (isinstance(node, ast.Call) and _is_voice(last_name(node.func)))
+        or (isinstance(node, ast.Call) and _reports(last_name(node.func)))
         or (isinstance(node, ast.Name) and node.id == error_name)
         for node in nodes
     )

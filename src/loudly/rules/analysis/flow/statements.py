@@ -177,7 +177,7 @@ class Statements(Expressions):
             with self.guarded(guard, *exits):
                 depth = len(self.guards)
                 self.block(node.body)
-                # Whatever may leave this round decides on the next.
+                # A condition that can end this iteration early also guards the next one.
                 exits = self.guards[depth:][-MAX_GUARDS:]
         self._loops -= 1
         self.block(node.orelse)
