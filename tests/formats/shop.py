@@ -2,7 +2,7 @@
 
 from smolagents import CodeAgent, tool
 
-from loudly.adapters.smolagents.scripted import ScriptedModel, code
+from loudly.adapters.scripted import ScriptedModel, code
 
 TASK = "What do three mangoes cost?"
 LOOK_UP = code('price = get_price("mango")\nprint(price)')

@@ -88,6 +88,10 @@ def assert_whole(run, then):
         for error in (event.get("error", {}) for event in now["events"] if event["kind"] == "step_end"):
             error.pop("cause", None)
             error.pop("undefined", None)
+        # And a role from a tool's name.
+        for event in now["events"]:
+            for tool in (event, event.get("spec", {}), *event.get("tools", ())):
+                tool.pop("role", None)
     assert (now["events"], now["outcome"]) == (then["events"], then["outcome"])
     assert len(now["notes"]) == len(then["notes"]), now["notes"]
     # A later rule may find more.

@@ -12,7 +12,7 @@ from loudly.settings import Options
 from loudly.trace.findings import Finding
 from loudly.trace.roles import Role, role_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Outcome = Literal["success", "gave-up", "stopped", "crashed", "running", "unknown"]
 
