@@ -15,7 +15,7 @@ from loudly.trace import events as ev
 from loudly.trace.capture import Capture, Stored, text_hash
 from loudly.trace.failure import reports_failure
 from loudly.trace.plans import plan_diff, plan_steps
-from loudly.trace.roles import Role, role_of
+from loudly.trace.roles import Role
 from loudly.trace.usage import Usage
 from loudly.values import to_text
 
@@ -201,7 +201,7 @@ class Builder:
             agent=self.agent,
             step=self.step,
             tool=tool,
-            role=role or role_of(tool),
+            role=role,
             arguments=named,
             arguments_hash=digest,
             writes=writes,
@@ -344,7 +344,6 @@ def stored_spec(tool: ev.ToolSpec, capture: Capture) -> ev.ToolSpec:
     return msgspec.structs.replace(
         tool,
         name=capture.scrub(tool.name),
-        role=tool.role or role_of(tool.name),
         description=capture.scrub(tool.description),
         inputs=_stored_schema(tool.inputs, capture),
         output_schema=_stored_schema(tool.output_schema, capture),

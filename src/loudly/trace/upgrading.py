@@ -2,21 +2,15 @@
 
 from collections.abc import Sequence
 
-from loudly.trace.events import AgentEvent, Event, RunStart, StepEnd, ToolAdded, ToolCall
-from loudly.trace.roles import role_of
+from loudly.trace.events import Event, RunStart, StepEnd
 from loudly.wording.errors import cause_in, undefined_name
 
 
 def upgrade(events: Sequence[Event]) -> None:
-    """In place. Version 1 had no roles, and kept an error's cause only within its message."""
+    """In place. Version 1 kept an error's cause only within its message."""
     if not (isinstance(start := events[0], RunStart) and start.version == 1):
         return
     for event in events:
-        if type(event) is ToolCall:
-            event.role = role_of(event.tool)
-        elif isinstance(event, AgentEvent | ToolAdded):
-            for spec in [event.spec] if isinstance(event, ToolAdded) else event.tools:
-                spec.role = role_of(spec.name)
-        elif type(event) is StepEnd and (error := event.error) and error.cause is None:
+        if type(event) is StepEnd and (error := event.error) and error.cause is None:
             error.cause = cause_in(error.message, error.kind)
             error.undefined = error.undefined or undefined_name(error.message)
