@@ -27,6 +27,8 @@ from loudly.trace.run import Run
 from loudly.trace.usage import Usage
 from loudly.wording.errors import classify, diagnose
 
+_CUT_SHORT = {"length": "was cut off at the token limit", "refused": "was refused", "paused": "was paused"}
+
 
 @dataclass
 class _OpenAgent:
@@ -34,6 +36,8 @@ class _OpenAgent:
     tools: list[ev.ToolSpec]
     # Of its open step, which an error may quote.
     code: str = ""
+    # Of its last reply.
+    cut_short: ev.CutShort | None = None
 
 
 class RunBuilder:
@@ -95,6 +99,14 @@ class RunBuilder:
         if text not in self._notes:
             self._notes.append(text)
 
+    def unread(self, what: str, *affects: ev.Lack) -> None:
+        """Something was not understood, or the source left it out. `affects` is all that it may have held.
+
+        `what` is such as "the role 'machine'". Those figures are then unknown, and their rules not checked.
+        """
+        self.remark(f"could not read {what}")
+        self.lack(*affects)
+
     def start_step(self, *, id: str = "") -> None:
         """Begin the next step of the current agent, ending one that is still open."""
         self.end_step()
@@ -131,6 +143,7 @@ class RunBuilder:
         input_tokens: int | None = None,
         output_tokens: int | None = None,
         tokens: int | None = None,
+        cut_short: ev.CutShort | None = None,
         error: str | None = None,
         ms: float | None = None,
         id: str = "",
@@ -140,8 +153,17 @@ class RunBuilder:
             self.end_step()
         asked = [{**r, "arguments": self._by_name(r["name"], r.get("arguments"))} for r in requests]
         usage = usage or Usage(input=input_tokens or 0, output=output_tokens or 0, total=tokens or 0)
+        self._agents[-1].cut_short = cut_short
         self._build.model(
-            reply or None, asked, usage=usage, model=model, purpose=purpose, error=error, ms=ms, id=id
+            reply or None,
+            asked,
+            usage=usage,
+            model=model,
+            purpose=purpose,
+            cut_short=cut_short,
+            error=error,
+            ms=ms,
+            id=id,
         )
 
     def plan(self, text: str, *, steps: list[str] | None = None, id: str = "") -> None:
@@ -154,18 +176,35 @@ class RunBuilder:
         self._build.code(code)
 
     def tool_call(
-        self, tool: str, arguments: Any = None, *, role: Role | None = None, id: str = ""
+        self,
+        tool: str,
+        arguments: Any = None,
+        *,
+        role: Role | None = None,
+        writes: bool = False,
+        id: str = "",
     ) -> ev.ToolCall:
-        """A call, in doubt until it gets a result. `arguments` is a dict, its JSON, or a lone value."""
-        return self._build.emit(
-            self._build.draft_call(tool, self._by_name(tool, arguments), role=role, id=id)
-        )
+        """A call, in doubt until it gets a result. `writes`: the format says that this call is a write.
+
+        `arguments` is a dict, its JSON, a lone value, or `UNKNOWN` where the source leaves them out.
+        """
+        if arguments is UNKNOWN:
+            self.lack("tool-arguments")
+        else:
+            arguments = self._by_name(tool, arguments)
+        return self._build.emit(self._build.draft_call(tool, arguments, role=role, writes=writes, id=id))
 
     def tool_result(
-        self, call: ev.ToolCall, result: Any, *, ok: bool | None = None, ms: float | None = None
+        self,
+        call: ev.ToolCall,
+        result: Any,
+        *,
+        ok: bool | None = None,
+        exit_code: int | None = None,
+        ms: float | None = None,
     ) -> None:
-        """What a call returned. Give `ok` only where the source knows better than the result's wording."""
-        self._build.end_call(call, result, self._took(call) if ms is None else sane_ms(ms), ok)
+        """What a call returned. `ok` decides whether it failed, or else `exit_code`, or else the wording."""
+        self._build.end_call(call, result, self._took(call) if ms is None else sane_ms(ms), ok, exit_code)
 
     def tool_error(self, call: ev.ToolCall, message: str, *, raised: str | None = None) -> None:
         """The call raised. `raised` is the exception's type."""
@@ -208,8 +247,12 @@ class RunBuilder:
         self._build.note(name, data, ms=ms)
 
     def answer(self, answer: Any, *, made_up: bool = False, id: str = "") -> None:
+        """A reply that was cut short is no answer, and leaves only a remark."""
         self.end_step()
-        self._build.answer(answer, made_up=made_up, id=id)
+        if cut_short := self._agents[-1].cut_short:
+            self.remark(f"the last reply {_CUT_SHORT[cut_short]}, so it is no answer")
+        else:
+            self._build.answer(answer, made_up=made_up, id=id)
 
     def crash(self, reason: str) -> None:
         """Only where the source shows a crash: otherwise the rules work out the outcome."""

@@ -9,6 +9,7 @@ from loudly.trace.run import Run
 _MISSING: dict[Lack, str] = {
     "tool-calls": "the source does not show every tool call, so loops and failed writes among them can be "
     "missed",
+    "tool-arguments": "the source leaves out the arguments of calls, so repeated calls can be missed",
     "tool-results": "the source does not show what each tool returned, so loops and failed writes can be "
     "missed",
     "content": "the source leaves out the text of messages and results, so most rules have little to go on",

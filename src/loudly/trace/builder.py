@@ -128,6 +128,7 @@ class Builder:
         model: str | None = None,
         purpose: Purpose = "step",
         textless: bool = False,
+        cut_short: ev.CutShort | None = None,
         error: str | BaseException | None = None,
         ms: float | None = None,
         id: str = "",
@@ -148,6 +149,7 @@ class Builder:
             reply=text.data,
             reply_hash=text_hash(" ".join(hashes)) if asked else "" if reply is None else text.hash,
             textless=textless,
+            cut_short=cut_short,
             requests=asked,
             tokens=usage.tokens,
             output_tokens=usage.output or None,
@@ -193,7 +195,9 @@ class Builder:
         `namesake` tells apart functions that share a name: their calls are never the same call.
         """
         tool = self.bench.names.get(tool) or self._name(tool)
-        named, digest, _, marks = self._capture.arguments(arguments)
+        named, digest, _, marks = (
+            Stored({}, "", 0) if arguments is UNKNOWN else self._capture.arguments(arguments)
+        )
         if namesake and digest:
             digest = text_hash(f"{namesake} {digest}")
         return ev.ToolCall(
@@ -205,14 +209,22 @@ class Builder:
             arguments=named,
             arguments_hash=digest,
             writes=writes,
-            retry=self._failed.get(tool) == digest,
+            retry=self._failed.get(tool) == digest != "",
             marks=marks,
         )
 
-    def end_call(self, call: ev.ToolCall, result: Any, ms: float | None, ok: bool | None = None) -> None:
+    def end_call(
+        self,
+        call: ev.ToolCall,
+        result: Any,
+        ms: float | None,
+        ok: bool | None = None,
+        exit_code: int | None = None,
+    ) -> None:
         """What a call returned. Give `ok` only where the source knows better than the result's wording."""
-        ok = not reports_failure(result) if ok is None else ok
-        self._settle(call, self._capture.value(result), ok, None, ms)
+        if ok is None:
+            ok = not reports_failure(result) if exit_code is None else exit_code == 0
+        self._settle(call, self._capture.value(result), ok, None, ms, exit_code)
 
     def fail_call(
         self, call: ev.ToolCall, error: BaseException | str, ms: float | None, raised: str | None = None
@@ -282,7 +294,13 @@ class Builder:
         return type(self)(self.bench, agent)
 
     def _settle(
-        self, call: ev.ToolCall, stored: Stored, ok: bool, raised: str | None, ms: float | None
+        self,
+        call: ev.ToolCall,
+        stored: Stored,
+        ok: bool,
+        raised: str | None,
+        ms: float | None,
+        exit_code: int | None = None,
     ) -> None:
         if not ok:
             self._failed[call.tool] = call.arguments_hash
@@ -300,6 +318,7 @@ class Builder:
                 result=result,
                 result_hash=digest,
                 raised=raised,
+                exit_code=exit_code,
                 size=size,
                 ms=ms,
                 marks=marks,

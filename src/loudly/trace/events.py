@@ -21,7 +21,10 @@ Mark = Literal["cut", "redacted", "opaque", "omitted"]
 
 # What a source cannot show, so that rules say "not checked" and figures say "unknown".
 # `answer`: one was given, and its text is missing.
-Lack = Literal["tool-calls", "tool-results", "tokens", "times", "content", "answer"]
+Lack = Literal["tool-calls", "tool-arguments", "tool-results", "tokens", "times", "content", "answer"]
+
+# Why a reply is not what the model would have said: it met the token limit, was refused, or was paused.
+CutShort = Literal["length", "refused", "paused"]
 
 
 class ToolSpec(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -137,6 +140,7 @@ class ModelCall(Event, tag="model", kw_only=True):
     reply_hash: str = ""
     # The reply had requests and no text, not even an empty one.
     textless: bool = False
+    cut_short: CutShort | None = None
     # The tool calls that the reply asks for: {"id": ..., "name": ..., "arguments": ...}
     requests: list[dict[str, Any]] = []
     # Input and output together. None is unknown.
@@ -168,6 +172,7 @@ class ToolCall(Event, tag="tool_call", kw_only=True):
     role: Role | None = None
     # By name where the signature is known. Others are keyed by position: "0", "1".
     arguments: dict[str, Any] = {}
+    # Empty when the arguments are unknown. Such calls are never the same call.
     arguments_hash: str = ""
     # Declared a write on the tool itself, whatever `Options.writes` says.
     writes: bool = False
@@ -189,6 +194,8 @@ class ToolResult(Event, tag="tool_result", kw_only=True):
     result_hash: str = ""
     # The exception's type, when the tool raised.
     raised: str | None = None
+    # Of a shell command, where the source tells it.
+    exit_code: int | None = None
     # Of the whole result, in characters.
     size: int | None = None
     ms: float | None = None
