@@ -1,6 +1,6 @@
 """What one model call used, read from the words of any provider, framework or tracer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import msgspec
@@ -42,8 +42,8 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 # A name is a key or an attribute, and "/" leads into a nested one. Dotted names are attributes of spans.
-def _names(text: str) -> tuple[tuple[str, str], ...]:
-    return tuple(name.partition("/")[::2] for name in text.split())
+def _names(text: str) -> dict[str, str]:
+    return dict(name.partition("/")[::2] for name in text.split())
 
 
 # These hold the cached tokens too.
@@ -86,6 +86,12 @@ _CACHE_WRITTEN_APART = _names("cache_creation_input_tokens cacheWriteInputTokens
 _REASONING_APART = _names(
     "thoughtsTokenCount thoughts_token_count thoughts output_reasoning_tokens output_reasoning"
 )
+_PARTS = (
+    *(_WHOLE_INPUT, _INPUT, _OUTPUT, _TOTAL, _CACHED, _CACHE_WRITTEN, _REASONING),
+    *(_CACHED_APART, _CACHE_WRITTEN_APART, _REASONING_APART),
+)
+_INNER_NAMES = {inner for part in _PARTS for inner in part.values() if inner}
+_ALL_NAMES = frozenset({"iterations"}.union(*_PARTS, _INNER_NAMES))
 
 
 def read_usage(*candidates: Any) -> Usage:
@@ -110,15 +116,18 @@ def estimate_tokens(characters: int) -> int:
 
 
 def _read(raw: Any) -> Usage:
-    get = _getter(raw)
+    fields = _fields(raw)
+    present = {name for name in fields.keys() & _ALL_NAMES if fields[name] is not None}
     # Anthropic's top level leaves out what a compaction used.
-    if isinstance(rounds := get("iterations"), list) and (summed := sum(map(_read, rounds), Usage())):
+    if isinstance(rounds := fields.get("iterations"), list) and (summed := sum(map(_read, rounds), Usage())):
         return summed
 
-    def count(names: tuple[tuple[str, str], ...]) -> int:
-        for name, inner in names:
-            value = get(name)
-            if value is not None and (number := _positive(_getter(value)(inner) if inner else value)):
+    def count(names: dict[str, str]) -> int:
+        if names.keys().isdisjoint(present):
+            return 0
+        for name in filter(present.__contains__, names):
+            inner = names[name]
+            if number := _positive(_fields(fields[name]).get(inner) if inner else fields[name]):
                 return number
         return 0
 
@@ -141,8 +150,15 @@ def _read(raw: Any) -> Usage:
     )
 
 
-def _getter(raw: Any) -> Callable[[str], Any]:
-    return raw.get if isinstance(raw, dict | Mapping) else lambda name: getattr(raw, name, None)
+def _fields(raw: Any) -> Mapping[str, Any]:
+    if isinstance(raw, dict | Mapping):
+        return raw
+    # pydantic keeps what a provider adds to a known model apart.
+    held = getattr(raw, "__dict__", {}) | (getattr(raw, "__pydantic_extra__", None) or {})
+    if not _ALL_NAMES.isdisjoint(held):
+        return dict(held)
+    # Slots, properties and class attributes.
+    return {name: getattr(raw, name, None) for name in _ALL_NAMES}
 
 
 def _positive(value: Any) -> int:
