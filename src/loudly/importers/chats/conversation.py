@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.messages import Message, Request, Result
+from loudly.importers.messages import Message, Request, Result, SubAgent
+from loudly.trace.builder import UNKNOWN
 from loudly.trace.events import ErrorKind, ToolCall
 
 
@@ -23,13 +24,20 @@ def briefing(turns: Sequence[Message]) -> dict[str, Any]:
 def play(run: RunBuilder, turns: Sequence[Message], *, answers: bool = True, for_id: bool = False) -> None:
     """Add the turns to a run. With `answers`, a last reply that waits for no tool is the answer.
 
+    A request's `sub_agent` is played between that call and its result.
     `for_id` reads answers as the first release did, since the ids of stored runs hash that reading.
     """
-    player, first = _Player(run, for_id), _first_reply(turns)
+    _play(_Player(run, for_id), run, turns, answers)
+
+
+def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers: bool) -> None:
+    first = _first_reply(turns)
     last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=None)
     for at, turn in enumerate(turns):
         for remark in turn.remarks:
             run.remark(remark)
+        for what in turn.unread:
+            run.unread(what, *turn.unread_affects)
         if turn.role == "assistant":
             player.reply(turn, may_answer=answers and at == last)
         elif turn.role == "tool":
@@ -51,8 +59,11 @@ def _first_reply(turns: Sequence[Message]) -> int:
 
 
 class _Player:
-    def __init__(self, run: RunBuilder, for_id: bool) -> None:
+    def __init__(self, run: RunBuilder, for_id: bool, *, is_sub_agent: bool = False) -> None:
         self._for_id = for_id
+        self._is_sub_agent = is_sub_agent
+        # A sub-agent's answer, which is not the run's.
+        self.report: Any = None
         self.has_results = False
         self.steps_with_calls = 0
         self._run = run
@@ -81,26 +92,37 @@ class _Player:
         self.end_step()
         self.date(turn)
         self._run.start_step()
-        self._run.model(turn.text, requests=turn.asked, usage=turn.usage, model=turn.model, error=turn.error)
+        self._run.model(
+            turn.text,
+            requests=turn.asked,
+            usage=turn.usage,
+            model=turn.model,
+            cut_short=turn.cut_short,
+            error=turn.error,
+        )
         # An older call that never got its result must not take the result of a new one with its id.
         for request in turn.requests:
             self._waiting.pop(request.id, None)
-        final = None
+        final, sub_agents = None, []
         for request in turn.requests:
             if request.name == "final_answer" if self._for_id else request.is_answer:
                 final = request
                 self._answer_ids.add(request.id)
                 continue
-            call = self._run.tool_call(request.name, request.arguments, id=request.id)
+            arguments = UNKNOWN if request.arguments is None else request.arguments
+            call = self._run.tool_call(request.name, arguments, writes=request.writes, id=request.id)
+            if request.sub_agent:
+                sub_agents.append(request.sub_agent)
             self._open[call.id] = call
             self._waiting[request.id].append(call)
+        for sub_agent in sub_agents:
+            self._hand_over(sub_agent)
         self.steps_with_calls += bool(self._open)
         self.settle(turn)
         if turn.error:
             self.end_step(turn.error, "model")
         elif may_answer and not self._open and (final or turn.text.strip()):
-            self.end_step()
-            self._run.answer(final.answer if final else turn.text)
+            self._give_answer(final.answer if final else turn.text)
         elif may_answer and not self._for_id:
             self._answer = final
 
@@ -117,11 +139,23 @@ class _Player:
             if result.content is None:
                 self._run.tool_result_unknown(call)
             else:
-                self._run.tool_result(call, result.content, ok=result.ok)
+                self._run.tool_result(call, result.content, ok=result.ok, exit_code=result.exit_code)
                 self._shown.append(result.content)
         if (final := self._answer) and not self._open:
-            self.end_step()
-            self._run.answer(final.answer)
+            self._give_answer(final.answer)
+
+    def _give_answer(self, answer: Any) -> None:
+        self.end_step()
+        if self._is_sub_agent:
+            self.report = answer
+        else:
+            self._run.answer(answer)
+
+    def _hand_over(self, agent: SubAgent) -> None:
+        self._run.start_agent(agent.name, tools=agent.tools, **briefing(agent.turns))
+        player = _Player(self._run, self._for_id, is_sub_agent=True)
+        _play(player, self._run, agent.turns, answers=True)
+        self._run.end_agent(player.report)
 
     def _call_of(self, result: Result) -> ToolCall | None:
         if result.id and self._waiting.get(result.id):

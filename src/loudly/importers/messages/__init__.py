@@ -9,7 +9,7 @@ To read a further shape, add a line to a table: a kind of content in `blocks.py`
 """
 
 from loudly.importers.messages.blocks import text_of, unwrapped
-from loudly.importers.messages.message import Message, Request, Result
+from loudly.importers.messages.message import Message, Request, Result, SubAgent
 from loudly.importers.messages.prompts import (
     offered_tools,
     read_prompt,
@@ -25,6 +25,7 @@ __all__ = [
     "Message",
     "Request",
     "Result",
+    "SubAgent",
     "offered_tools",
     "read_message",
     "read_messages",

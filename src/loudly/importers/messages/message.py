@@ -4,11 +4,20 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from loudly.trace.events import CutShort, Lack, ToolSpec
 from loudly.trace.roles import role_of
 from loudly.trace.usage import Usage
 
 # A `rejection` tells the model that its reply held no action that could be run.
 Role = Literal["system", "user", "assistant", "tool", "rejection", "unknown"]
+
+
+class SubAgent(Struct):
+    """The conversation of an agent that a call started."""
+
+    name: str
+    turns: "list[Message]"
+    tools: list[ToolSpec] = []
 
 
 class Request(Struct):
@@ -18,6 +27,9 @@ class Request(Struct):
     # None: the source does not show them.
     arguments: Any = None
     id: str = ""
+    # The format says that this call is a write.
+    writes: bool = False
+    sub_agent: SubAgent | None = None
 
     @property
     def is_answer(self) -> bool:
@@ -39,8 +51,9 @@ class Result(Struct):
     content: Any
     id: str = ""
     name: str = ""
-    # None leaves the verdict to the wording.
+    # None leaves the verdict to the exit code, or else to the wording.
     ok: bool | None = None
+    exit_code: int | None = None
 
 
 class Message(Struct):
@@ -58,6 +71,7 @@ class Message(Struct):
     time: float | None = None
     # Why the model gave no reply, or only a part of one.
     error: str | None = None
+    cut_short: CutShort | None = None
     # What was not understood, such as "the block 'hologram'".
     unread: list[str] = []
     # What is malformed, such as "a tool call in message 3 has no name".
@@ -75,6 +89,13 @@ class Message(Struct):
         """The requests, as `RunBuilder.model` takes them."""
         return [{"id": r.id or None, "name": r.name, "arguments": r.arguments} for r in self.requests]
 
+    @property
+    def unread_affects(self) -> tuple[Lack, ...]:
+        """What the unread parts may have held, going by who speaks."""
+        if self.role in ("assistant", "unknown"):
+            return ("tool-calls", "tool-results")
+        return () if self.role == "system" else ("tool-results",)
+
     def extend(self, more: "Message") -> None:
         """Join a further piece of the same reply."""
         self.parts += more.parts
@@ -82,3 +103,4 @@ class Message(Struct):
         self.results += more.results
         self.unread += more.unread
         self.faults += more.faults
+        self.cut_short = more.cut_short or self.cut_short

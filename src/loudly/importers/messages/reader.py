@@ -70,8 +70,7 @@ def read_messages(values: Iterable[Any], start: int = 1) -> list[Message]:
             messages.append(message)
         in_reply = is_item
     if unread:
-        messages = messages or [Message("unknown")]
-        messages[-1].unread += unread
+        messages.append(Message("unknown", unread=unread))
     return messages
 
 
