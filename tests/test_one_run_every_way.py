@@ -253,13 +253,13 @@ def timed(rows, start, end, time=lambda second: f"2026-01-01T10:00:{second:02}Z"
     ]
 
 
-def langfuse(turns):
+def langfuse(turns, traced_tools=TOOLS):
     rows = [{"id": "root", "type": "SPAN", "name": "shop", "input": TASK}]
     usage = {"input": READ - CACHED, "input_cached_tokens": CACHED, "output": WRITTEN}
     for number, call in turns:
         reply = {"output": openai_reply(number, call), "usageDetails": usage}
         rows.append({"id": f"m{number}", "type": "GENERATION", "name": "chat"} | reply)
-        if call and call.name in TOOLS:
+        if call and call.name in traced_tools:
             ran = {"name": call.name, "input": call.arguments, "output": call.result}
             rows.append({"id": f"t{number}", "type": "TOOL"} | ran)
     rows = [
@@ -268,7 +268,7 @@ def langfuse(turns):
     return timed(rows, "startTime", "endTime")
 
 
-def langsmith(turns):
+def langsmith(turns, traced_tools=TOOLS):
     rows = [{"id": "root", "run_type": "chain", "name": "shop", "inputs": {"messages": [["user", TASK]]}}]
     for number, call in turns:
         message = {
@@ -278,14 +278,14 @@ def langsmith(turns):
         }
         reply = {"generations": [[{"message": {"lc": 1, "id": ["AIMessage"], "kwargs": message}}]]}
         rows.append({"id": f"m{number}", "run_type": "llm", "name": "chat", "inputs": {}, "outputs": reply})
-        if call and call.name in TOOLS:
+        if call and call.name in traced_tools:
             ran = {"name": call.name, "inputs": call.arguments, "outputs": {"output": call.result}}
             rows.append({"id": f"t{number}", "run_type": "tool"} | ran)
     rows = [row | {"parent_run_id": "root" if at else None} for at, row in enumerate(rows)]
     return timed(rows, "start_time", "end_time")
 
 
-def genai_spans(turns):
+def genai_spans(turns, traced_tools=TOOLS):
     asked = json.dumps([{"role": "user", "parts": [{"type": "text", "content": TASK}]}])
     rows = [{"operation.name": "invoke_agent", "agent.name": "shop", "input.messages": asked}]
     for number, call in turns:
@@ -295,7 +295,7 @@ def genai_spans(turns):
         reply = json.dumps([{"role": "assistant", "parts": [part]}])
         usage = {"usage.input_tokens": READ, "usage.output_tokens": WRITTEN}
         rows.append({"operation.name": "chat", "output.messages": reply} | usage)
-        if call and call.name in TOOLS:
+        if call and call.name in traced_tools:
             ran = {"tool.call.arguments": json.dumps(call.arguments), "tool.call.result": call.result}
             named = {"tool.name": call.name, "tool.call.id": f"c{number}"}
             rows.append({"operation.name": "execute_tool"} | named | ran)
@@ -324,3 +324,11 @@ def genai_spans(turns):
 @pytest.mark.parametrize("way", [openai, anthropic, atif, langfuse, langsmith, genai_spans])
 def test_a_trace_from_elsewhere(way, ending, calls, rules):
     assert seen(saved(way(enumerate([*calls, ending])))) == expected(calls, rules)
+
+
+@each_script
+@pytest.mark.parametrize("tool_name", ["final_answer", "final_result"])
+@pytest.mark.parametrize("way", [langfuse, langsmith, genai_spans])
+def test_an_answer_that_has_a_tool_span_of_its_own(way, tool_name, calls, rules):
+    trace = way(enumerate([*calls, ENDINGS[tool_name]]), traced_tools=[*TOOLS, tool_name])
+    assert seen(saved(trace)) == expected(calls, rules)
