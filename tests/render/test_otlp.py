@@ -12,9 +12,9 @@ from scripted import tool_call
 from story import Story
 
 import loudly
-from loudly.importers.own_spans import run_from_own_spans
 from loudly.importers.reading import read_runs
 from loudly.importers.source import Source
+from loudly.importers.spans.own_spans import run_from_own_spans
 from loudly.render.otlp import to_otlp_json, to_otlp_protobuf
 from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run

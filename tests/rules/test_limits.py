@@ -5,8 +5,8 @@ import pytest
 from sample_runs import healthy
 from story import Story
 
-from loudly.importers.own_spans import run_from_own_spans
 from loudly.importers.source import Source
+from loudly.importers.spans.own_spans import run_from_own_spans
 from loudly.render.spans import spans_of
 from loudly.rules.checker import Checker, check_run
 from loudly.settings import Options

@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 from loudly import settings
-from loudly.importers import own_spans
 from loudly.importers.builder import RunBuilder
 from loudly.importers.source import Source
-from loudly.importers.spans import Span
+from loudly.importers.spans import Span, own_spans
 from loudly.importers.spans.attributes import kind_of, reply_of
 from loudly.importers.spans.traces import run_from_spans
 from loudly.receiver import fingerprints

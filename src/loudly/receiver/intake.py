@@ -9,8 +9,7 @@ from hashlib import blake2b
 import msgspec
 
 from loudly import settings
-from loudly.importers import own_spans
-from loudly.importers.spans import Span
+from loudly.importers.spans import Span, own_spans
 from loudly.receiver.inbox import Arrival
 from loudly.receiver.privacy import SpanRedactor
 from loudly.receiver.wire import Refusal, parse_json

@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from loudly.importers import own_spans
 from loudly.importers.formats.smolagents.prompts import tools_in
-from loudly.importers.spans import Span
+from loudly.importers.spans import Span, own_spans
 from loudly.importers.spans import attributes as read
 from loudly.receiver import fingerprints
 from loudly.receiver.wire import json_in

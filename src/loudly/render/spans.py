@@ -1,7 +1,7 @@
 """A run as spans: a fold over its events, so that a live run can be sent piece by piece.
 
 A span depends only on the events up to the one that ends it. So folding the same run file again, after a
-crash or an outage, makes the same spans. `importers.own_spans` describes the `loudly.*` attributes.
+crash or an outage, makes the same spans. `importers.spans.own_spans` describes the `loudly.*` attributes.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from loudly.importers import own_spans
+from loudly.importers.spans import own_spans
 from loudly.render import span_attributes as shown
 from loudly.render.span_attributes import Attributes
 from loudly.trace import events as ev

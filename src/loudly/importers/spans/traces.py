@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from loudly.importers import own_spans
 from loudly.importers.builder import RunBuilder
 from loudly.importers.formats.smolagents import spans as smolagents
 from loudly.importers.formats.smolagents.prompts import imports_in
 from loudly.importers.source import Source
 from loudly.importers.spans import attributes as read
+from loudly.importers.spans import own_spans
 from loudly.importers.spans.span import BadSpans, Span
 from loudly.importers.spans.tree import Node, branches, top_agent
 from loudly.importers.spans.walk import Walker, briefing_for
