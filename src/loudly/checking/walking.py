@@ -2,10 +2,11 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from loudly.importers import agent_homes
 from loudly.trace.errors import Unreadable
 
 _NEVER_WALKED = frozenset({"node_modules", "__pycache__", "site-packages"})
@@ -40,10 +41,15 @@ def exists(name: str) -> bool:
 def walk(top: str) -> Iterator[Path | Skipped | Unreadable]:
     errors: list[OSError] = []
     for parent, folders, files in os.walk(top, onerror=errors.append):
-        folders[:] = sorted(name for name in folders if _is_walked(name) and not _is_a_stores(parent, name))
+        folders[:] = sorted(
+            name for name in folders if _is_walked(parent, name) and not _is_a_stores(parent, name)
+        )
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
-        for folder in (Path(parent, name) for name in folders):
-            if os.path.islink(folder):  # noqa: PTH114 - calm about folders that we may not search
+        for folder in [Path(parent, name) for name in folders]:
+            if _calmly(agent_homes.holds_other_files, folder.absolute()):
+                folders.remove(folder.name)
+                yield Skipped(str(folder), "a coding agent's other files: name the folder to have it read")
+            elif os.path.islink(folder):  # noqa: PTH114 - calm about folders that we may not search
                 yield Skipped(str(folder), "a link to a folder: name it to have it read")
     for error in errors:
         yield Unreadable(str(error.filename), error.strerror or str(error))
@@ -53,5 +59,15 @@ def _is_a_stores(parent: str, folder: str) -> bool:
     return folder in _OF_A_STORE and os.path.lexists(Path(parent, folder, _OF_A_STORE[folder]))
 
 
-def _is_walked(folder: str) -> bool:
+def _calmly(test: Callable[[Path], bool], folder: Path) -> bool:
+    """A folder that we may not search is reported when the walk comes to it."""
+    try:
+        return test(folder)
+    except OSError:
+        return False
+
+
+def _is_walked(parent: str, folder: str) -> bool:
+    if _calmly(agent_homes.is_home, Path(parent, folder)):
+        return True
     return folder == ".loudly" or not (folder.startswith(".") or folder in _NEVER_WALKED)

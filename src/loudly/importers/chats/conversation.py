@@ -38,6 +38,8 @@ def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers:
             run.remark(remark)
         for what in turn.unread:
             run.unread(what, *turn.unread_affects)
+        if turn.aside:
+            player.hand_over(turn.aside)
         if turn.role == "assistant":
             player.reply(turn, may_answer=answers and at == last)
         elif turn.role == "tool":
@@ -116,7 +118,7 @@ class _Player:
             self._open[call.id] = call
             self._waiting[request.id].append(call)
         for sub_agent in sub_agents:
-            self._hand_over(sub_agent)
+            self.hand_over(sub_agent)
         self.steps_with_calls += bool(self._open)
         self.settle(turn)
         if turn.error:
@@ -151,7 +153,7 @@ class _Player:
         else:
             self._run.answer(answer)
 
-    def _hand_over(self, agent: SubAgent) -> None:
+    def hand_over(self, agent: SubAgent) -> None:
         self._run.start_agent(agent.name, tools=agent.tools, **briefing(agent.turns))
         player = _Player(self._run, self._for_id, is_sub_agent=True)
         _play(player, self._run, agent.turns, answers=True)

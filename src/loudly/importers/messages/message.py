@@ -72,6 +72,8 @@ class Message(Struct):
     # Why the model gave no reply, or only a part of one.
     error: str | None = None
     cut_short: CutShort | None = None
+    # An agent that ran at this point though no call started it, such as one that compacts the context.
+    aside: SubAgent | None = None
     # What was not understood, such as "the block 'hologram'".
     unread: list[str] = []
     # What is malformed, such as "a tool call in message 3 has no name".

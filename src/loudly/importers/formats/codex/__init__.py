@@ -1,0 +1,1 @@
+"""Codex: the rollouts that it keeps, and what `codex exec --json` prints."""

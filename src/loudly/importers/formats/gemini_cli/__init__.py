@@ -1,0 +1,1 @@
+"""Gemini CLI: the chats that it keeps, and what it prints with `--output-format`."""
