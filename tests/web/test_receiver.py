@@ -39,6 +39,7 @@ from loudly.receiver import wire as receiver_wire
 from loudly.receiver.inbox import Inbox
 from loudly.receiver.inbox_databases import database_of
 from loudly.receiver.wire import JSON, PROTOBUF
+from loudly.rules.checker import check_run
 from loudly.store.opening import open_store
 from loudly.web.app import create_app
 
@@ -213,6 +214,9 @@ def test_bad_spans_are_counted_and_the_rest_are_kept(server, store, media_type, 
     assert "2 span(s) had no valid" in partial.error_message and "1 span(s) would" in partial.error_message
     settle(store)
     assert store.count() == 1
+    report = check_run(store.read(f"{1:032x}"))
+    assert any("refused some of this run's spans" in note for note in report.notes)
+    assert report.tool_calls is None and "no-progress-loop" in {gap.rule for gap in report.not_checked}
 
 
 def test_odd_values_are_kept_or_counted_and_never_retried(server, store):

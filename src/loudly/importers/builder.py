@@ -12,6 +12,7 @@ Every method takes whole, raw values. Those that take an `id` keep it, as for a 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 import msgspec
@@ -106,6 +107,8 @@ class RunBuilder:
         """
         self.remark(f"could not read {what}")
         self.lack(*affects)
+        if "tool-calls" in affects:
+            self.lack("actions")
 
     def start_step(self, *, id: str = "") -> None:
         """Begin the next step of the current agent, ending one that is still open."""
@@ -212,6 +215,7 @@ class RunBuilder:
 
     def tool_result_unknown(self, call: ev.ToolCall) -> None:
         """The call ended, but the source does not show with what."""
+        self.lack("tool-results")
         self._build.end_call_unseen(call, None)
 
     def start_agent(
@@ -264,8 +268,9 @@ class RunBuilder:
 
     def finish(self) -> Run:
         """The run. A step or a managed agent that is still open stays so, as in a run that was cut short."""
-        if not any(isinstance(event, ev.ModelCall) and event.tokens for event in self._line.events):
-            self.lack("tokens")
+        self._account_for_tokens()
+        if _went_on_without_a_result(self._line.events):
+            self.lack("tool-results")
         if self._start.time is None:
             self.lack("times")
         if self._source.privacy.hashes_only:
@@ -274,6 +279,20 @@ class RunBuilder:
             f"{self._task_hash} {self._start.continues}"
         )
         return Run(self._line.events, self._source.name, notes=self._notes)
+
+    def _account_for_tokens(self) -> None:
+        models = (event for event in self._line.events if type(event) is ev.ModelCall and not event.error)
+        # Replies before the first count are a fixed greeting, or a history that the run was given.
+        counts = list(dropwhile(lambda count: count is None, (model.tokens for model in models)))
+        if None in counts:
+            known = sum(filter(None, counts))
+            self.remark(
+                f"{counts.count(None)} of {len(counts)} model calls have no token counts, "
+                f"so the total is unknown: the others used {known:,}"
+            )
+            self.lack("tokens")
+        elif not any(type(event) is ev.ModelCall and event.tokens for event in self._line.events):
+            self.lack("tokens")
 
     def _end(self, end: ev.RunEnd) -> None:
         """The open steps and managed agents stay as they are, with no end."""
@@ -292,7 +311,20 @@ class RunBuilder:
                 return {"0": arguments}
         if isinstance(arguments, (dict, Mapping)):
             return dict(arguments)
-        if arguments is None or arguments == "":
+        if arguments is None or arguments is UNKNOWN or arguments == "":
             return {}
         names = (name for spec in self._agents[-1].tools if spec.name == tool for name in spec.inputs)
         return {next(names, "0"): arguments}
+
+
+def _went_on_without_a_result(events: Iterable[ev.Event]) -> bool:
+    """Whether a result was left out. A call that is open when the run breaks off simply has none."""
+    waiting: dict[str, set[str]] = {}
+    for event in events:
+        if type(event) is ev.ToolCall:
+            waiting.setdefault(event.agent, set()).add(event.id)
+        elif type(event) is ev.ToolResult:
+            waiting.get(event.agent, set()).discard(event.id)
+        elif type(event) in (ev.StepStart, ev.Answer) and waiting.get(event.agent):
+            return True
+    return False

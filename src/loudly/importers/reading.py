@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO
 
 from loudly.importers.registry import crash, detect, importer
-from loudly.importers.source import Source
-from loudly.importers.unpacking import binary_refusal, opened
+from loudly.importers.source import HEAD_ITEMS, Source
+from loudly.importers.unpacking import IN_MEMORY, binary_refusal, is_large_binary, opened
 from loudly.settings import Privacy
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
@@ -88,7 +88,11 @@ def _noted(run: Run, source: Source) -> Run:
 def _refusal(source: Source) -> Unreadable:
     if refusal := binary_refusal(source):
         return refusal
-    if fault := source.json_fault:
+    if is_large_binary(source):
+        return NotATrace(source.name, "binary data in no trace format that loudly knows")
+    # Many whole items that are no trace's settle it, whatever may be broken far behind them.
+    is_settled = source.size > IN_MEMORY and len(source.head) == HEAD_ITEMS
+    if not is_settled and (fault := source.json_fault):
         return source.unreadable(fault)
     start = source.start(4096).decode(source.encoding, "replace")
     if source.head or start.strip() in ("[]", "{}"):

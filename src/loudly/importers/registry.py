@@ -1,12 +1,13 @@
 """What an importer is, and which ones there are."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
 from loudly.importers.source import Source
+from loudly.importers.unpacking import is_large_binary
 from loudly.settings import SettingsError
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
@@ -73,12 +74,15 @@ def detect(source: Source) -> str | None:
     # Asking the others first would import them, and have them decode all of an export that is one value.
     if _OTLP_JSON.match(source.start(256)) or is_otlp_protobuf(source):
         return "otlp"
+    if is_large_binary(source):
+        # Every other built-in format is text.
+        return _first_to_recognise(source, _plug_ins())
     if source.size > 8 * _SAMPLE:
         # Large content is told by its start where that is enough, so that no importer loads it to decline.
         sample = Source(source.name, source.start(_SAMPLE), source.path, source.privacy)
-        if sample.head and (name := _first_to_recognise(sample)):
+        if sample.head and (name := _first_to_recognise(sample, format_names())):
             return name
-    return _first_to_recognise(source)
+    return _first_to_recognise(source, format_names())
 
 
 def is_otlp_protobuf(source: Source) -> bool:
@@ -96,9 +100,9 @@ def crash(name: str, source: Source, error: Exception) -> Unreadable:
     return source.unreadable(f"the {name} importer crashed with {type(error).__name__}: {str(error)[:200]}")
 
 
-def _first_to_recognise(source: Source) -> str | None:
+def _first_to_recognise(source: Source, names: Iterable[str]) -> str | None:
     failure: Unreadable | None = None
-    for name in format_names():
+    for name in names:
         try:
             if importer(name).recognises(source):
                 return name

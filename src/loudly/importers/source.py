@@ -17,7 +17,7 @@ from loudly.trace.errors import Unreadable
 __all__ = ["Record", "Source"]
 
 CHUNK = 2**20
-_HEAD_ITEMS = 8
+HEAD_ITEMS = 8
 
 
 class Source:
@@ -78,8 +78,8 @@ class Source:
     @cached_property
     def head(self) -> list[Any]:
         """The values of the first few items, by which a format is told. Never raises for broken JSON."""
-        self._keep(_HEAD_ITEMS)
-        return [record.value for record in islice(_flat(iter(self._kept)), _HEAD_ITEMS)]
+        self._keep(HEAD_ITEMS)
+        return [record.value for record in islice(_flat(iter(self._kept)), HEAD_ITEMS)]
 
     def items(self) -> Iterator[Record]:
         """Each top-level value, or for a top-level array each of its elements, one at a time.

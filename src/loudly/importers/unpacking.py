@@ -1,6 +1,7 @@
 """From an open file or a pipe to a `Source`: unpacked, and within the limits."""
 
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ IN_MEMORY = 8 * 2**20
 # Traces shrink far less than this, and gzip's own ceiling is about 1,000. Small content may shrink freely.
 MAX_RATIO = 500
 _RATIO_FROM = 32 * 2**20
+# Those that no terminal's output has. A tenth of random bytes are such, and a log may hold a few.
+_CONTROLS = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_MOST_CONTROLS = 0.04
 _GZIP = b"\x1f\x8b"
 _OTHER_PACKINGS = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
 
@@ -79,6 +83,18 @@ def binary_refusal(source: Source) -> NotATrace | None:
     if is_binary and not text.startswith(("[", "{")):
         return NotATrace(source.name, "binary data in no trace format that loudly knows")
     return None
+
+
+def is_large_binary(source: Source) -> bool:
+    """Whether its first bytes rule out text, so that the rest need not be searched for a log."""
+    if source.size <= CHUNK:
+        return False
+    # A log that was truncated under its writer starts with zeros, however many.
+    start = next((chunk for chunk in source.chunks() if chunk.count(0) < len(chunk)), b"")
+    text = start.decode(source.encoding, "replace").lstrip("\x00")[: 2**16]
+    if text.lstrip().startswith(("[", "{")):
+        return False
+    return not start or len(_CONTROLS.findall(text)) > _MOST_CONTROLS * len(text) > 1
 
 
 def _limited(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:

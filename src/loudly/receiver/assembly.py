@@ -16,7 +16,7 @@ from loudly.importers.spans import Span, own_spans
 from loudly.importers.spans.attributes import kind_of, reply_of
 from loudly.importers.spans.traces import run_from_spans
 from loudly.receiver import fingerprints
-from loudly.receiver.inbox import Claim, Inbox, Trace
+from loudly.receiver.inbox import REFUSED, Claim, Inbox, Trace
 from loudly.receiver.intake import unpacked
 from loudly.store.admission import safe_id, with_start
 from loudly.store.base import Receipt, Store
@@ -171,6 +171,8 @@ def _or_later(trace: Trace) -> Iterator[None]:
 
 
 def _run(trace: Trace, bodies: list[bytes]) -> Run | None:
+    if was_refused := REFUSED in bodies:
+        bodies.remove(REFUSED)
     has_secrets = any(map(fingerprints.is_in, bodies))
     # One at a time, so that a long trace is not in memory twice.
     bodies.reverse()
@@ -183,7 +185,15 @@ def _run(trace: Trace, bodies: list[bytes]) -> Run | None:
             run = run_from_spans(_source(trace, of_job), spans)
     except NotATrace:
         return None
+    if was_refused:
+        run = _without_refused_spans(run)
     return fingerprints.removed(run) if has_secrets else run
+
+
+def _without_refused_spans(run: Run) -> Run:
+    lacks = (*run.start.lacks, "tool-calls", "actions", "tool-results", "tokens")
+    note = "the server refused some of this run's spans, which were too large or could not be stored"
+    return replace(with_start(run, lacks=tuple(dict.fromkeys(lacks))), notes=[*run.notes, note])
 
 
 def _source(trace: Trace, privacy: settings.Privacy | None = None) -> Source:

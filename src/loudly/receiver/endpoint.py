@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 
 import anyio
 from starlette.requests import ClientDisconnect, Request
@@ -11,7 +12,7 @@ from starlette.routing import Route
 from loudly.importers.inflating import PACKINGS
 from loudly.receiver import wire
 from loudly.receiver.assembly import Assembler, log
-from loudly.receiver.inbox import MAX_TRACE_BYTES, Inbox
+from loudly.receiver.inbox import MAX_TRACE_BYTES, Inbox, refusal_mark
 from loudly.receiver.inbox_databases import database_of
 from loudly.receiver.intake import Intake
 from loudly.receiver.wire import Refusal
@@ -127,6 +128,9 @@ class Receiver:
             spans, nameless = wire.decode(body, media_type)
             rows = self._intake.arrivals(spans)
             unstorable = len(spans) - len(rows)
+            if unstorable:
+                lost = Counter(span.trace_id for span in spans) - Counter(row.trace_id for row in rows)
+                rows += map(refusal_mark, lost)
             # Their memory is free for the copies that the database's driver makes.
             del spans
             surplus = self._inbox.add(rows)

@@ -36,6 +36,8 @@ _CLOCK_SLACK_SECONDS = 60.0
 # Spans of a trace that come together share a row of about this size at most. They repeat each other, so
 # it compresses far better than each would alone.
 _ROW_BYTES = 2**20
+# The body of a `refusal_mark`.
+REFUSED = b"refused"
 _ROW = msgspec.msgpack.Decoder(dict[str, bytes])
 
 
@@ -45,6 +47,11 @@ class Arrival(NamedTuple):
     key: str
     is_root: bool
     body: bytes
+
+
+def refusal_mark(trace_id: str) -> Arrival:
+    """Stands among a trace's spans for those that were refused, so that its run can say so."""
+    return Arrival(trace_id, "refused", False, REFUSED)
 
 
 @dataclass
@@ -97,6 +104,8 @@ class Inbox:
                 spans, size, new = traces[trace.trace_id], trace.size, []
                 for key in _known(db, trace, list(spans)):
                     del spans[key]
+                mark, refused_before = refusal_mark(trace.trace_id), refused
+                is_marked = spans.pop(mark.key, None) is not None
                 for span in spans.values():
                     # The root is let in a little later, since it tells how the run ended.
                     if trace.size + len(span.body) > MAX_TRACE_BYTES * (1.25 if span.is_root else 1):
@@ -104,6 +113,9 @@ class Inbox:
                         continue
                     trace.size += len(span.body)
                     new.append(span)
+                if (is_marked or refused > refused_before) and not _known(db, trace, [mark.key]):
+                    trace.size += len(mark.body)
+                    new.append(mark)
                 if trace.size > size:
                     keys += ((trace.trace_id, span.key) for span in new)
                     rows += _rows(new, size)

@@ -87,7 +87,9 @@ def _head(run: Run, report: Report) -> list[str]:
         place = "" if finding.step is None else f", step {finding.step}"
         lines.append(one_line(f"{finding.rule} ({finding.severity}{place}): {finding.message}", 600))
     if not findings:
-        lines.append("No findings.")
+        lines.append(
+            "No findings from the rules that could be checked." if report.not_checked else "No findings."
+        )
     if report.not_checked:
         lines.append(one_line(f"Not checked: {', '.join(gap.rule for gap in report.not_checked)}."))
     # What stopped a run is already its first finding.

@@ -186,7 +186,7 @@ def _plan_summary(plan: ev.Plan) -> str:
 
 
 def _call_key(call: Call) -> Hashable:
-    if not (call.result and call.result.result_hash):
+    if not (call.start.arguments_hash and call.result and call.result.result_hash):
         return None
     return call.start.tool, call.start.arguments_hash, call.result.result_hash
 

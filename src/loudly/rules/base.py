@@ -6,7 +6,7 @@ from typing import ClassVar, get_args
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
 from loudly.settings import covers
-from loudly.trace.events import AnyEvent
+from loudly.trace.events import AnyEvent, Lack
 from loudly.trace.findings import Finding, NotChecked, Severity, Waste
 
 # Keeps a finding small, however often its cause comes back.
@@ -26,6 +26,8 @@ class Rule:
     severity: ClassVar[Severity] = "warning"
     # Asked during a live run even though it stops none, because a stop's wording depends on it.
     explains_stops: ClassVar[bool] = False
+    # What it must see all of. A run that lacks one of these lists the rule as not checked.
+    needs: ClassVar[tuple[Lack, ...]] = ()
 
     def __init__(self, run: Facts) -> None:
         self.run = run
@@ -60,6 +62,9 @@ class Rule:
         earlier = self.found.get(cause)
         if earlier is not None and earlier.severity == "error" and not self.run.ignores(earlier):
             return
+        if "tool-calls" in self.needs and self.run.lacks("actions"):
+            # What was not read may be the very thing that clears the agent.
+            severity = "warning"
         if self.options.stop_on and covers(self.options.stop_on, self.name, tool):
             severity = "error"
         self.found[cause] = finding = Finding(
@@ -88,5 +93,5 @@ class Rule:
         """The events so far are all there are. Never asked of a live run, so it cannot stop one."""
 
     def not_checked(self) -> NotChecked | None:
-        """Why this run lacks the data that the rule needs, if it does."""
+        """Why the rule could not judge this run, where `needs` does not say it all."""
         return None

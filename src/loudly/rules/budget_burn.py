@@ -84,7 +84,7 @@ class BudgetBurn(Rule):
     def not_checked(self) -> NotChecked | None:
         if self.found:
             return None
-        if self.options.max_tokens and (self._unknown_calls or not self._tokens):
+        if self.options.max_tokens and (self._unknown_calls or not self._tokens or self.run.lacks("tokens")):
             reason = (
                 "some model calls have no token counts" if self._tokens else "the run has no token counts"
             )

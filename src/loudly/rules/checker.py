@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from loudly import settings
+from loudly.rules.analysis.missing_data import unmet_need
 from loudly.rules.base import HANDLER_NAMES, Rule
 from loudly.rules.facts import Facts
 from loudly.rules.outcome import OutcomeFold
@@ -80,7 +81,7 @@ class Checker:
         gaps = []
         for rule in self._rules:
             try:
-                if rule.name not in self._crashed and (gap := rule.not_checked()):
+                if rule.name not in self._crashed and (gap := rule.not_checked() or unmet_need(rule)):
                     gaps.append(gap)
             except Exception as error:
                 self._note_crash(rule.name, error)

@@ -54,6 +54,13 @@ class Facts:
     def lacks(self, what: Lack) -> bool:
         return self.start is not None and what in self.start.lacks
 
+    def hides(self, what: Lack) -> bool:
+        """Whether it is lacking, and no code stands in for it: a step's code and output tell of its calls."""
+        if not self.lacks(what):
+            return False
+        is_inferred = self.has_code and self.lacks("tool-calls") and not self.lacks("actions")
+        return not (is_inferred and what in ("tool-calls", "tool-results"))
+
     def ignores(self, finding: Finding) -> bool:
         return bool(self.options.ignore) and covers(self.options.ignore, finding.rule, finding.tool)
 
@@ -95,7 +102,9 @@ class Facts:
 
     def on_tool_result(self, event: ToolResult) -> None:
         self.call = call = self._waiting.pop(event.id, None)
-        self.exchange = f"{event.tool} {call.arguments_hash if call else ''} {event.result_hash}"
+        # Unknown arguments are never the same arguments.
+        arguments = (call.arguments_hash if call else "") or event.id
+        self.exchange = f"{event.tool} {arguments} {event.result_hash}"
 
     def on_answer(self, event: Answer) -> None:
         if not event.agent:

@@ -60,6 +60,7 @@ class FloodedOutput(Rule):
     """
 
     name = "flooded-output"
+    needs = ("tool-calls", "tool-results")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -68,6 +68,7 @@ class GrowingArguments(FetchFold):
     """
 
     name = "growing-arguments"
+    needs = ("tool-calls", "tool-arguments")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -89,6 +89,7 @@ class Refetch(FetchFold):
     """
 
     name = "refetch"
+    needs = ("tool-calls", "tool-arguments", "tool-results")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -78,6 +78,7 @@ class SameResultLoop(FetchFold):
     """
 
     name = "same-result-loop"
+    needs = ("tool-calls", "tool-arguments", "tool-results")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -6,7 +6,7 @@ from loudly.rules.analysis.claims import Reading, Request, is_readable, read_ans
 from loudly.rules.analysis.english import PAST_FORMS, name_words
 from loudly.rules.analysis.missing_data import RECORD
 from loudly.rules.analysis.write_fold import WriteFold
-from loudly.rules.analysis.writes import looks_like_write
+from loudly.rules.analysis.writes import READING, looks_like_write
 from loudly.rules.facts import Facts
 from loudly.trace.events import Answer, Message, StepEnd, ToolResult
 from loudly.trace.findings import NotChecked, Severity
@@ -113,6 +113,8 @@ class SilentSuccess(WriteFold):
     def not_checked(self) -> NotChecked | None:
         if self.run.lacks("answer") and not self.wrote:
             return NotChecked(self.name, "the source does not show the answer", RECORD)
+        if self.run.lacks("actions") and not self.wrote:
+            return NotChecked(self.name, "the source does not show every tool call", RECORD)
         return self._skipped
 
     def _skip(self, reason: str, help: str) -> None:
@@ -120,6 +122,9 @@ class SilentSuccess(WriteFold):
 
     def _rests_on_a_guess(self) -> bool:
         if self.declared:
+            return False
+        only_read = all(not READING.isdisjoint(name_words(tool)) for tool in self.others)
+        if self.failed and self.failed[-1].tool in self.known_writers and only_read:
             return False
         # No name had to be guessed if the workspace is what counts, or if no call succeeded at all.
         return not (self.options.expect_write and (self.has_workspace or not self.others))

@@ -21,7 +21,10 @@ Mark = Literal["cut", "redacted", "opaque", "omitted"]
 
 # What a source cannot show, so that rules say "not checked" and figures say "unknown".
 # `answer`: one was given, and its text is missing.
-Lack = Literal["tool-calls", "tool-arguments", "tool-results", "tokens", "times", "content", "answer"]
+# `actions`: goes with `tool-calls` where a part was lost or not understood, so no code shows them either.
+Lack = Literal[
+    "tool-calls", "tool-arguments", "tool-results", "tokens", "times", "content", "answer", "actions"
+]
 
 # Why a reply is not what the model would have said: it met the token limit, was refused, or was paused.
 CutShort = Literal["length", "refused", "paused"]

@@ -129,7 +129,9 @@ class Run:
 
     @property
     def tokens(self) -> int | None:
-        return _total_tokens(self.models)
+        # A live run says what it lacks before it knows, and may count some tokens after all.
+        is_partial = "tokens" in self.start.lacks and self.start.origin != "loudly"
+        return None if is_partial else _total_tokens(self.models)
 
     @property
     def seconds(self) -> float | None:

@@ -1,8 +1,24 @@
-"""How to get the data that a rule lacks, which depends on where the run came from."""
+"""What a rule lacks, and how to get it, which depends on where the run came from."""
 
+from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
+from loudly.trace.events import Lack
+from loudly.trace.findings import NotChecked
 
 RECORD = "Record the run with `loudly.watch`, or a loop of your own with `AgentTrace`."
+_REASONS: dict[Lack, str] = {
+    "tool-calls": "the source does not show every tool call",
+    "tool-arguments": "the source leaves out the arguments of calls",
+    "tool-results": "the source leaves out results of calls",
+    "answer": "the source does not show the answer",
+}
+
+
+def unmet_need(rule: Rule) -> NotChecked | None:
+    """The first of the rule's `needs` that its run cannot meet."""
+    for need in filter(rule.run.hides, rule.needs):
+        return NotChecked(rule.name, _REASONS.get(need, f"the source lacks {need}"), RECORD)
+    return None
 
 
 def to_get_results(run: Facts) -> str:

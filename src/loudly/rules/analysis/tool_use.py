@@ -25,7 +25,6 @@ class ActivityFold(Rule):
         self.ran: dict[str, None] = {}
         self.defined: set[str] = set()
         self.reaches_out = False
-        self._saw_code = False
         self._code_is_partial = False
 
     def on_tool_call(self, call: ToolCall) -> None:
@@ -36,7 +35,6 @@ class ActivityFold(Rule):
         self.ran[start.name] = None
 
     def on_code(self, code: Code) -> None:
-        self._saw_code = True
         self._code_is_partial |= is_partial(code)
         shape = outline(code.code)
         self.defined |= shape.defined
@@ -55,4 +53,4 @@ class ActivityFold(Rule):
 
     def is_blind(self) -> bool:
         """Whether tools may have run that neither the events nor the code show."""
-        return self.run.lacks("tool-calls") and (self._code_is_partial or not self._saw_code)
+        return self.run.hides("tool-calls") or (self.run.lacks("tool-calls") and self._code_is_partial)

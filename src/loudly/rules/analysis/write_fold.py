@@ -46,6 +46,8 @@ class WriteFold(Rule):
         self.declared = self.options.writes is not None
         # Tools that are not known to write, and whose calls succeeded.
         self.others: set[str] = set()
+        # Tools of which the source's format knows that a call wrote. That says nothing of the other tools.
+        self.known_writers: set[str] = set()
         self._succeeded = False
         self._is_write = _WriteTools(self.options)
         self._unseen: str | None = None
@@ -64,12 +66,16 @@ class WriteFold(Rule):
     def write_tools(self) -> list[str]:
         """Those that the run is known to have."""
         names = dict.fromkeys([*self.run.tools, *self._is_write])
-        return [name for name in names if self._is_write[name]]
+        return [name for name in names if self._is_write[name] or name in self.known_writers]
 
     def blind_spot(self) -> str | None:
         """How something may have been written without a trace in the events."""
         if self._unseen:
             return self._unseen
+        if self.run.lacks("actions"):
+            return "the source does not show every tool call"
+        if self.in_doubt and self.run.hides("tool-results"):
+            return f"the source does not show whether `{next(iter(self.in_doubt.values())).tool}` succeeded"
         if hidden := self._hidden_agents - self._shown_agents:
             return f"the source does not show what `{min(hidden)}` did"
         start = self.run.start
@@ -88,9 +94,11 @@ class WriteFold(Rule):
             self.declared = self._is_write[added.spec.name] = True
 
     def on_tool_call(self, call: ToolCall) -> None:
-        if call.writes:
+        if call.writes and self.run.start and not self.run.start.origin.startswith("loudly"):
+            self.known_writers.add(call.tool)
+        elif call.writes:
             self.declared = self._is_write[call.tool] = True
-        if self._is_write[call.tool]:
+        if self._is_write[call.tool] or call.writes:
             self.in_doubt[call.id] = Attempt(call.tool, call.id)
             if len(self.in_doubt) > MOST_UNANSWERED:
                 drop_older_half(self.in_doubt)
@@ -98,8 +106,9 @@ class WriteFold(Rule):
     def on_tool_result(self, result: ToolResult) -> None:
         if self.in_doubt:
             self.in_doubt.pop(result.id, None)
-        if not self._is_write[result.tool]:
-            if result.ok:
+        if not (self._is_write[result.tool] or (self.run.call and self.run.call.writes)):
+            # A command may write before it fails, as `sed -i … && pytest` does.
+            if result.ok or result.exit_code is not None:
                 self.others.add(result.tool)
         elif not result.ok:
             self._fail(result.tool, result.id)

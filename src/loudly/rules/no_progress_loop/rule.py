@@ -81,6 +81,7 @@ class NoProgressLoop(Rule):
 
     name = "no-progress-loop"
     severity = "error"
+    needs = ("tool-calls", "tool-arguments", "tool-results")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -91,6 +91,7 @@ class RepeatedError(Rule):
 
     name = "repeated-error"
     severity = "error"
+    needs = ("tool-calls", "tool-arguments", "tool-results")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
@@ -114,7 +115,7 @@ class RepeatedError(Rule):
         agent = self._agents[event.agent]
         if event.result_hash:
             self._compared = True
-        if not event.ok:
+        if not event.ok and not _only_says_no(event):
             self._see_failed_call(agent, event)
             return
         agent.last_call_failed = False
@@ -146,7 +147,8 @@ class RepeatedError(Rule):
                 f"`{tool}` failed the same way {streak.times} times{_how(streak)}{quoted(event.result)}",
                 help=f"Have the error of `{tool}` say what is wrong and what a right call looks like.",
                 events=streak.events,
-                severity=severity,
+                # Without its arguments, each call may have been about another item.
+                severity=severity if arguments_hash else "warning",
                 step=event.step,
                 line=line,
                 columns=columns,
@@ -239,6 +241,13 @@ class RepeatedError(Rule):
             return None
         self._worst[cause] = streak.times
         return "warning"
+
+
+def _only_says_no(result: ev.ToolResult) -> bool:
+    """A silent exit with 1 is the answer of `grep`, `diff -q` or `test`, and no failure."""
+    if result.exit_code != 1 or result.marks or not result.result_hash:
+        return False
+    return str(result.result or "").strip().lower() in ("", "exit code 1")
 
 
 def _how(streak: Streak) -> str:

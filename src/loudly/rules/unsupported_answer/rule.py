@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loudly.rules.analysis.claims import read_answer
 from loudly.rules.analysis.english import name_words, word_set
-from loudly.rules.analysis.missing_data import RECORD
+from loudly.rules.analysis.missing_data import RECORD, unmet_need
 from loudly.rules.analysis.tool_use import ActivityFold
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
@@ -81,6 +81,7 @@ class UnsupportedAnswer(ActivityFold):
     """
 
     name = "unsupported-answer"
+    needs = ("tool-calls", "tool-results", "answer")
 
     @staticmethod
     def may_apply(run: Preview) -> bool:
@@ -150,8 +151,10 @@ class UnsupportedAnswer(ActivityFold):
         if said is None or (said.event is not answer and _gives_up(answer)):
             return
         start = self.run.start
-        if self.is_blind() and not self.run.has_calls:
+        if self.run.lacks("actions") or (self.is_blind() and not self.run.has_calls):
             self._skipped = NotChecked(self.name, "the source does not show which tools ran", RECORD)
+        elif self.run.hides("tool-results") and self.run.has_calls:
+            self._skipped = unmet_need(self)
         elif start and start.continues and said is self._look_up:
             self._skipped = NotChecked(self.name, "the answer may rest on an earlier run", "Check that run.")
         else:
