@@ -194,7 +194,8 @@ class Session:
                 main.unread["the steps, which only `--output-format stream-json` prints"] = ACTIONS
         elif text and not failed and not (last := main.replies[-1]).text and not last.requests:
             last.parts = [text]
-        main.add_total(read_usage(line.get("usage")), self._turns_totalled)
+        # Here `iterations` covers only the last call, and the rest the whole turn.
+        main.add_total(read_usage(as_dict(line.get("usage")) | {"iterations": None}), self._turns_totalled)
         self._turns_totalled = len(main.turns)
         if subtype.startswith("error_max"):
             main.gave_up = f"Claude Code ended with {subtype}"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.formats.codex import printed
-from loudly.importers.json_values import as_dict, as_text, decoded, first, seconds
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, seconds
 from loudly.importers.messages import Message, Result, text_of
 from loudly.importers.source import Source
 from loudly.importers.transcripts import Transcript, shell_result
@@ -20,6 +20,7 @@ _Line = dict[str, Any]
 _WITHOUT_ACTIONS = """
     session_meta world_state security_risk_score retained_context inter_agent_communication_metadata
     token_usage_record reasoning ghost_snapshot compaction compaction_summary context_compaction
+    compaction_trigger inter_agent_communication
 """
 _BOOKKEEPING = frozenset(_WITHOUT_ACTIONS.split())
 # What Codex itself tells the model in the user's role.
@@ -28,11 +29,11 @@ _CONTEXT = re.compile(
     r"|turn_aborted|subagent_notification|recommended_plugins)>)"
 )
 _HEADER = re.compile(
-    r"((?:(?:Chunk ID:|Wall time:?|Exit code:|Process |Original token count:|Total output lines:).*\n)+)"
+    r"((?:(?:Chunk ID:|Wall time|Exit code:|Process |Script |Original token|Total output lines).*\n)+)"
     r"Output:\n?"
 )
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,10})$", re.MULTILINE)
-_STILL_RUNNING = re.compile(r"^Process running.*\n", re.MULTILINE)
+_STILL_RUNNING = re.compile(r"^(?:Process|Script) running.*\n", re.MULTILINE)
 _REFUSAL = re.compile(
     r"apply_patch verification failed|(?:exec command|patch) rejected|failed to parse function arguments"
     r"|(?:exec_command|write_stdin) failed|unsupported call|failed in sandbox|execution error|aborted\b"
@@ -122,8 +123,12 @@ class _Reader:
         kind = as_text(item.get("type"))
         if kind in _BOOKKEEPING:
             return
-        if kind.endswith("_call_output"):
+        if kind.endswith("_call_output") or kind == "tool_search_output":
             message = Message("tool", results=[_result(item)], time=time)
+        elif kind == "agent_message":
+            # Another agent's words, such as a sub-agent's task. Some are encrypted.
+            said = [as_text(as_dict(block).get("text")) for block in as_list(item.get("content"))]
+            message = Message("user", list(filter(None, said)), time=time)
         else:
             message = self._transcript.read(item, time)
         if message.role == "assistant":
@@ -172,7 +177,7 @@ def _info(line: _Line) -> _Line:
 
 def _result(item: _Line) -> Result:
     """Without the header, whose ids and timings would make the same output differ each time."""
-    call_id, output = as_text(item.get("call_id")), item.get("output")
+    call_id, output = as_text(item.get("call_id")), first(item, "output", "tools")
     if output is None:
         return Result(None, call_id)
     fields = as_dict(decoded(output))
@@ -187,6 +192,8 @@ def _result(item: _Line) -> Result:
     body = text[header.end() :]
     if ended := _EXIT_CODE.search(header[1]):
         return shell_result(body, int(ended[1]), call_id)
+    if text.startswith("Script failed"):
+        return Result(body or "the script failed", call_id, ok=False)
     running = _STILL_RUNNING.search(header[1])
     return Result(running[0] + body, call_id, ok=True) if running else Result(body, call_id)
 

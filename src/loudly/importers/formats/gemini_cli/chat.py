@@ -40,7 +40,14 @@ def read(source: Source) -> Iterator[Run]:
     answered: set[str] = set()
     for message in _latest(records, transcript):
         _add(transcript, message, answered)
-    yield transcript.run(source, ORIGIN)
+    yield transcript.run(source, ORIGIN, run_id=_run_id(source.head))
+
+
+def _run_id(head: list[Any]) -> str:
+    """A session goes on in a new file once it has been compressed, so its id alone is not enough."""
+    header = next(filter(_is_header, map(as_dict, head)), {})
+    session, started = as_text(header.get("sessionId")), seconds(header.get("startTime"))
+    return f"{session}-{int(started)}" if session and started else ""
 
 
 def _is_header(record: _Record) -> bool:
