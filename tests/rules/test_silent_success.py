@@ -5,7 +5,6 @@ from loudly.importers.reading import read_runs
 from loudly.rules.analysis.claims import answer_hints
 from loudly.rules.analysis.writes import looks_like_write
 from loudly.rules.checker import check_run
-from loudly.store.admission import with_start
 from loudly.trace.events import ToolSpec
 
 RULE = "silent-success"
@@ -43,10 +42,7 @@ def test_a_failed_write_is_no_write(result):
 def test_a_write_in_doubt_proves_nothing():
     story = notes(expect_write=True)
     story.build.tool_call("save_note")
-    assert verdict(story.answer(SAVED)) == "not checked"
-    # A recorder leaves no result out, so there the call really never ended.
-    recorded = with_start(story.build.finish(), lacks=())
-    assert [finding.severity for finding in check_run(recorded, story.options).findings] == ["warning"]
+    assert verdict(story.answer(SAVED)) == "warning"
 
 
 def test_guessed_write_tools_only_warn():

@@ -215,7 +215,6 @@ class RunBuilder:
 
     def tool_result_unknown(self, call: ev.ToolCall) -> None:
         """The call ended, but the source does not show with what."""
-        self.lack("tool-results")
         self._build.end_call_unseen(call, None)
 
     def start_agent(
@@ -318,13 +317,13 @@ class RunBuilder:
 
 
 def _went_on_without_a_result(events: Iterable[ev.Event]) -> bool:
-    """Whether a result was left out. A call that is open when the run breaks off simply has none."""
+    """Whether a result was left out. The calls of the last step, which hand in or break off, need none."""
     waiting: dict[str, set[str]] = {}
     for event in events:
         if type(event) is ev.ToolCall:
             waiting.setdefault(event.agent, set()).add(event.id)
-        elif type(event) is ev.ToolResult:
+        elif type(event) is ev.ToolResult and event.result_hash:
             waiting.get(event.agent, set()).discard(event.id)
-        elif type(event) in (ev.StepStart, ev.Answer) and waiting.get(event.agent):
+        elif type(event) is ev.StepStart and waiting.get(event.agent):
             return True
     return False

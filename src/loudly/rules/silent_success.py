@@ -95,6 +95,9 @@ class SilentSuccess(WriteFold):
         if not is_readable(answer):
             self._skip("the answer's text was not kept", "Check the run without `hashes_only`.")
             return
+        if self.failed and not answer.text.strip() and not self.options.expect_write and not answer.marks:
+            self._skip("a write failed, and the answer has no text", RECORD)
+            return
         reading = read_answer(answer)
         needed = self.options.expect_write and not reading.admits_failure
         severity = "error" if needed else self._weigh(reading)
