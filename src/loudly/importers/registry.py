@@ -52,7 +52,10 @@ FORMATS = {
     "anthropic": "loudly.importers.formats.anthropic",
     "openai": "loudly.importers.formats.openai",
     "smolagents-log": "loudly.importers.formats.smolagents.console_log",
+    "messages": "loudly.importers.formats.any_messages",
 }
+# It takes any JSON with a conversation inside, so it is asked only after the plug-ins.
+_LAST_RESORT = "messages"
 
 
 def importer(name: str) -> Importer:
@@ -60,8 +63,9 @@ def importer(name: str) -> Importer:
 
 
 def format_names() -> Iterator[str]:
-    yield from FORMATS
+    yield from (name for name in FORMATS if name != _LAST_RESORT)
     yield from _plug_ins()
+    yield _LAST_RESORT
 
 
 def validate_format(name: str | None) -> None:

@@ -32,7 +32,8 @@ def play(run: RunBuilder, turns: Sequence[Message], *, answers: bool = True, for
 
 def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers: bool) -> None:
     first = _first_reply(turns)
-    last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=None)
+    # A reply that was rejected is no answer.
+    last = max((at for at, turn in enumerate(turns) if turn.role in ("assistant", "rejection")), default=None)
     for at, turn in enumerate(turns):
         for remark in turn.remarks:
             run.remark(remark)

@@ -10,16 +10,23 @@ from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.conversation import briefing, play
 from loudly.importers.chats.stored_ids import turns_for_id
 from loudly.importers.chats.streams import assemble
-from loudly.importers.chats.turns import BadChat, is_message, read_turns, response_turn
+from loudly.importers.chats.turns import BadChat, is_message, response_turn
+from loudly.importers.histories import simulation
+from loudly.importers.histories.envelopes import (
+    LABELS,
+    MESSAGE_KEYS,
+    Found,
+    conversations_in,
+    is_log,
+    logged_conversations,
+    marks_of,
+)
+from loudly.importers.histories.shapes import framework_of, is_any_message, read_any, thread_of
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded
 from loudly.importers.messages import Message, read_tools, text_of
 from loudly.importers.source import Source
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run
-
-_KEYS = ("messages", "traj", "trajectory", "conversation", "conversations", "history", "input")
-# Fields by which people find a run again in their own file.
-_LABELS = ("id", "run_id", "conversation_id", "session_id", "task_id", "instance_id", "trial")
 
 
 @dataclass
@@ -33,6 +40,13 @@ class _Chat:
     is_request: bool = False
     response_id: str = ""
     previous_response_id: str = ""
+    framework: str | None = None
+    # The same in each snapshot of a framework's history.
+    thread: str = ""
+    # Why a harness broke the run off.
+    early_ending: str = ""
+    # The turns with a simulated user's own calls still in, where it made any. Ids come from these.
+    as_written: list[Message] | None = None
 
 
 def request_of(record: Any) -> dict[str, Any]:
@@ -58,7 +72,7 @@ def messages_of(item: Any) -> list[Any]:
     if is_message(item):
         return [item]
     request = request_of(item)
-    named = (decoded(request[key]) for key in _KEYS if key in request)
+    named = (decoded(request[key]) for key in MESSAGE_KEYS if key in request)
     for values in ([item], named, request.values()):
         for value in values:
             if any(map(is_message, as_list(value)[:8])):
@@ -73,14 +87,14 @@ def read_chats(source: Source, origin: str) -> Iterator[Run]:
     faults: list[tuple[str, int]] = []
     seen: Counter[str] = Counter()
     ready = None
-    for chat in _joined(_chats(source, faults)):
+    for chat in _joined(_fullest_snapshots(_chats(source, faults))):
         if not any(turn.role == "assistant" for turn in chat.turns):
             source.remark("a conversation without a reply of the model was left out")
             continue
         # One behind, so that the last run carries the notes on whatever follows it.
         if ready:
             yield ready
-        ready = _run(source, origin, chat, seen)
+        ready = _run(source, chat.framework or origin, chat, seen)
     if ready:
         yield ready
     if faults:
@@ -98,16 +112,33 @@ def _body(part: Any) -> Any:
 
 
 def _chats(source: Source, faults: list[tuple[str, int]]) -> Iterator[_Chat]:
-    for number, (record, line) in enumerate(_records(source), 1):
+    for number, (found, line) in enumerate(_conversations(source), 1):
         try:
-            if messages := messages_of(record):
-                yield _chat(as_dict(record), messages)
-            elif any(request_of(record).get(key) for key in ("messages", "traj")):
+            if found.messages:
+                yield _chat(found)
+            elif any(request_of(found.record).get(key) for key in ("messages", "traj")):
                 raise BadChat("its messages are not a list of objects with a role and content")
             else:
                 source.remark("records that hold no chat messages were left out")
         except BadChat as fault:
             faults.append((f"conversation {number}: {fault}", line))
+
+
+def _conversations(source: Source) -> Iterator[tuple[Found, int]]:
+    if not any(map(messages_of, source.head)) and is_log(source.head):
+        yield from ((found, 0) for found in logged_conversations(item.value for item in source.items()))
+        return
+    for record, line in _records(source):
+        yield from ((found, line) for found in _found_in(record))
+
+
+def _found_in(record: Any) -> list[Found]:
+    """Never empty: a record without a conversation comes back with no messages."""
+    fields = as_dict(record)
+    plain = Found(messages_of(record), fields, fields)
+    if plain.messages and (not fields or "request" in fields or "response" in fields):
+        return [plain]
+    return conversations_in(record) or [plain]
 
 
 def _records(source: Source) -> Iterator[tuple[Any, int]]:
@@ -116,9 +147,9 @@ def _records(source: Source) -> Iterator[tuple[Any, int]]:
     start = line = on_line = 0
     for item in source.items():
         value, fields = item.value, as_dict(item.value)
-        is_loose = is_message(value) or (bool(loose) and not messages_of(value))
+        is_loose = is_any_message(value) or (bool(loose) and not _found_in(value)[0].messages)
         # A new conversation opens with the same system prompt again, or is a list on a line of its own.
-        is_new_list = item.line != line and on_line > 1 and fields.get("role") in ("system", "user")
+        is_new_list = item.line != line and on_line > 1 and _may_open(value)
         is_restart = fields.get("role") == "system" and loose[:1] == [value]
         if loose and (not is_loose or is_new_list or is_restart):
             yield loose, start
@@ -133,9 +164,27 @@ def _records(source: Source) -> Iterator[tuple[Any, int]]:
         yield loose, start
 
 
-def _chat(record: dict[str, Any], messages: list[Any]) -> _Chat:
+def _may_open(message: Any) -> bool:
+    if framework_of([message]):
+        return any(turn.role in ("system", "user") for turn in Found([message]).turns)
+    return as_dict(message).get("role") in ("system", "user")
+
+
+def _chat(found: Found) -> _Chat:
+    messages = simulation.agents_side(found.messages)
+    chat = _read_chat(found, messages)
+    if messages != found.messages and not chat.is_request:
+        chat.as_written = _read_chat(found, found.messages).turns
+    if found.left_out and chat.turns:
+        keys = ", ".join(repr(key[:40]) for key in found.left_out[:5])
+        chat.turns[-1].remarks.append(f"the record's other messages, under {keys}, were left out")
+    return chat
+
+
+def _read_chat(found: Found, messages: list[Any]) -> _Chat:
+    record = found.record
     request, response = request_of(record), response_of(record)
-    turns = read_turns(messages)
+    turns = read_any(messages)
     if prompt := request.get("system") or request.get("instructions"):
         turns.insert(0, Message("system", [text_of(prompt)]))
     asks = "model" in request and bool(turns) and turns[-1].role != "assistant"
@@ -149,7 +198,10 @@ def _chat(record: dict[str, Any], messages: list[Any]) -> _Chat:
         tools={spec.name: spec for spec in read_tools(request.get("tools") or request.get("functions"))},
         model=model,
         job=as_text(record.get("job")) or None,
-        labels=_labels(record),
+        labels=_labels(found.labels),
+        framework=framework_of(messages),
+        thread=thread_of(messages),
+        early_ending=simulation.early_ending(record),
         is_request=asks or bool(reply),
         response_id=as_text(response.get("id")),
         previous_response_id=as_text(request.get("previous_response_id")),
@@ -158,13 +210,36 @@ def _chat(record: dict[str, Any], messages: list[Any]) -> _Chat:
 
 def _labels(record: dict[str, Any]) -> dict[str, Any]:
     labels = {}
-    for key in _LABELS:
+    for key in LABELS:
         value = record.get(key)
         # A data frame writes 12 as 12.0 in a column that has gaps.
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         if isinstance(value, str | int):
             labels[key] = value
     return labels
+
+
+def _fullest_snapshots(chats: Iterator[_Chat]) -> Iterator[_Chat]:
+    """A history that was saved again as it grew, such as a graph's checkpoints, is one chat."""
+    held: list[_Chat] = []
+    places: dict[str, list[int]] = {}
+    for chat in chats:
+        if not chat.thread and not held:
+            yield chat
+            continue
+        same_thread = places.setdefault(chat.thread, []) if chat.thread else []
+        marks = marks_of(chat.turns) if same_thread else ""
+        for at in same_thread:
+            earlier = marks_of(held[at].turns)
+            if earlier.startswith(marks):
+                break
+            if marks.startswith(earlier):
+                held[at] = chat
+                break
+        else:
+            same_thread.append(len(held))
+            held.append(chat)
+    yield from held
 
 
 def _joined(chats: Iterator[_Chat]) -> Iterator[_Chat]:
@@ -216,7 +291,9 @@ def _fingerprints(turns: list[Message]) -> list[bytes]:
 
 def _run(source: Source, origin: str, chat: _Chat, seen: Counter[str]) -> Run:
     run = _build(source, origin, chat, chat.turns)
-    if turns := turns_for_id(chat.turns):
+    written = chat.as_written or chat.turns
+    is_corrected = chat.as_written or chat.early_ending or _task_after_greeting(written)
+    if turns := turns_for_id(written) or (written if is_corrected else None):
         run.start.run_id = _build(source, origin, chat, turns, for_id=True).id
     # Two trials can go alike to the letter, and are still two runs.
     seen[run.id] += 1
@@ -228,8 +305,21 @@ def _run(source: Source, origin: str, chat: _Chat, seen: Counter[str]) -> Run:
 def _build(source: Source, origin: str, chat: _Chat, turns: list[Message], *, for_id: bool = False) -> Run:
     known = briefing(turns)
     known["model"] = known["model"] or chat.model
+    if not for_id:
+        known["task"] = known["task"] or _task_after_greeting(turns)
     builder = RunBuilder(source, origin, job=chat.job, tools=chat.tools.values(), **known)
     if chat.labels:
         builder.note("record", chat.labels)
-    play(builder, turns, for_id=for_id)
+    play(builder, turns, answers=for_id or not chat.early_ending, for_id=for_id)
+    if chat.early_ending and not for_id:
+        simulation.end_early(builder, chat.early_ending)
     return builder.finish()
+
+
+def _task_after_greeting(turns: list[Message]) -> str:
+    """The user's first words, where the assistant speaks first."""
+    spoken = (turn for turn in turns if turn.role in ("user", "assistant"))
+    opening = next(spoken, None)
+    if opening is None or opening.role == "user":
+        return ""
+    return next((turn.text for turn in spoken if turn.role == "user"), "")

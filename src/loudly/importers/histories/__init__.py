@@ -1,0 +1,1 @@
+"""The histories that frameworks save, and messages inside an envelope of no known format."""
