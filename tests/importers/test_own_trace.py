@@ -123,3 +123,24 @@ def test_a_span_written_as_a_pair_counts_once():
     run = read(events)
     notes = [(event.name, event.data) for event in run.events if isinstance(event, Note)]
     assert (run.tokens, notes) == (7, [("parse", {"rows": 2, "ok": True})])
+
+
+def read_events(*events):
+    document = {"job": "j", "run_id": "r", "events": [*events, {"kind": "answer", "text": "Done."}]}
+    (run,) = read_stream(io.BytesIO(json.dumps(document).encode()), "-")
+    return run
+
+
+def test_calls_are_zero_only_where_every_event_is_understood():
+    model = {"kind": "model", "reply": "Done.", "tokens": 5}
+    call = {"kind": "tool", "tool": "search", "input": {"q": "a"}, "result": "b"}
+    assert read_events(model).tool_calls == 0
+    assert read_events(model, call).tool_calls == 1
+    assert read_events(model, {"kind": "lookup"}).tool_calls is None
+    assert read_events(model, call, call | {"kind": "tool_use"}).tool_calls is None
+
+
+def test_a_call_that_is_logged_without_arguments_has_unknown_ones():
+    call = {"kind": "tool", "tool": "search", "result": "b"}
+    assert "tool-arguments" in read_events(call).start.lacks
+    assert "tool-arguments" not in read_events(call | {"args": {}}).start.lacks

@@ -83,7 +83,7 @@ def test_a_last_record_may_be_cut_off_anywhere():
     [
         (LINES[:40], "line 1: the JSON is cut off"),
         (LINES + "{oops}\n" + LINES, "line 3, column 2: not valid JSON"),
-        (repr(memory("one")), "single quotes"),
+        (repr({"steps": memory("one")}), "single quotes"),
         ('{"a":' * 100_000, "nested too deeply"),
         (LINES + LINES.replace('"1"', "[]"), r"line 3: entry 2 .*code_action"),
     ],

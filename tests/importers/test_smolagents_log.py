@@ -215,3 +215,18 @@ def test_real_logs_agree_with_their_dumps(shared_data):
             assert any("leaves out the answer" in note for note in logged.notes)
             found[1] = [finding for finding in found[1] if finding[0] != "silent-success"]
         assert found[0] == found[1], path.name
+
+
+@pytest.mark.parametrize("pad", [80, 0])
+def test_a_reply_that_says_final_answer_is_no_answer(pad):
+    rows = [
+        " Step 1 ".center(80, "━"),
+        "Output message of the LLM: ".ljust(80, "─"),
+        "Final answer: 78.5".ljust(pad),
+        "Error in code parsing:",
+        "Your code snippet is invalid.",
+        "[Step 1: Duration 1.00 seconds| Input tokens: 20 | Output tokens: 6]",
+    ]
+    (run,) = read_stream(io.BytesIO("\n".join(rows).encode()), "-")
+    assert (run.answer, run.models[0].reply) == (None, "Final answer: 78.5")
+    assert run.steps[1].end.error.message.startswith("Error in code parsing")

@@ -10,7 +10,8 @@ import msgspec
 
 # Files joined with `cat` have byte order marks in the middle, and DOS tools end a file with Ctrl-Z.
 _GAP = re.compile(r"[\s\ufeff\x00\x1a]*")
-_OPENS_AS_JSON = re.compile(r"""[\[\s]*(?:\{\s*(?:["']|\}\s*,|//|/\*|\Z)|(?<=\[)\s*\Z)""")
+# Objects, or an array of the reprs of objects.
+_OPENS_AS_JSON = re.compile(r"""[\[\s]*(?:\{\s*(?:["']|\}\s*,|//|/\*|\Z)|(?<=\[)\s*(?:\Z|"\w+\(\w+=))""")
 _OPENS_AS_ARRAY = re.compile(rb'\[\s{0,400}\{\s{0,400}"')
 # In bytes. A longer array is read one element at a time.
 _HELD_WHOLE = 8 * 2**20

@@ -1,5 +1,6 @@
 """The dump of a home-made trace class: what its `log(kind, **data)` and `span(name, **meta)` appended."""
 
+import re
 from collections import defaultdict, deque
 from typing import Any
 
@@ -7,8 +8,10 @@ from loudly.importers.builder import RunBuilder
 from loudly.importers.home_made.entries import Entry, parse_entry
 from loudly.importers.json_values import first
 from loudly.importers.source import Source
+from loudly.trace.builder import UNKNOWN
 from loudly.trace.events import ToolCall
 from loudly.trace.log_entries import (
+    ARGUMENT_KEYS,
     RESULT_KEYS,
     TOOL_SPANS,
     take_answer,
@@ -19,6 +22,9 @@ from loudly.trace.log_entries import (
 from loudly.trace.run import Run
 
 _NOT_ARGUMENTS = (*RESULT_KEYS, "ok", "status", "tool", "name")
+# Kinds of event that are kept as notes, though their names say that they are calls.
+_CALL_LIKE = re.compile(r"tool|function|action|invo[kc]|^call$", re.I)
+_MODEL_LIKE = re.compile(r"llm|completion|generation|^model.", re.I)
 
 
 def read_document(document: dict[str, Any], source: Source) -> Run:
@@ -120,6 +126,8 @@ class _Loop:
         self._step_has_model = False
         self._in_doubt: ToolCall | None = None
         self._saw_call = False
+        self._saw_note = False
+        self._answered = False
 
     def add(self, entry: Entry) -> None:
         run, data = self._run, entry.data
@@ -136,9 +144,9 @@ class _Loop:
             self._step_has_model = False
         elif entry.name == "answer" and entry.shape == "log":
             run.answer(take_answer(data))
-            self._step_has_model, self._in_doubt = False, None
+            self._step_has_model, self._in_doubt, self._answered = False, None, True
         else:
-            run.note(entry.name, data, ms=entry.ms)
+            self._note(entry)
             return
         if entry.ok is False or data.keys() - {"ok", "status"}:
             run.note(entry.name, data)
@@ -146,16 +154,27 @@ class _Loop:
     def finish(self) -> Run:
         if self._in_doubt is None:
             self._run.end_step()
-        if not self._saw_call:
+        # A trace that is understood throughout and ends in an answer shows that no tool ran.
+        if not self._saw_call and (self._saw_note or not self._answered):
             self._run.lack("tool-calls")
             self._run.remark('no tool call was found: loudly looks for `span("tool", tool=NAME)`')
         return self._run.finish()
+
+    def _note(self, entry: Entry) -> None:
+        self._saw_note = True
+        self._run.note(entry.name, entry.data, ms=entry.ms)
+        if _CALL_LIKE.search(entry.name) or "tool" in entry.data:
+            self._run.unread(f"`{entry.name[:40]}` events as tool calls", "tool-calls", "tool-results")
+        elif _MODEL_LIKE.search(entry.name):
+            self._run.unread(f"`{entry.name[:40]}` events as model calls", "tokens")
 
     def _call(self, tool: str, entry: Entry) -> None:
         run = self._run
         if not self._step_has_model:
             run.start_step()
-        call = run.tool_call(tool, _arguments(entry.data))
+        arguments = _arguments(entry.data)
+        is_logged = arguments or not entry.data.keys().isdisjoint(ARGUMENT_KEYS)
+        call = run.tool_call(tool, arguments if is_logged else UNKNOWN)
         self._saw_call, self._in_doubt = True, call if entry.shape == "start" else None
         if self._in_doubt:
             return

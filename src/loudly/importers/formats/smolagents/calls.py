@@ -1,12 +1,16 @@
 """A ToolCallingAgent's calls, as a dump and a console log both show them."""
 
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from loudly.importers.builder import RunBuilder
+from loudly.trace.builder import UNKNOWN
 from loudly.trace.roles import role_of
 
 ANSWER_TOOL = "final_answer"
+# Errors that end a step before any of its code or tools can run.
+BEFORE_ACTING = re.compile(r"Error (?:in|while) (?:code parsing|parsing|generating)|Code parsing failed")
 
 
 class Gaps(NamedTuple):
@@ -28,7 +32,9 @@ def add_call(
     ended: bool = True,
 ) -> None:
     """Adds code, a hand-over or a tool call. In a step that has not `ended`, a call may stay in doubt."""
-    if role_of(name) == "code":
+    if role_of(name) == "code" and arguments is UNKNOWN:
+        run.unread("the code of a step: it was not saved", "tool-calls", "tool-results")
+    elif role_of(name) == "code":
         run.code(_lone_argument(arguments, "code"))
     elif name in team or _is_hand_over(name, result or error or ""):
         run.start_agent(name, task=_lone_argument(arguments, "task"))
@@ -53,4 +59,6 @@ def _is_hand_over(name: str, outcome: str) -> bool:
 
 def _lone_argument(arguments: Any, name: str) -> str:
     """The interpreter's code or a managed agent's task, which a model may pass by name or bare."""
+    if arguments is UNKNOWN:
+        return ""
     return str(arguments.get(name, "") if isinstance(arguments, dict) else arguments)

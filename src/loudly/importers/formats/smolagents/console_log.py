@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, Gaps, add_call
+from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, BEFORE_ACTING, Gaps, add_call
 from loudly.importers.formats.smolagents.console.blocks import blocks, clean_rows
 from loudly.importers.formats.smolagents.console.step_outcome import Outcome, outcome_of
 from loudly.importers.formats.smolagents.console.steps import Agent, Call, Step, runs_in
+from loudly.importers.formats.smolagents.tool_use import may_call_tools
 from loudly.importers.source import Source
 from loudly.trace.capture import text_hash
 from loudly.trace.run import Run
@@ -85,12 +86,20 @@ def _briefing(agent: Agent) -> dict[str, Any]:
     return {"task": agent.task, "model": agent.model, "agent_type": kind}
 
 
+def _hides_calls(agent: Agent) -> bool:
+    """Whether code may have called a tool, which prints nothing."""
+    ran = [s for s in agent.steps if not (s.is_closing or BEFORE_ACTING.match("".join(s.printed).lstrip()))]
+    codes = [step.code for step in ran]
+    return bool(agent.remarks) or not agent.steps or None in codes or may_call_tools(filter(None, codes))
+
+
 class _LogBuilder(RunBuilder):
     def add_run(self, agent: Agent, before: Step | None) -> None:
         for remark in agent.remarks:
             self.remark(remark)
         if not agent.has_banner:
             self.remark("the log starts in the middle of this run: its task and earlier steps are missing")
+            self.lack("tool-calls", "tool-results")
         outcome = self._turns(agent, before)
         if agent.steps and agent.steps[-1].is_closing:
             self.answer(agent.made_up or "", made_up=True)
@@ -104,7 +113,7 @@ class _LogBuilder(RunBuilder):
 
     def _turns(self, agent: Agent, before: Step | None = None) -> Outcome:
         """Adds an agent's plans and steps, and returns how the last step ended."""
-        if _briefing(agent)["agent_type"] != "ToolCallingAgent":
+        if _briefing(agent)["agent_type"] != "ToolCallingAgent" and (before or _hides_calls(agent)):
             self.lack("tool-calls", "tool-results")
         steps = agent.steps
         first = steps[0].count or 0 if steps else 0

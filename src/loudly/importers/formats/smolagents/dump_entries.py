@@ -5,7 +5,12 @@ from typing import Any
 import msgspec
 
 from loudly.importers.formats.smolagents.prompts import text_of
+from loudly.importers.json_values import as_list
+from loudly.trace.events import CutShort
 from loudly.trace.usage import Usage, read_usage
+
+OUT_OF_STEPS = ("Reached max steps", "Reached max iterations")
+_CUT_SHORT: dict[str, CutShort] = {"length": "length", "content_filter": "refused"}
 
 
 class Timing(msgspec.Struct):
@@ -20,7 +25,8 @@ class Failure(msgspec.Struct):
 
 class Request(msgspec.Struct):
     name: str
-    arguments: Any = None
+    # Unset where the source leaves them out.
+    arguments: Any = msgspec.UNSET
     id: str | int | None = None
 
 
@@ -43,6 +49,9 @@ class Entry(msgspec.Struct):
     # None before smolagents recorded it.
     is_final_answer: bool | None = None
     is_action: bool = False
+    # No version writes these two: a later turn of the user, and what stood here and was not understood.
+    user_message: str | None = None
+    unread: str | None = None
 
     @property
     def reply(self) -> str:
@@ -57,6 +66,11 @@ class Entry(msgspec.Struct):
         return msgspec.structs.replace(provider, input=counted.input, output=counted.output, total=0)
 
     @property
+    def cut_short(self) -> CutShort | None:
+        choices = as_list(_field(_field(self.model_output_message, "raw"), "choices"))
+        return _CUT_SHORT.get(str(_field(choices[0], "finish_reason"))) if choices else None
+
+    @property
     def calls(self) -> list[Request]:
         return self.tool_calls or self.requests
 
@@ -65,7 +79,7 @@ class Entry(msgspec.Struct):
         """Whether this is the model call that makes up an answer when the steps have run out."""
         return self.error is not None and (
             self.error.type in ("AgentMaxStepsError", "AgentMaxIterationsError")
-            or self.error.message.startswith(("Reached max steps", "Reached max iterations"))
+            or self.error.message.startswith(OUT_OF_STEPS)
         )
 
 
@@ -95,6 +109,8 @@ def parse_entry(raw: dict[str, Any]) -> Entry:
     """Raises `msgspec.ValidationError`, which names the field, where one has the wrong type."""
     message = raw.get("model_output_message") or raw.get("model_output_message_plan")
     error = raw.get("error") or None
+    if isinstance(error, dict) and "error_type" in error:
+        error = {"type": error["error_type"]} | error
     fields = raw | {
         "is_action": is_action(raw),
         "timing": raw.get("timing") or {key: raw.get(key) for key in Timing.__struct_fields__},

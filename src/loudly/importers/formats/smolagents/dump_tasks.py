@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, Gaps, add_call
+from loudly.importers.formats.smolagents.benchmark_record import Summary, share_out
+from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, BEFORE_ACTING, Gaps, add_call
 from loudly.importers.formats.smolagents.dump_entries import Entry, Request
 from loudly.importers.formats.smolagents.prompts import (
     code_in,
@@ -14,8 +15,12 @@ from loudly.importers.formats.smolagents.prompts import (
     text_of,
     tools_in,
 )
+from loudly.importers.formats.smolagents.tool_use import may_call_tools
 from loudly.importers.source import Source
+from loudly.trace.builder import UNKNOWN
 from loudly.trace.run import Run
+from loudly.trace.usage import Usage
+from loudly.wording.observations import VALUE_HEADING
 
 _FINAL_ANSWER = re.compile(r"^[^#\n]*\bfinal_answer\(", re.M)
 _GAPS = Gaps(
@@ -33,6 +38,9 @@ class Setting(NamedTuple):
     model: str | None
     # A RunResult has the last task's answer as it was given; a step has it only as JSON made it.
     output: Any
+    summary: Summary = Summary()
+    # Read from messages, which hold a step's result only as the model was shown it.
+    is_chat: bool = False
 
 
 def run_of_task(source: Source, entries: list[Entry], setting: Setting) -> Run:
@@ -57,6 +65,9 @@ def _agent_type(entries: list[Entry]) -> str | None:
 class _TaskReader:
     def __init__(self, source: Source, entries: list[Entry], setting: Setting) -> None:
         self._entries, self._output, prompt = entries, setting.output, setting.prompt
+        self._setting, self._summary = setting, setting.summary
+        self._last = next((entry for entry in reversed(entries) if entry.unread is None), None)
+        self._shares: dict[int, Usage] = {}
         agent_type, tools = _agent_type(entries), tools_in(prompt)
         self._writes_code = agent_type != "ToolCallingAgent"
         self._team = {tool.name for tool in tools if tool.is_agent}
@@ -72,12 +83,68 @@ class _TaskReader:
             imports=imports_in(prompt),
             continues=setting.continues,
         )
-        if self._writes_code:
-            self._run.lack("tool-calls", "tool-results")
+        self._tools = {tool.name for tool in tools}
 
     def read(self) -> Run:
+        run, summary = self._run, self._summary
+        actions = [entry for entry in self._entries if entry.is_action]
+        if summary.start and not any(entry.timing.start_time for entry in self._entries):
+            run.at(summary.start)
+            run.lack("times")
+        if summary.is_vanilla:
+            run.start_step()
+            run.model(text_of(summary.answer), usage=summary.usage)
+            run.at(summary.end)
+            run.answer(summary.answer)
+            return run.finish()
+        if self._writes_code and self._hides_calls(actions):
+            run.lack("tool-calls", "tool-results")
+        if self._setting.is_chat and not (self._setting.prompt or any(entry.reply for entry in actions)):
+            run.remark("the messages leave out the system prompt, plans and replies, as `summary_mode` does")
+        if summary.usage and not all(entry.usage for entry in actions):
+            self._share_tokens(actions)
+        self._add_entries()
+        if summary.crash:
+            run.crash(summary.crash)
+        return run.finish()
+
+    def _hides_calls(self, actions: list[Entry]) -> bool:
+        """Whether code may have called a tool. An earlier task's code may have defined what does so."""
+        steps = [entry for entry in actions if not entry.is_closing and not _never_ran(entry)]
+        codes = [_code(entry) for entry in steps]
+        if self._setting.continues or not actions or None in codes:
+            return True
+        return may_call_tools(filter(None, codes), self._tools)
+
+    def _share_tokens(self, actions: list[Entry]) -> None:
+        """What the run's total leaves over goes to the steps that have no counts of their own."""
+        total, counted = self._summary.usage, sum((entry.usage for entry in actions), Usage())
+        if counted:
+            total = Usage(input=total.input - counted.input, output=total.output - counted.output)
+            if min(total.input, total.output) <= 0:
+                return
+        sizes, read = {}, len(self._setting.prompt)
+        for entry in actions:
+            written = len(entry.reply) or len(str(entry.calls))
+            if not entry.usage:
+                sizes[id(entry)] = (read, written)
+            read += written + len(entry.observations or "") + len(entry.error.message if entry.error else "")
+        self._shares = dict(zip(sizes, share_out(total, [*sizes.values()]), strict=True))
+        if len(sizes) > 1:
+            self._run.remark("only the run's total of tokens was saved: each step's share is an estimate")
+
+    def _usage(self, entry: Entry) -> Usage:
+        return self._shares.get(id(entry)) or entry.usage
+
+    def _add_entries(self) -> None:
         for entry in self._entries:
-            if entry.is_closing:
+            if entry.unread is not None:
+                self._run.unread(entry.unread, "tool-calls", "tool-results")
+                if not self._summary.usage:
+                    self._run.lack("tokens")
+            elif entry.user_message is not None:
+                self._run.message(entry.user_message)
+            elif entry.is_closing:
                 self._closing(entry)
             elif entry.is_action:
                 self._step(entry)
@@ -85,20 +152,22 @@ class _TaskReader:
                 self._run.at(entry.timing.end_time, since=entry.timing.start_time)
                 self._run.model(entry.reply or entry.plan, purpose="plan", ms=_ms(entry), usage=entry.usage)
                 self._run.plan(entry.plan)
-        return self._run.finish()
 
     def _closing(self, entry: Entry) -> None:
         answer = entry.action_output if self._output is None else self._output
+        answer = self._summary.answer if answer is None else answer
+        if answer is None:
+            self._run.unread("the answer that was made up after the last step: it was not saved", "answer")
         text = text_of(answer)
         failure = text if text.startswith("Error in generating final LLM output") else None
-        self._run.at(entry.timing.end_time, since=entry.timing.start_time)
+        self._run.at(entry.timing.end_time or self._summary.end, since=entry.timing.start_time)
         reply = "" if failure else text
-        self._run.model(reply, purpose="closing", error=failure, ms=_ms(entry), usage=entry.usage)
+        self._run.model(reply, purpose="closing", error=failure, ms=_ms(entry), usage=self._usage(entry))
         self._run.answer(text if failure or isinstance(answer, str) else answer, made_up=True)
 
     def _step(self, entry: Entry) -> None:
         run, error = self._run, entry.error
-        is_last = entry is self._entries[-1]
+        is_last = entry is self._last
         run.at(entry.timing.start_time)
         run.start_step()
         # smolagents keeps the step in which the model raised, with nothing in it, and lets the error out.
@@ -108,36 +177,65 @@ class _TaskReader:
             run.crash("the last step has no reply: the model call failed or was interrupted")
             return
         calls = [] if self._writes_code else entry.calls
-        requests = [msgspec.structs.asdict(call) for call in calls]
+        requests = [msgspec.structs.asdict(call) | {"arguments": _given(call, None)} for call in calls]
         failure = error.message if error and error.type == "AgentGenerationError" else None
-        run.model(entry.reply, requests=requests, error=failure, usage=entry.usage)
         code = _code(entry) if self._writes_code else None
+        final = next((call for call in calls if call.name == ANSWER_TOOL), None)
+        answered = entry.is_final_answer
+        if answered is None:
+            answered = is_last and not error and bool(final or _FINAL_ANSWER.search(code or ""))
+        # A reply that got as far as calling `final_answer` has answered, however it ends.
+        cut_short = None if answered else entry.cut_short
+        run.model(
+            entry.reply, requests=requests, error=failure, usage=self._usage(entry), cut_short=cut_short
+        )
+        if code is None and not calls and (entry.observations or error) and not _never_ran(entry):
+            run.unread("what a step did: it has a result, but no code or call", "tool-calls", "tool-results")
+        elif self._setting.is_chat and entry.observations is None and not (error or final):
+            run.unread("how a step ended: no response follows it", "tool-results")
         if code is not None:
             run.code(code)
         for call, result in zip(calls, _results(entry, calls), strict=True):
             if call.name != ANSWER_TOOL:
                 blamed = _blame(entry, call)
-                add_call(run, _GAPS, call.name, call.arguments, result=result, error=blamed, team=self._team)
-        run.at(entry.timing.end_time)
+                arguments = _given(call, UNKNOWN)
+                add_call(run, _GAPS, call.name, arguments, result=result, error=blamed, team=self._team)
+        run.at(entry.timing.end_time or (self._summary.end if is_last else None))
         run.end_step(
             entry.observations or "",
             error=error.message if error else None,
             error_class=error.type if error else None,
         )
-        final = next((call for call in calls if call.name == ANSWER_TOOL), None)
-        answered = entry.is_final_answer
-        if answered is None:
-            answered = is_last and not error and bool(final or _FINAL_ANSWER.search(code or ""))
         if answered:
             run.answer(self._answer(entry, final))
 
     def _answer(self, entry: Entry, final: Request | None) -> Any:
         if self._output is not None:
             return self._output
-        if entry.action_output is not None or final is None:
+        if entry.action_output is not None or (final is None and not self._setting.is_chat):
             return entry.action_output
-        given = final.arguments
+        if final is None:
+            _, shown, value = (entry.observations or "").rpartition(VALUE_HEADING)
+            given = value.removeprefix("\n") if shown else UNKNOWN
+        else:
+            given = _given(final, UNKNOWN)
+        if given is UNKNOWN:
+            given = self._summary.answer
+            if given is None:
+                self._run.unread("the answer: it was not saved", "answer")
         return given.get("answer", given) if isinstance(given, dict) else given
+
+
+def _given(call: Request, otherwise: Any) -> Any:
+    return otherwise if call.arguments is msgspec.UNSET else call.arguments
+
+
+def _never_ran(entry: Entry) -> bool:
+    """Whether the step failed before any code or tool could run."""
+    return entry.error is not None and bool(
+        entry.error.type in ("AgentParsingError", "AgentGenerationError")
+        or BEFORE_ACTING.match(entry.error.message)
+    )
 
 
 def _ms(entry: Entry) -> float | None:

@@ -2,6 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
+
+from rich.cells import cell_len
 
 from loudly.wording.observations import PRINTS_HEADING, Observation
 
@@ -34,6 +37,17 @@ class Outcome:
 
 def is_ending(line: str) -> bool:
     return bool(_RESULT.match(line) or _ERROR.match(line))
+
+
+def reply_length(rows: list[str], width: int) -> int:
+    """How many of the rows are the model's reply, which may itself say "Final answer:" or quote an error."""
+    # Rich pads a reply's rows to the terminal's width, and not what follows it.
+    full = takewhile(lambda row: cell_len(row) >= width, rows)
+    start = max((at + 1 for at, row in enumerate(full) if row.endswith("  ")), default=0)
+    endings = [at for at in range(start, len(rows)) if is_ending(rows[at])]
+    # Nothing has run yet, so an error is far likelier than a result.
+    errors = [at for at in endings if _ERROR.match(rows[at])]
+    return next(iter(errors or endings), len(rows))
 
 
 def outcome_of(text: str, *, ran_code: bool) -> Outcome:

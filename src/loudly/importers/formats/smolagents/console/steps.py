@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from loudly.importers.formats.smolagents.console.blocks import Block
-from loudly.importers.formats.smolagents.console.step_outcome import is_ending, with_brackets
+from loudly.importers.formats.smolagents.console.step_outcome import is_ending, reply_length, with_brackets
 from loudly.importers.formats.smolagents.console.wrapping import unwrap_code, unwrap_text
 from loudly.importers.json_values import literal
 
@@ -161,7 +161,7 @@ class _Sorter:
     def _text(self, block: Block) -> None:
         agent, rows, after = self._stack[-1], block.rows, self._previous.kind
         if after == "reply":
-            end = next((at for at, row in enumerate(rows) if is_ending(row)), len(rows))
+            end = reply_length(rows, block.width)
             self._open_step().reply = unwrap_code(rows[:end], block.width)
             rows = rows[end:]
         text = unwrap_text(rows, block.width, keeps_spaces=self._keeps_spaces)
