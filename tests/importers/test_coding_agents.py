@@ -230,7 +230,7 @@ def test_real_claude_transcripts_agree_with_a_raw_count(shared_data, name, outco
 
 def test_real_claude_output_agrees_with_its_own_total_and_its_transcript(shared_data):
     path = shared_data / "coding-cli/claude-code-stream.jsonl"
-    ending = raw_lines(path)[-1]
+    (ending,) = [line for line in raw_lines(path) if line["type"] == "result"]
     assert figures(path) == figures(path.parent / f"claude-code/{ending['session_id']}.jsonl")
     assert figures(path)[0][2] == anthropic_tokens(ending["usage"])
 
