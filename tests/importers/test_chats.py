@@ -279,7 +279,7 @@ def test_reading_more_roles_keeps_the_id():
     opening = [say("system", "s"), say("human", "t"), say("critic", "z")]
     (run,) = read([*opening, ask("a"), told("r"), say("ai", "q"), DONE])
     assert (run.start.task, run.id) == ("t", "1417b5a29f1896ff")
-    assert run.notes == ["messages with the role 'critic' were left out"]
+    assert run.notes == ["could not read the role 'critic'"]
 
 
 def test_counting_a_compaction_keeps_the_id():

@@ -110,9 +110,9 @@ def test_a_result_that_looks_like_blocks_is_data():
 
 def test_what_was_not_understood_is_listed():
     content = [TEXT, {"type": "hologram"}, {"type": "image", "data": "x"}]
-    said, odd = read_messages([{"role": "user", "content": content}, {"role": "critic"}, {"type": "spell"}])
+    said, *odd = read_messages([{"role": "user", "content": content}, {"role": "critic"}, {"type": "spell"}])
     assert said.unread == ["the block 'hologram'"]
-    assert odd.unread == ["the role 'critic'", "the item 'spell'"]
+    assert [message.unread for message in odd] == [["the role 'critic'"], ["the item 'spell'"]]
     assert said.text == "Looking."
     assert text_of(said.parts).startswith('Looking.\n{"type": "hologram"}\n[image ')
 

@@ -44,7 +44,8 @@ def seconds(value: Any) -> float | None:
     if type(value) in (int, float) and 0 < value < 1e14:
         return float(value / 1000 if value > 1e11 else value)
     try:
-        moment = datetime.fromisoformat(as_text(value))
+        # `isoformat() + "Z"` on a time that has a zone gives "+00:00Z".
+        moment = datetime.fromisoformat(as_text(value).replace("+00:00Z", "Z"))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         return None

@@ -1,10 +1,12 @@
 """The events that a conversation stands for. Each reply is one step."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
+from loudly.importers.chats.unknown_notation import seems_to_act
 from loudly.importers.messages import Message, Request, Result, SubAgent
 from loudly.trace.builder import UNKNOWN
 from loudly.trace.events import ErrorKind, ToolCall
@@ -34,6 +36,7 @@ def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers:
     first = _first_reply(turns)
     # A reply that was rejected is no answer.
     last = max((at for at, turn in enumerate(turns) if turn.role in ("assistant", "rejection")), default=None)
+    reminders = _reminders(turns)
     for at, turn in enumerate(turns):
         for remark in turn.remarks:
             run.remark(remark)
@@ -42,10 +45,15 @@ def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers:
         if turn.aside:
             player.hand_over(turn.aside)
         if turn.role == "assistant":
-            player.reply(turn, may_answer=answers and at == last)
+            following = turns[at + 1] if at + 1 < len(turns) else None
+            # Without `answers` the format itself says how the run ended, so a last reply hides nothing.
+            if acts := bool(answers or following) and seems_to_act(turn, following):
+                run.unread("a reply that seems to act in an unknown notation", "tool-calls", "tool-results")
+            is_last_word = at == last and not (acts or turn.unread or _is_acted_on(turn, following))
+            player.reply(turn, may_answer=answers and is_last_word)
         elif turn.role == "tool":
             player.settle(turn)
-        elif turn.role == "rejection":
+        elif turn.role == "rejection" or at in reminders:
             player.end_step(turn.text, "parsing")
         elif turn.role == "user" and at > first:
             player.end_step()
@@ -55,6 +63,28 @@ def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers:
         player.end_step()
     elif not player.has_results and player.steps_with_calls > 1:
         run.lack("tool-results")
+
+
+def _is_acted_on(reply: Message, following: Message | None) -> bool:
+    """Whether something other than a person responds to a reply in which no call was found."""
+    if reply.requests or following is None:
+        return False
+    return (following.role == "unknown" and bool(following.unread)) or following.role == "tool"
+
+
+def _reminders(turns: Sequence[Message]) -> set[int]:
+    """The places where a harness, in the user's role, meets empty replies with the same words again.
+
+    A person's turn would be news to the agent. A reminder is the error of the step before it.
+    """
+    after_empty = {
+        at: turn.text
+        for at, (reply, turn) in enumerate(pairwise(turns), 1)
+        if (reply.role, turn.role) == ("assistant", "user")
+        and not (reply.text.strip() or reply.requests or reply.results or reply.unread or reply.error)
+    }
+    times = Counter(after_empty.values())
+    return {at for at, text in after_empty.items() if text and times[text] > 1}
 
 
 def _first_reply(turns: Sequence[Message]) -> int:
@@ -67,6 +97,7 @@ class _Player:
         self._is_sub_agent = is_sub_agent
         # A sub-agent's answer, which is not the run's.
         self.report: Any = None
+        self._was_cut_short = False
         self.has_results = False
         self.steps_with_calls = 0
         self._run = run
@@ -95,6 +126,7 @@ class _Player:
         self.end_step()
         self.date(turn)
         self._run.start_step()
+        self._was_cut_short = turn.cut_short is not None
         self._run.model(
             turn.text,
             requests=turn.asked,
@@ -135,7 +167,7 @@ class _Player:
             call = self._call_of(result)
             if call is None:
                 if result.id not in self._answer_ids:
-                    self._run.remark("a tool result that belongs to no call was left out")
+                    self._run.unread("the call that a tool result belongs to", "tool-calls")
                 continue
             self._open.pop(call.id, None)
             self.has_results = True
@@ -150,7 +182,7 @@ class _Player:
     def _give_answer(self, answer: Any) -> None:
         self.end_step()
         if self._is_sub_agent:
-            self.report = answer
+            self.report = None if self._was_cut_short else answer
         else:
             self._run.answer(answer)
 

@@ -22,8 +22,8 @@ from loudly.importers.histories.envelopes import (
     marks_of,
 )
 from loudly.importers.histories.shapes import framework_of, is_any_message, read_any, thread_of
-from loudly.importers.json_values import as_dict, as_list, as_text, decoded
-from loudly.importers.messages import Message, read_tools, text_of
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
+from loudly.importers.messages import Message, read_reply, read_tools, text_of
 from loudly.importers.source import Source
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run
@@ -47,6 +47,10 @@ class _Chat:
     early_ending: str = ""
     # The turns with a simulated user's own calls still in, where it made any. Ids come from these.
     as_written: list[Message] | None = None
+    # Of the conversation that the vendor's server keeps.
+    conversation_id: str = ""
+    # What its last request sent, if that failed.
+    failed_input: list[Message] = field(default_factory=list)
 
 
 def request_of(record: Any) -> dict[str, Any]:
@@ -187,15 +191,21 @@ def _read_chat(found: Found, messages: list[Any]) -> _Chat:
     turns = read_any(messages)
     if prompt := request.get("system") or request.get("instructions"):
         turns.insert(0, Message("system", [text_of(prompt)]))
+    elif prompt := first(request, "systemInstruction", "system_instruction"):
+        turns.insert(0, Message("system", [read_reply(prompt).text]))
     asks = "model" in request and bool(turns) and turns[-1].role != "assistant"
     model = as_text(request.get("model")) or None
     if reply := response_turn(response):
         reply.model = reply.model or model
     elif record.get("response") and turns:
-        turns[-1].remarks.append("a response in no known form was left out")
+        turns.append(Message("unknown", unread=["a response in no known form"]))
+    tools = (
+        request.get("tools") or request.get("functions") or as_dict(request.get("toolConfig")).get("tools")
+    )
+    conversation = request.get("conversation") or response.get("conversation")
     return _Chat(
         [*turns, reply] if reply else turns,
-        tools={spec.name: spec for spec in read_tools(request.get("tools") or request.get("functions"))},
+        tools={spec.name: spec for spec in read_tools(tools)},
         model=model,
         job=as_text(record.get("job")) or None,
         labels=_labels(found.labels),
@@ -204,7 +214,10 @@ def _read_chat(found: Found, messages: list[Any]) -> _Chat:
         early_ending=simulation.early_ending(record),
         is_request=asks or bool(reply),
         response_id=as_text(response.get("id")),
-        previous_response_id=as_text(request.get("previous_response_id")),
+        previous_response_id=as_text(
+            request.get("previous_response_id") or response.get("previous_response_id")
+        ),
+        conversation_id=as_text(conversation) or as_text(as_dict(conversation).get("id")),
     )
 
 
@@ -248,6 +261,7 @@ def _joined(chats: Iterator[_Chat]) -> Iterator[_Chat]:
     # By the fingerprint of its history, and by the id of its last response.
     by_history: dict[bytes, list[_Chat]] = {}
     by_response: dict[str, _Chat] = {}
+    by_conversation: dict[str, _Chat] = {}
     for chat in chats:
         if not chat.is_request:
             if held:
@@ -256,8 +270,19 @@ def _joined(chats: Iterator[_Chat]) -> Iterator[_Chat]:
                 yield chat
             continue
         marks = _fingerprints(chat.turns)
-        earlier, known = by_response.pop(chat.previous_response_id, None), 0
-        if earlier is None:
+        earlier, known = (
+            by_response.get(chat.previous_response_id) or by_conversation.get(chat.conversation_id),
+            0,
+        )
+        # A request that failed is sent again with the same link. Any other one uses the link up.
+        has_failed = bool(chat.turns and chat.turns[-1].error)
+        if not has_failed:
+            by_response.pop(chat.previous_response_id, None)
+        if earlier and chat.turns[:-1] == earlier.failed_input:
+            known = len(earlier.failed_input)
+        if earlier is None and chat.previous_response_id:
+            chat.turns.insert(0, Message("unknown", unread=["the turns before `previous_response_id`"]))
+        elif earlier is None:
             for at in reversed(range(len(marks) - 1)):
                 if by_history.get(marks[at]) and _goes_on(by_history[marks[at]][0], chat.turns[at + 1]):
                     earlier, known = by_history[marks[at]].pop(0), at + 1
@@ -265,11 +290,17 @@ def _joined(chats: Iterator[_Chat]) -> Iterator[_Chat]:
         if earlier is None:
             held.append(earlier := chat)
         else:
+            # A fingerprint passes over what was not understood, which must still be told.
+            while known and chat.turns[known - 1].role == "unknown":
+                known -= 1
             earlier.turns += chat.turns[known:]
             earlier.tools.update(chat.tools)
+        earlier.failed_input = chat.turns[:-1] if has_failed else []
         by_history.setdefault(marks[-1] if marks else b"", []).append(earlier)
         if chat.response_id:
             by_response[chat.response_id] = earlier
+        if chat.conversation_id:
+            by_conversation[chat.conversation_id] = earlier
     yield from held
 
 
@@ -290,6 +321,7 @@ def _fingerprints(turns: list[Message]) -> list[bytes]:
 
 
 def _run(source: Source, origin: str, chat: _Chat, seen: Counter[str]) -> Run:
+    _fill_in_no_arguments(chat)
     run = _build(source, origin, chat, chat.turns)
     written = chat.as_written or chat.turns
     is_corrected = chat.as_written or chat.early_ending or _task_after_greeting(written)
@@ -300,6 +332,16 @@ def _run(source: Source, origin: str, chat: _Chat, seen: Counter[str]) -> Run:
     if seen[run.id] > 1:
         run.start.run_id = hashlib.blake2b(f"{run.id} {seen[run.id]}".encode(), digest_size=8).hexdigest()
     return run
+
+
+def _fill_in_no_arguments(chat: _Chat) -> None:
+    """A call lacks nothing if its tool is declared to take no arguments."""
+    # A vendor's built-in tool is declared with neither a description nor its arguments.
+    bare = {name for name, spec in chat.tools.items() if spec.description and not spec.inputs}
+    for turn in chat.turns if bare else ():
+        for request in turn.requests:
+            if request.arguments is None and request.name in bare:
+                request.arguments = {}
 
 
 def _build(source: Source, origin: str, chat: _Chat, turns: list[Message], *, for_id: bool = False) -> Run:

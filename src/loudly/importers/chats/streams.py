@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from loudly.importers.json_values import as_dict, as_list, as_text, decoded
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 
 _BROKEN = {"message": "the streamed response breaks off before its end"}
 
@@ -17,6 +17,8 @@ def assemble(stream: str | list[Any]) -> dict[str, Any]:
         body = _from_blocks(events)
     elif any("choices" in event for event in events):
         body = _from_chunks(events)
+    elif any("candidates" in event for event in events):
+        body = _from_candidates(events)
     else:
         body = next((as_dict(event["response"]) for event in reversed(events) if "response" in event), {})
         if body.get("status") == "in_progress":
@@ -33,6 +35,8 @@ def _from_blocks(events: list[dict[str, Any]]) -> dict[str, Any]:
     for event in events:
         index, delta = str(event.get("index")), as_dict(event.get("delta"))
         message.update(as_dict(event.get("message")))
+        if delta.get("stop_reason"):
+            message["stop_reason"] = delta["stop_reason"]
         counts = as_dict(event.get("usage") or as_dict(event.get("message")).get("usage"))
         usage.update({key: count for key, count in counts.items() if count is not None})
         if "content_block" in event:
@@ -50,6 +54,8 @@ def _from_blocks(events: list[dict[str, Any]]) -> dict[str, Any]:
 def _from_chunks(events: list[dict[str, Any]]) -> dict[str, Any]:
     body: dict[str, Any] = {"error": _BROKEN}
     text: list[str] = []
+    refusal: list[str] = []
+    reason = None
     calls: dict[str, dict[str, Any]] = {}
     for event in events:
         body.update({key: event[key] for key in ("model", "created", "usage") if event.get(key)})
@@ -57,9 +63,10 @@ def _from_chunks(events: list[dict[str, Any]]) -> dict[str, Any]:
             if choice.get("index"):
                 continue
             if choice.get("finish_reason"):
-                body["error"] = None
+                body["error"], reason = None, choice["finish_reason"]
             delta = as_dict(choice.get("delta"))
             text.append(as_text(delta.get("content")))
+            refusal.append(as_text(delta.get("refusal")))
             legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
             for part in map(as_dict, as_list(delta.get("tool_calls")) or legacy):
                 function = as_dict(part.get("function"))
@@ -68,4 +75,25 @@ def _from_chunks(events: list[dict[str, Any]]) -> dict[str, Any]:
                 call["name"] = call.get("name") or function.get("name")
                 call["pieces"].append(as_text(function.get("arguments")))
     requests = [{**call, "arguments": "".join(call["pieces"])} for call in calls.values()]
-    return {**body, "choices": [{"message": {"content": "".join(text), "tool_calls": requests}}]}
+    message = {"content": "".join(text), "refusal": "".join(refusal), "tool_calls": requests}
+    return {**body, "choices": [{"message": message, "finish_reason": reason}]}
+
+
+def _from_candidates(events: list[dict[str, Any]]) -> dict[str, Any]:
+    """Gemini's chunks are whole responses, with a few words each and the usage so far."""
+    body: dict[str, Any] = {}
+    text: list[str] = []
+    others: list[Any] = []
+    reason = None
+    for event in events:
+        body.update(event)
+        for candidate in map(as_dict, as_list(event.get("candidates"))[:1]):
+            reason = first(candidate, "finishReason", "finish_reason") or reason
+            for part in map(as_dict, as_list(as_dict(candidate.get("content")).get("parts"))):
+                if isinstance(part.get("text"), str) and not part.get("thought"):
+                    text.append(part["text"])
+                else:
+                    others.append(part)
+    content = {"role": "model", "parts": [{"text": "".join(text)}, *others]}
+    candidate = {"content": content, "finishReason": reason}
+    return {**body, "candidates": [candidate], "error": None if reason else _BROKEN}

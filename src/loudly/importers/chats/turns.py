@@ -8,7 +8,9 @@ from loudly.importers.messages import Message, read_messages, read_response, tex
 
 # Only these tell that a file is a chat. Once it is one, the reader knows more roles.
 API_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_PARTS = ("content", "tool_calls", "function_call", "refusal")
+_PARTS = ("content", "tool_calls", "function_call", "refusal", "parts")
+# Items that may be all that a request adds to a conversation which the server keeps.
+_CLIENT_ITEMS = ("local_shell_call_output", "tool_search_output", "mcp_approval_response")
 
 
 class BadChat(ValueError):
@@ -19,7 +21,10 @@ def is_message(value: Any) -> bool:
     message = as_dict(value)
     if message.get("role") in API_ROLES:
         return any(key in message for key in _PARTS)
-    return as_text(message.get("type")).endswith(("_call", "_call_output")) and "call_id" in message
+    if message.get("role") == "model":
+        return isinstance(message.get("parts"), list)
+    kind = as_text(message.get("type"))
+    return kind in _CLIENT_ITEMS or (kind.endswith(("_call", "_call_output")) and "call_id" in message)
 
 
 def read_turns(messages: Iterable[Any], start: int = 1) -> list[Message]:

@@ -89,7 +89,7 @@ def _turns(messages: list[Any], status: str) -> list[Message]:
     for number, message in enumerate(messages, 1):
         extra = as_dict(as_dict(message).get("extra"))
         for turn in read_turns([message], number):
-            if turn.role == "unknown" and not turn.remarks:
+            if turn.role == "unknown" and not turn.unread:
                 continue  # Such as reasoning, which must not part a reply from its result.
             turn.time = seconds(extra.get("timestamp")) or turn.time
             if turn.role == "assistant":

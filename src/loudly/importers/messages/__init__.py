@@ -5,10 +5,11 @@ OTel GenAI, LangChain's messages, and OpenInference's once their dotted keys are
 raises: what was malformed or not understood is listed on the message.
 
 To read a further shape, add a line to a table: a kind of content in `blocks.py`, a role or an envelope in
-`reader.py`.
+`reader.py`, a reason why a reply ended in `endings.py`.
 """
 
 from loudly.importers.messages.blocks import text_of, unwrapped
+from loudly.importers.messages.endings import add_ending
 from loudly.importers.messages.message import Message, Request, Result, SubAgent
 from loudly.importers.messages.prompts import (
     offered_tools,
@@ -26,6 +27,7 @@ __all__ = [
     "Request",
     "Result",
     "SubAgent",
+    "add_ending",
     "offered_tools",
     "read_message",
     "read_messages",

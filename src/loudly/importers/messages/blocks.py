@@ -7,11 +7,29 @@ from typing import Any
 
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.importers.messages.message import Message, Request, Result
+from loudly.trace.events import CutShort
 
 Block = dict[str, Any]
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+_THOUGHTS = ("thinking", "redacted_thinking", "incomplete_thinking", "reasoning")
+# What the vendor's server notes for itself. None of it is said or done by the model.
+_BOOKKEEPING = (
+    *("compaction", "compaction_trigger", "configuration_update", "reasoning_deadline", "fallback"),
+    *("additional_tools", "mcp_list_tools", "mcp_tool_listing", "mcp_approval_response"),
+)
+# Shown to the model, like media, and neither a call nor a result.
+_ATTACHMENTS = (
+    *("file", "blob", "uri", "video", "video_url", "search_result", "container_upload", "browser_state"),
+    *("tool_reference", "tool_addition", "tool_removal"),
+)
+_MEDIA_KEYS = (
+    *("inlineData", "inline_data", "fileData", "file_data"),
+    *("image", "document", "video", "audio", "searchResult"),
+)
+_CONTENT_KEYS = ("content", "output", "result", "response", "tools")
+# The fields of a Responses item that are no arguments.
+_ITEM_FIELDS = ("type", "id", "call_id", "status", "execution", "caller", "created_by", "container_id")
 _MEDIA = ("image", "audio", "document", "input_file")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
 # OpenInference puts each message, block and call under one of these keys.
@@ -61,7 +79,7 @@ def add_content(message: Message, content: Any) -> None:
             add_content(message, block)
         elif not add_block(message, block := unwrapped(block) or {"value": block}):
             message.parts.append(block if "type" in block else {"type": "", **block})
-            if not _is_medium(kind_of(block)):
+            if not is_attachment(kind_of(block)):
                 message.unread.append(f"the block {kind_of(block)[:40]!r}")
 
 
@@ -70,6 +88,15 @@ def add_block(message: Message, block: Block) -> bool:
     if read := _reader_of(block):
         read(message, block)
     return read is not None
+
+
+def is_attachment(kind: str) -> bool:
+    return _is_medium(kind) or kind in _ATTACHMENTS
+
+
+def is_call_item(item: Any) -> bool:
+    """Whether this is a call that the Responses API lists beside the messages."""
+    return "role" not in as_dict(item) and (kind_of(item).endswith("_call") or kind_of(item) == "program")
 
 
 def is_result(block: Any) -> bool:
@@ -87,21 +114,61 @@ def add_request(message: Message, call: Block) -> None:
 
 
 def add_result(message: Message, block: Block) -> None:
-    content = first(block, "content", "output", "result", "response")
-    failed = (
-        block.get("is_error") is True
-        or block.get("status") == "error"
+    content = first(block, *_CONTENT_KEYS)
+    exit_code, ok = _exit_of(block, content)
+    if (
+        first(block, "is_error", "isError") in (True, "true", "True")
+        or block.get("status") in ("error", "failed")
         or kind_of(content).endswith("_error")
-        or as_dict(content).get("return_code") not in (None, 0)
-    )
+    ):
+        ok = False
     call_id = _id(first(block, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId"))
-    # The `id` of a whole message is its own, and not that of the call.
-    if not call_id and "role" not in block and block.get("type") != "tool":
-        call_id = _id(block.get("id"))
     name = as_text(first(block, "name", "toolName"))
-    message.results.append(
-        Result("" if content is None else content, call_id, name, False if failed else None)
-    )
+    if kind_of(block) == "tool_search_output":
+        name = "tool_search"
+    # The `id` of a whole message is its own, and not that of the call.
+    elif not call_id and "role" not in block and block.get("type") != "tool":
+        call_id = _id(block.get("id"))
+    if "toolUseId" in block and isinstance(content, list):
+        content = "\n".join(text_of(first(as_dict(part), "text", "json") or part) for part in content)
+    elif kind_of(content) == "computer_screenshot" and not first(content, "image_url", "file_id"):
+        # The API returns the picture only on request.
+        content = None
+    elif content is None and (ok is False or _may_be_empty(block)):
+        content = ""
+    elif content is None:
+        message.unread.append("a tool result without its content")
+    message.results.append(Result(content, call_id, name, ok, exit_code))
+
+
+def _may_be_empty(result: Block) -> bool:
+    """Whether a result without content means that the tool returned nothing."""
+    if kind_of(result) == "tool_result":
+        return result.keys() <= {"type", "tool_use_id", "is_error", "cache_control", "content"}
+    return kind_of(result) == "apply_patch_call_output" or any(key in result for key in _CONTENT_KEYS)
+
+
+def _exit_of(result: Block, content: Any) -> tuple[int | None, bool | None]:
+    """The exit code of a vendor's own shell, and the verdict where the code alone does not give it."""
+    if kind_of(result) == "shell_call_output":
+        verdicts = [_command_exit(as_dict(command)) for command in as_list(content)]
+        return next(
+            (each for each in verdicts if each[1] is False), verdicts[-1] if verdicts else (None, None)
+        )
+    if kind_of(result) == "local_shell_call_output":
+        output = as_dict(decoded(content))
+        code = as_dict(output.get("metadata")).get("exit_code", output.get("exit_code"))
+    else:
+        code = as_dict(content).get("return_code")
+    return (code, None) if type(code) is int else (None, None if code in (None, 0, "0") else False)
+
+
+def _command_exit(command: Block) -> tuple[int | None, bool | None]:
+    outcome = as_dict(command.get("outcome"))
+    if type(code := outcome.get("exit_code")) is not int:
+        return None, False if kind_of(outcome) == "timeout" else None
+    # A silent 1 is how grep, test and their kind say "no", which is an answer and no failure.
+    return code, code == 0 or (code == 1 and not (command.get("stdout") or command.get("stderr")))
 
 
 def _add_text(message: Message, block: Block) -> None:
@@ -109,22 +176,55 @@ def _add_text(message: Message, block: Block) -> None:
 
 
 def _skip(message: Message, block: Block) -> None:
-    """A model's thoughts are no part of what it said."""
+    """For what is no part of what the model said, such as its thoughts."""
+
+
+def _add_medium(message: Message, block: Block) -> None:
+    message.parts.append({**block, "type": "input_file"})
+
+
+def _add_gemini_call(message: Message, call: Block) -> None:
+    # Gemini leaves `args` out where there are none.
+    is_bare = call.keys() <= {"name", "id", "args"} and call.get("args") is None
+    add_request(message, {**call, "args": {}} if is_bare else call)
+
+
+def _add_executed_code(message: Message, block: Block) -> None:
+    message.requests.append(Request("code_execution", block.get("code")))
+
+
+def _add_code_result(message: Message, block: Block) -> None:
+    ok = as_text(block["outcome"]).upper().endswith("OUTCOME_OK") if block.get("outcome") else None
+    message.results.append(Result(block.get("output") or "", name="code_execution", ok=ok))
 
 
 def _add_built_in_call(message: Message, item: Block) -> None:
     """An item of the Responses API, such as `web_search_call`. Its kind names the tool."""
-    call_id = _id(item.get("call_id") or item.get("id"))
-    name = as_text(item.get("name")) or kind_of(item).removesuffix("_call")
-    arguments = _arguments(item, "arguments", "input", "action", "operation", "code", "queries")
-    message.requests.append(Request(name, arguments, call_id))
-    # Only a call that the client must answer has a call_id. The server has run the others.
-    if "call_id" not in item:
+    kind = kind_of(item)
+    # The output of a search that the server ran names no call, so the two pair by order.
+    call_id = _id(item.get("call_id") or (kind != "tool_search_call" and item.get("id")) or "")
+    name = as_text(item.get("name")) or kind.removesuffix("_call")
+    message.requests.append(Request(name, _item_arguments(item), call_id, writes=kind == "apply_patch_call"))
+    # A call with a call_id has its output in an item of its own. The others hold theirs.
+    if "call_id" not in item and kind != "tool_search_call":
         output = first(item, "error", "output", "outputs", "results", "result")
         if item.get("status") == "failed" or item.get("error"):
             message.results.append(Result(text_of(output) or "failed", call_id, ok=False))
-        else:
+        elif item.get("status") in (None, "completed") or output is not None:
             message.results.append(Result(output, call_id))
+
+
+def _item_arguments(item: Block) -> Any:
+    kind = kind_of(item)
+    if kind == "clock_call":
+        return {}
+    if kind.startswith("video_"):
+        return {key: value for key, value in item.items() if key not in _ITEM_FIELDS and value is not None}
+    if kind == "image_generation_call":
+        return item.get("revised_prompt")
+    if item.get("actions"):
+        return {"actions": item["actions"]}
+    return _arguments(item, "arguments", "input", "action", "operation", "code", "queries")
 
 
 _Reader = Callable[[Message, Block], None]
@@ -134,9 +234,25 @@ def _under(key: str, read: _Reader) -> _Reader:
     return lambda message, block: read(message, as_dict(block[key]))
 
 
+def _ending(why: CutShort, read: _Reader = _skip) -> _Reader:
+    """For a block which shows that its reply was cut short."""
+
+    def add(message: Message, block: Block) -> None:
+        read(message, block)
+        message.cut_short = why
+
+    return add
+
+
 _BY_KIND: dict[str, _Reader] = {
     **dict.fromkeys(_TEXTS, _add_text),
-    **dict.fromkeys(_THOUGHTS, _skip),
+    **dict.fromkeys(_THOUGHTS + _BOOKKEEPING, _skip),
+    "refusal": _ending("refused", _add_text),
+    "mcp_approval_request": _ending("paused"),
+    "incomplete_text": _ending("length", _add_text),
+    **{f"incomplete_{kind}tool_use": _ending("length") for kind in ("", "server_", "mcp_")},
+    "program": _add_built_in_call,
+    **dict.fromkeys(("program_output", "tool_search_output"), add_result),
     **dict.fromkeys(("tool_call", "tool-call", "function_call"), add_request),
     **dict.fromkeys(("tool_call_response", "tool-result"), add_result),
 }
@@ -149,11 +265,20 @@ _BY_ENDING: dict[str, _Reader] = {
 }
 # The blocks of Gemini and Bedrock have no `type`: a key tells what they are.
 _BY_KEY: dict[str, _Reader] = {
-    **{key: _under(key, add_request) for key in ("functionCall", "function_call", "toolUse")},
+    **{key: _under(key, _add_gemini_call) for key in ("functionCall", "function_call")},
+    "toolUse": _under("toolUse", add_request),
+    **{key: _under(key, _add_executed_code) for key in ("executableCode", "executable_code")},
+    **{key: _under(key, _add_code_result) for key in ("codeExecutionResult", "code_execution_result")},
     **{key: _under(key, add_result) for key in _RESULT_KEYS},
     "toolName": add_request,
     "reasoningContent": _skip,
     "text": _add_text,
+    "citationsContent": lambda message, block: add_content(
+        message, as_dict(block["citationsContent"]).get("content")
+    ),
+    "guardContent": lambda message, block: add_content(message, [as_dict(block["guardContent"]).get("text")]),
+    **dict.fromkeys(_MEDIA_KEYS, _add_medium),
+    **dict.fromkeys(("cachePoint", "thoughtSignature", "thought_signature"), _skip),
 }
 
 
@@ -162,7 +287,10 @@ def _reader_of(block: Block) -> _Reader | None:
         return _BY_KIND.get(kind) or next((r for end, r in _BY_ENDING.items() if kind.endswith(end)), None)
     if block.get("thought") is True:
         return _skip
-    return next((read for key, read in _BY_KEY.items() if block.get(key) is not None), None)
+    read = next((read for key, read in _BY_KEY.items() if block.get(key) is not None), None)
+    # A structured reply may have a field such as `image` too, but seldom with an object in it.
+    is_data = read is _add_medium and not any(isinstance(block.get(key), dict) for key in _MEDIA_KEYS)
+    return None if is_data else read
 
 
 def _is_blocks(content: Any) -> bool:

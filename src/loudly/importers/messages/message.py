@@ -106,3 +106,4 @@ class Message(Struct):
         self.unread += more.unread
         self.faults += more.faults
         self.cut_short = more.cut_short or self.cut_short
+        self.error = more.error or self.error

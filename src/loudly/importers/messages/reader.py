@@ -10,11 +10,14 @@ from loudly.importers.messages.blocks import (
     add_content,
     add_request,
     add_result,
+    is_attachment,
+    is_call_item,
     is_result,
     kind_of,
     text_of,
     unwrapped,
 )
+from loudly.importers.messages.endings import add_ending
 from loudly.importers.messages.message import Message, Role
 from loudly.trace.usage import read_usage
 
@@ -34,12 +37,13 @@ def read_message(value: Any, number: int = 1) -> Message:
     fields = unwrapped(value)
     if not isinstance(value, dict):
         message = Message("unknown", faults=["{message} is not a JSON object"])
+    elif kind_of(fields) == "additional_tools":
+        message = Message("unknown")
     elif role := _role_of(fields):
         message = _with_role(role, fields)
     elif "role" in fields:
         named = repr(str(fields["role"])[:40])
-        remark = f"messages with the role {named} were left out"
-        message = Message("unknown", unread=[f"the role {named}"], remarks=[remark])
+        message = Message("unknown", unread=[f"the role {named}"])
     elif fields.get("object") == "response" and (reply := read_response(fields)):
         message = reply
     else:
@@ -52,26 +56,39 @@ def read_messages(values: Iterable[Any], start: int = 1) -> list[Message]:
     messages: list[Message] = []
     # The Responses API spreads one reply over several items.
     in_reply = False
-    unread: list[str] = []
+    has_replied, last = False, {}
     for number, value in enumerate(values, start):
         message = read_message(value, number)
-        if message.role == "unknown" and not (message.remarks or message.faults):
-            unread += message.unread
+        last = unwrapped(value)
+        if kind_of(last) == "compaction" and not has_replied:
+            message.unread.append("the turns that a compaction replaced")
+        elif message.role == "assistant" and _is_hollow(message, last):
+            message.unread.append("a reply without its content")
+        if message.role == "unknown" and not (message.unread or message.faults):
             continue
-        is_item = "role" not in as_dict(value) and kind_of(value).endswith("_call")
+        has_replied |= message.role == "assistant"
+        is_item = is_call_item(value)
         if (is_item or in_reply) and messages and message.role == messages[-1].role == "assistant":
             messages[-1].extend(message)
         elif message.role == "user" and message.results:
             results, message.results = message.results, []
-            messages.append(Message("tool", results=results))
+            messages.append(Message("tool", results=results, unread=message.unread))
             if message.parts:
                 messages.append(message)
         else:
             messages.append(message)
         in_reply = is_item
-    if unread:
-        messages.append(Message("unknown", unread=unread))
+    # The model was not done: it waits for a person, or has only said what it is about to do.
+    goes_on = kind_of(last) == "mcp_approval_request" or last.get("phase") == "commentary"
+    if goes_on and messages and messages[-1].role == "assistant":
+        messages[-1].cut_short = "paused"
     return messages
+
+
+def _is_hollow(reply: Message, fields: dict[str, Any]) -> bool:
+    """Whether the source left a reply's content out. A reply that is truly empty still has the key."""
+    shows_something = reply.parts or reply.requests or reply.error or reply.cut_short
+    return not shows_something and fields.keys().isdisjoint((*_BODIES, "contents"))
 
 
 def read_reply(output: Any) -> Message:
@@ -87,7 +104,8 @@ def read_response(body: dict[str, Any]) -> Message | None:
     reply = Message("assistant")
     if choices := as_list(body.get("choices")):
         _add_reply(reply, {**as_dict(as_dict(choices[0]).get("message")), "role": "assistant"})
-    elif isinstance(body.get("output"), list) or body.get("role") == "assistant":
+        add_ending(reply, as_dict(choices[0]))
+    elif _holds_reply(body):
         _add_reply(reply, body)
     elif not body.get("error"):
         return None
@@ -95,6 +113,16 @@ def read_response(body: dict[str, Any]) -> Message | None:
         reply.error = as_text(as_dict(error).get("message")) or text_of(error)
     _add_figures(reply, body)
     return _numbered(reply, 1)
+
+
+def _holds_reply(body: dict[str, Any]) -> bool:
+    """As a body of the Responses API, Anthropic, Gemini, Bedrock or Ollama does."""
+    return (
+        isinstance(body.get("output"), list)
+        or body.get("role") == "assistant"
+        or not body.keys().isdisjoint(("candidates", "promptFeedback"))
+        or as_dict(as_dict(body.get("output") or body).get("message")).get("role") == "assistant"
+    )
 
 
 def _role_of(fields: dict[str, Any]) -> Role | None:
@@ -107,7 +135,7 @@ def _with_role(role: Role, fields: dict[str, Any]) -> Message:
     if role == "tool" and not any(map(is_result, content if isinstance(content, list) else [content])):
         # What a tool returned is data, however much it looks like blocks.
         contents = [unwrapped(block) for block in as_list(fields.get("contents"))]
-        add_result(message, {**fields, "content": contents or content})
+        add_result(message, {**fields, "content": shown} if (shown := contents or content) else fields)
         return message
     add_content(message, content)
     add_content(message, fields.get("contents"))
@@ -151,13 +179,17 @@ def _add_reply(reply: Message, value: Any) -> bool:
         add_content(reply, value)
         return True
     if isinstance(value, list):
-        return sum(_add_reply(reply, part) for part in value) > 0
+        unknown = [part for part in value if not _add_reply(reply, part)]
+        reply.unread += [f"the item {kind_of(part)[:40]!r}" for part in unknown if _is_foreign(part)]
+        return len(unknown) < len(value)
     fields = unwrapped(value)
     if not fields:
         return False
     is_block = "role" not in fields and (kind_of(fields) or fields.get("thought") is True)
-    if is_block and add_block(reply, fields):
+    if (is_block or kind_of(fields) == "additional_tools") and add_block(reply, fields):
         return True
+    if is_block and _is_foreign(fields) and "call_id" in fields:
+        return False
     if alternatives := as_list(first(fields, *_ALTERNATIVES)):
         best = alternatives[0]
         known = _add_reply(reply, best[:1] if isinstance(best, list) else best)
@@ -172,13 +204,22 @@ def _add_reply(reply: Message, value: Any) -> bool:
         known = _add_reply(reply, first(fields, *_BODIES))
     if known:
         _add_figures(reply, fields)
+    else:
+        # A reply that was blocked has its reason and nothing else.
+        add_ending(reply, fields)
     return known
+
+
+def _is_foreign(part: Any) -> bool:
+    kind = kind_of(part)
+    return bool(kind) and kind not in (*_ROLES, "message") and not is_attachment(kind)
 
 
 def _add_figures(reply: Message, fields: dict[str, Any]) -> None:
     if raw := first(fields, "usage", "usage_metadata", "usageMetadata"):
         reply.usage, reply.written_usage = read_usage(raw) or reply.usage, raw
-    reply.model = as_text(fields.get("model")) or reply.model
+    reply.model = as_text(first(fields, "model", "modelVersion", "model_version")) or reply.model
+    add_ending(reply, fields)
     if created := first(fields, "created", "created_at"):
         reply.time = seconds(created)
 

@@ -1,5 +1,6 @@
 """The definitions of tools, and their arguments as frameworks log them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, literal
@@ -9,11 +10,13 @@ from loudly.trace.events import ToolSpec
 def read_tools(definitions: Any) -> list[ToolSpec]:
     """From a list of any vendor's definitions. The list, an entry or its schema may be JSON text."""
     specs = []
-    for definition in map(as_dict, map(decoded, as_list(decoded(definitions)))):
-        tool = as_dict(decoded(definition.get("function") or definition.get("custom"))) or definition
+    for definition in _ungrouped(definitions):
+        tool = as_dict(decoded(first(definition, "function", "custom", "toolSpec"))) or definition
         # A vendor's built-in tool, such as `web_search`, has only a type.
         if name := as_text(tool.get("name")) or as_text(tool.get("type")):
             schema = as_dict(decoded(first(tool, "parameters", "input_schema", "inputSchema")))
+            # Bedrock wraps the schema.
+            schema = as_dict(schema.get("json")) or schema
             required = as_list(schema.get("required"))
             inputs = {
                 key: {"type": "any", **as_dict(given), **({} if key in required else {"nullable": True})}
@@ -21,6 +24,13 @@ def read_tools(definitions: Any) -> list[ToolSpec]:
             }
             specs.append(ToolSpec(name=name, description=as_text(tool.get("description")), inputs=inputs))
     return specs
+
+
+def _ungrouped(definitions: Any) -> Iterator[dict[str, Any]]:
+    """Gemini's declarations and OpenAI's namespaces hold several tools each."""
+    for definition in map(as_dict, map(decoded, as_list(decoded(definitions)))):
+        group = as_list(first(definition, "functionDeclarations", "function_declarations", "tools"))
+        yield from map(as_dict, group or [definition])
 
 
 def tool_arguments(value: Any) -> Any:

@@ -39,6 +39,8 @@ class Neighbours:
     def __init__(self, source: Source, remark: Callable[[str], None]) -> None:
         # The files that were read, by their names as they were referred to.
         self.joined: dict[str, Path] = {}
+        # How many of the trajectories that were referred to could not be read.
+        self.missing = 0
         self._path = source.path
         self._remark = remark
         self._seen = {source.path.resolve()} if source.path else set()
@@ -56,6 +58,7 @@ class Neighbours:
             return found
         if path := as_text(reference.get("trajectory_path")):
             return self.file(path)
+        self.missing += 1
         self._remark(f"the sub-agent {name!r} is left out: no file is named for it")
         return None
 
@@ -68,6 +71,7 @@ class Neighbours:
             cause = (error.strerror or "it cannot be opened").lower()
         except (ValueError, RuntimeError) as error:
             cause = str(error)
+        self.missing += 1
         self._remark(f"the steps in {reference} are left out: {cause}")
         return None
 

@@ -1,6 +1,7 @@
 """Harbor's Agent Trajectory Interchange Format, with the sub-agents and continuations that a file names."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,17 @@ from loudly.importers.formats.atif.referenced_files import (
     referring_files,
 )
 from loudly.importers.json_values import as_dict, as_list, as_text, seconds
-from loudly.importers.messages import Message, Request, read_reply, read_tools
+from loudly.importers.messages import Message, Request, add_ending, read_reply, read_tools, text_of
 from loudly.importers.source import Source
 from loudly.importers.unpacking import opened
+from loudly.trace.builder import UNKNOWN
 from loudly.trace.errors import NotATrace, Unreadable
+from loudly.trace.events import Lack
 from loudly.trace.run import Run
 from loudly.trace.usage import read_usage
 
 _Step = dict[str, Any]
+_WORK: tuple[Lack, ...] = ("tool-calls", "tool-results")
 
 
 def recognises(source: Source) -> bool:
@@ -116,31 +120,46 @@ class _Reader:
                 self._run.at(seconds(step.get("timestamp")))
                 speaker = step.get("source")
                 if speaker in ("agent", "assistant"):
-                    answer, begun = self._step(step, as_dict(part.get("agent"))), True
+                    with self._needing_every_file():
+                        answer, begun = self._step(step, as_dict(part.get("agent"))), True
                     continue
                 if speaker not in ("user", "system"):
-                    self._run.remark("steps whose `source` is not agent, user or system were left out")
+                    self._run.unread("steps whose `source` is not agent, user or system", *_WORK, "tokens")
+                    answer = ""
                 elif speaker == "user" and begun:
                     self._run.message(_text(step.get("message")))
                     answer = ""
                 for result in _results(step):
                     self._hand_over(result)
             following = as_text(part.get("continued_trajectory_ref"))
-            part = self.neighbours.file(following) if following else None
+            with self._needing_every_file():
+                part = self.neighbours.file(following) if following else None
             answer = "" if following else answer
         return answer
 
+    @contextmanager
+    def _needing_every_file(self) -> Iterator[None]:
+        """Around the reading of files that hold the agent's work, which a harness's summaries do not."""
+        before = self.neighbours.missing
+        yield
+        if self.neighbours.missing > before:
+            self._run.lack("tool-calls")
+
     def _step(self, step: _Step, agent: dict[str, Any]) -> Any:
         """Writes one step, and returns the answer that it gives, or ""."""
-        run, message = self._run, _text(step.get("message"))
+        run, reply = self._run, read_reply(step.get("message"))
+        message = reply.text
+        add_ending(reply, as_dict(step.get("extra")))
+        for what in reply.unread:
+            run.unread(what, *reply.unread_affects)
         listed = [as_dict(call) for call in as_list(step.get("tool_calls"))]
         requests = [
             Request(name, call.get("arguments"), as_text(call.get("tool_call_id")))
             for call in listed
             if (name := as_text(call.get("function_name")))
         ]
-        if len(requests) < len(listed):
-            run.remark("tool calls without a `function_name` were left out")
+        if len(requests) < len(listed) or (step.get("tool_calls") and not listed):
+            run.unread("tool calls without a `function_name`", *_WORK)
         run.start_step()
         if step.get("llm_call_count") != 0:
             run.model(
@@ -148,6 +167,7 @@ class _Reader:
                 requests=Message("assistant", requests=requests).asked,
                 usage=read_usage(step.get("metrics")),
                 model=as_text(step.get("model_name") or agent.get("model_name")) or None,
+                cut_short=reply.cut_short,
             )
         results = _results(step)
         paired, unclaimed = _pair(requests, results)
@@ -158,21 +178,26 @@ class _Reader:
                 continue
             if result is not None and self._hand_over(result):
                 continue
-            call = run.tool_call(request.name, request.arguments, id=request.id)
+            arguments = UNKNOWN if request.arguments is None else request.arguments
+            call = run.tool_call(request.name, arguments, id=request.id)
             if result is not None and result.get("content") is not None:
-                run.tool_result(call, _text(result["content"]))
+                failed = as_dict(result.get("extra")).get("is_error") is True
+                run.tool_result(call, _shown(result["content"]), ok=False if failed else None)
             elif results:
                 run.tool_result_unknown(call)
         for result in unclaimed:
-            self._hand_over(result)
-        shown = "\n".join(filter(None, (_text(result.get("content")) for result in results)))
+            if not self._hand_over(result) and result.get("source_call_id"):
+                run.unread("the call that a tool result belongs to", "tool-calls")
+        if step.get("observation") and not isinstance(as_dict(step["observation"]).get("results"), list):
+            run.unread("an observation without a list of `results`", *_WORK)
+        shown = "\n".join(filter(None, (_shown(result.get("content")) for result in results)))
         run.end_step(shown)
         self._saw_calls |= bool(requests)
         self._saw_bare_results |= bool(shown) and not requests
         if final:
             return final.answer
         finished = any(request.name in ("mark_task_complete", "finish") for request in requests)
-        return message if finished or not (requests or shown) else ""
+        return message if finished or not (step.get("tool_calls") or shown or reply.unread) else ""
 
     def _hand_over(self, result: dict[str, Any]) -> bool:
         """Plays the sub-agents that a result refers to, and says whether any was found."""
@@ -228,6 +253,12 @@ def _pair(
     if len(unnamed) == paired.count(None):
         paired = [unnamed.pop() if result is None else result for result in paired]
     return paired, [result for rest in (unnamed, *by_call.values()) for result in reversed(rest)]
+
+
+def _shown(content: Any) -> str:
+    """A result with a stand-in for each image, so that two different screenshots differ."""
+    images = [part for part in as_list(content) if as_dict(part).get("type") == "image"]
+    return text_of([_text(content), *images]) if images else _text(content)
 
 
 def _text(content: Any) -> str:
