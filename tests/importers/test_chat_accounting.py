@@ -361,7 +361,9 @@ def last_figures(body):
     """A stream gives its whole usage and its reason in the last `message_delta`."""
     if isinstance(body, dict):
         return body
-    last = json.loads([line for line in body.split("\n") if '"message_delta"' in line][-1].removeprefix("data:"))
+    last = json.loads(
+        [line for line in body.split("\n") if '"message_delta"' in line][-1].removeprefix("data:")
+    )
     return last | last["delta"]
 
 
