@@ -262,6 +262,12 @@ def test_empty_replies_met_by_one_reminder_are_a_loop():
     assert rules(check([TASK, *person, says("Hi.")])) == []
 
 
+def test_a_reply_that_only_relays_a_call_costs_nothing():
+    paid, free = ({"input_tokens": count, "output_tokens": count} for count in (5, 0))
+    assert read([TASK, says([WORDS], usage=paid), says([USE], usage=free)]).tokens == 10
+    assert read([TASK, says([WORDS], usage=paid), says([USE])]).tokens is None
+
+
 def test_gemini():
     asked = {"role": "user", "parts": [{"text": "Do it."}, {"inlineData": {"data": "AA"}}]}
     calling = gemini({"text": "Hm", "thought": True}, {"functionCall": {"name": "save"}})

@@ -64,6 +64,7 @@ class RunBuilder:
         self._source = source
         self._capture = Capture(source.privacy)
         self._notes: list[str] = []
+        self._free_calls: set[str] = set()
         self._task_hash = text_hash(task)
         self._line = line = Timeline()
         build = Builder(Workbench(self._capture, line.add, lambda: line.time, hints))
@@ -168,6 +169,10 @@ class RunBuilder:
             ms=ms,
             id=id,
         )
+
+    def model_used_no_tokens(self) -> None:
+        """The 0 tokens of the model call just made are a count, and not a missing one."""
+        self._free_calls.add(self._line.events[-1].id)
 
     def plan(self, text: str, *, steps: list[str] | None = None, id: str = "") -> None:
         self.end_step()
@@ -281,6 +286,7 @@ class RunBuilder:
 
     def _account_for_tokens(self) -> None:
         models = (event for event in self._line.events if type(event) is ev.ModelCall and not event.error)
+        models = (model for model in models if model.id not in self._free_calls)
         # Replies before the first count are a fixed greeting, or a history that the run was given.
         counts = list(dropwhile(lambda count: count is None, (model.tokens for model in models)))
         if None in counts:

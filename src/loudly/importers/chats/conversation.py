@@ -7,6 +7,7 @@ from typing import Any
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.unknown_notation import seems_to_act
+from loudly.importers.json_values import as_dict
 from loudly.importers.messages import Message, Request, Result, SubAgent
 from loudly.trace.builder import UNKNOWN
 from loudly.trace.events import ErrorKind, ToolCall
@@ -72,6 +73,13 @@ def _is_acted_on(reply: Message, following: Message | None) -> bool:
     return (following.role == "unknown" and bool(following.unread)) or following.role == "tool"
 
 
+def _only_relays_calls(reply: Message) -> bool:
+    """Code that runs on Anthropic's server asks for the client's tools in replies that cost nothing."""
+    usage = as_dict(reply.written_usage)
+    is_free = usage.get("input_tokens") == usage.get("output_tokens") == 0
+    return is_free and bool(reply.requests) and not reply.parts
+
+
 def _reminders(turns: Sequence[Message]) -> set[int]:
     """The places where a harness, in the user's role, meets empty replies with the same words again.
 
@@ -135,6 +143,8 @@ class _Player:
             cut_short=turn.cut_short,
             error=turn.error,
         )
+        if _only_relays_calls(turn):
+            self._run.model_used_no_tokens()
         # An older call that never got its result must not take the result of a new one with its id.
         for request in turn.requests:
             self._waiting.pop(request.id, None)

@@ -143,7 +143,7 @@ class _Reader:
         before = self.neighbours.missing
         yield
         if self.neighbours.missing > before:
-            self._run.lack("tool-calls")
+            self._run.lack("tool-calls", "actions")
 
     def _step(self, step: _Step, agent: dict[str, Any]) -> Any:
         """Writes one step, and returns the answer that it gives, or ""."""
