@@ -41,6 +41,8 @@ FORMATS = {
     "smolagents": "loudly.importers.formats.smolagents.dump",
     "notebook": "loudly.importers.formats.smolagents.notebook",
     "atif": "loudly.importers.formats.atif.trajectory",
+    "swe-agent": "loudly.importers.formats.swe_agent",
+    "openhands": "loudly.importers.formats.openhands",
     "mini-swe-agent": "loudly.importers.formats.mini_swe_agent",
     "claude-code": "loudly.importers.formats.claude_code.transcript",
     "codex": "loudly.importers.formats.codex.rollout",

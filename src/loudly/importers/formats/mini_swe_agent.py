@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
+from loudly.importers.chats.coding_tools import shell_succeeded
 from loudly.importers.chats.conversation import briefing, play
 from loudly.importers.chats.turns import BadChat, read_turns, response_turn
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, seconds
@@ -159,6 +160,5 @@ def _result(text: str, extra: dict[str, Any], call_id: str = "") -> Result:
         code = int(whole[1])
     if not isinstance(code, int):
         return Result(text, call_id, ok=False if _TIMEOUT.match(text) else None)
-    # A silent 1 is how grep, test and their kind say "no", which is an answer and no failure.
-    ok = code == 0 or (code == 1 and not text.strip())
-    return Result(text if ok or text.strip() else f"exit status {code}", call_id, ok=ok)
+    ok = shell_succeeded(code, text)
+    return Result(text if ok or text.strip() else f"exit status {code}", call_id, ok=ok, exit_code=code)
