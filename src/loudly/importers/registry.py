@@ -43,6 +43,7 @@ FORMATS = {
     "atif": "loudly.importers.formats.atif.trajectory",
     "swe-agent": "loudly.importers.formats.swe_agent",
     "openhands": "loudly.importers.formats.openhands",
+    "openhands-logs": "loudly.importers.formats.openhands_logs",
     "mini-swe-agent": "loudly.importers.formats.mini_swe_agent",
     "claude-code": "loudly.importers.formats.claude_code.transcript",
     "codex": "loudly.importers.formats.codex.rollout",

@@ -1,4 +1,4 @@
-"""What the tools of OpenHands, SWE-agent and mini-swe-agent do: which write, which end a run, how they fail."""
+"""The tools of OpenHands, SWE-agent and mini-swe-agent: which write, which end a run, how they fail."""
 
 import re
 from typing import Any
@@ -20,7 +20,8 @@ _SWE_AGENT_COMMANDS = (
 )
 _FINISH_ARGUMENTS = {"message", "task_completed", "outputs", "summary", "security_risk"}
 _EXIT_CODE = re.compile(
-    r"(?:\A<returncode>|\Aexitcode: |\AExit code: |\[(?:The command completed|Command (?:-?\d+ )?finished) with exit code )"
+    r"(?:\A<returncode>|\Aexitcode: |\AExit code: "
+    r"|\[(?:The command completed|Command (?:-?\d+ )?finished) with exit code )"
     r"(-?\d{1,9})"
 )
 # What a shell's result holds beside the command's own output.
@@ -30,8 +31,10 @@ _FRAME = re.compile(
     re.MULTILINE,
 )
 _REFUSED_EDIT = re.compile(
-    r"\s*(?:ERROR:|Your proposed edit has introduced new syntax error|No replacement was performed"
-    r"|Your edit was not applied|No file open|File already exists at|Invalid `\w+`|Parameter `\w+` is required"
+    r"\s*(?:ERROR:|Your proposed edit has introduced new syntax error"
+    r"|No replacement was performed"
+    r"|Your edit was not applied|No file open|File already exists at|Invalid `\w+`"
+    r"|Parameter `\w+` is required"
     r"|The path \S+ (?:does not exist|is not an absolute path))"
 )
 

@@ -79,7 +79,9 @@ def _function(name: str, body: str) -> Request | None:
         # Llama writes the arguments as JSON.
         arguments = _value(body) if body else {}
         return Request(name, arguments) if isinstance(arguments, dict) else None
-    values = (value.rsplit("</parameter>", 1)[0].removeprefix("\n").removesuffix("\n") for value in pieces[2::2])
+    values = (
+        value.rsplit("</parameter>", 1)[0].removeprefix("\n").removesuffix("\n") for value in pieces[2::2]
+    )
     return Request(name, dict(zip(pieces[1::2], values, strict=True)))
 
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
+from loudly.importers.chats.coding_tools import with_coding_tools
 from loudly.importers.chats.conversation import briefing, play
 from loudly.importers.chats.stored_ids import turns_for_id
 from loudly.importers.chats.streams import assemble
+from loudly.importers.chats.text_calls import with_text_calls
 from loudly.importers.chats.turns import BadChat, is_message, response_turn
 from loudly.importers.histories import simulation
 from loudly.importers.histories.envelopes import (
@@ -60,7 +62,8 @@ def request_of(record: Any) -> dict[str, Any]:
 
 
 def response_of(record: Any) -> dict[str, Any]:
-    response = as_dict(record).get("response")
+    # OpenHands logs the reply twice where calls are text: as it came, and with its calls parsed.
+    response = as_dict(record).get("response") or as_dict(record).get("fncall_response")
     body = _body(response)
     whole = assemble(body) if isinstance(body, str | list) else as_dict(body)
     status = as_dict(response).get("status_code")
@@ -322,9 +325,10 @@ def _fingerprints(turns: list[Message]) -> list[bytes]:
 
 def _run(source: Source, origin: str, chat: _Chat, seen: Counter[str]) -> Run:
     _fill_in_no_arguments(chat)
-    run = _build(source, origin, chat, chat.turns)
+    read = with_coding_tools(with_text_calls(chat.turns))
+    run = _build(source, origin, chat, read)
     written = chat.as_written or chat.turns
-    is_corrected = chat.as_written or chat.early_ending or _task_after_greeting(written)
+    is_corrected = read != chat.turns or chat.as_written or chat.early_ending or _task_after_greeting(written)
     if turns := turns_for_id(written) or (written if is_corrected else None):
         run.start.run_id = _build(source, origin, chat, turns, for_id=True).id
     # Two trials can go alike to the letter, and are still two runs.

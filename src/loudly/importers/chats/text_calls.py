@@ -15,19 +15,24 @@ from loudly.importers.chats.coding_tools import Finish, swe_agent_request
 from loudly.importers.chats.notations import fenced_calls, react_calls, react_sections, tagged_calls
 from loudly.importers.messages import Message, Request, Result
 
-_HEADING = re.compile(r"\s*(?:EXECUTION RESULT of \[[^\]\n]{1,100}\]|OBSERVATION|Observation(?: \d{1,4})?):\s?")
+_HEADING = re.compile(
+    r"\s*(?:EXECUTION RESULT of \[[^\]\n]{1,100}\]|OBSERVATION|Observation(?: \d{1,4})?):\s?"
+)
 _NEXT_HEADING = re.compile(r"\n(?=EXECUTION RESULT of \[)")
 _RESPONSE = re.compile(r"\s*<(tool_response|tool_result|observation|execution_results?)>")
 _REPORT = re.compile(
-    r"\s*(?:<returncode>|exit ?code: -?\d|```(?:tool_)?output\s|(?:code output|execution (?:result|output|logs)s?):)",
+    r"\s*(?:<returncode>|exit ?code: -?\d|```(?:tool_)?output\s"
+    r"|(?:code output|execution (?:result|output|logs)s?):)",
     re.IGNORECASE,
 )
 # A person may write these too, so they count only where the system prompt says that code is run.
 _PLAIN_REPORT = re.compile(r"\s*(?:output|result|stdout|stderr|error):", re.IGNORECASE)
 _RUNS_CODE = re.compile(r"\b(?:(?:be|is|are|gets?) (?:executed|run)|(?:I|we) will (?:execute|run))\b")
 _REJECTION = re.compile(
-    r"\s*(?:Missing required parameters? for function|Parameter '\w+' is (?:not allowed|expected)|Invalid Format"
-    r"|Function '[^'\n]*' not found|Your output was not formatted correctly|Please always provide EXACTLY ONE)"
+    r"\s*(?:Missing required parameters? for function"
+    r"|Parameter '\w+' is (?:not allowed|expected)|Invalid Format"
+    r"|Function '[^'\n]*' not found|Your output was not formatted correctly"
+    r"|Please always provide EXACTLY ONE)"
 )
 _SWE_AGENT_PROMPT = "bash-$"
 
@@ -147,7 +152,9 @@ def _exchange(
     return reply, None
 
 
-def _fences_that_ran(found: list[Request | None], text: str, following: Message | None) -> list[Request | None]:
+def _fences_that_ran(
+    found: list[Request | None], text: str, following: Message | None
+) -> list[Request | None]:
     calls = [call for call in found if call]
     if following is None:
         # An answer may show code too. An action ends its reply.

@@ -22,7 +22,9 @@ _NAME = "openhands"
 _KEYS = ("history", "trajectory", "events", "items")
 # In a folder `events`, each event is a file with its number.
 _EVENT_FILE = re.compile(r"(?:event-)?(\d{1,9})(?:-[\w-]+)?\.json")
-_LIMIT = re.compile(r"reached maximum|maximum (?:iteration|budget)|MaxIterations|stuck in a loop", re.IGNORECASE)
+_LIMIT = re.compile(
+    r"reached maximum|maximum (?:iteration|budget)|MaxIterations|stuck in a loop", re.IGNORECASE
+)
 
 
 def recognises(source: Source) -> bool:

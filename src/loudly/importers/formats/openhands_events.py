@@ -22,7 +22,15 @@ _BOOKKEEPING = {
     *("Condensation", "CondensationRequest", "CondensationSummaryEvent", "ConversationStateUpdateEvent"),
     *("PauseEvent", "TokenEvent", "LLMCompletionLogEvent", "HookExecutionEvent", "StreamingDeltaEvent"),
 }
-_NO_ARGUMENTS = ("thought", "blocking", "hidden", "confirmation_state", "is_confirmed", "security_risk", "kind")
+_NO_ARGUMENTS = (
+    "thought",
+    "blocking",
+    "hidden",
+    "confirmation_state",
+    "is_confirmed",
+    "security_risk",
+    "kind",
+)
 _SDK_RESULTS = ("ObservationEvent", "AgentErrorEvent", "UserRejectObservation")
 
 
@@ -129,7 +137,9 @@ class Conversation:
         elif cause not in self._not_asked:
             cause = cause or (self._reply.requests[-1].id if self._reply.requests else "")
             failed = kind in ("error", "user_rejected") or extras.get("error") is True
-            self._settle(event, Result(text, cause, ok=False if failed else None, exit_code=_exit_code(extras)))
+            self._settle(
+                event, Result(text, cause, ok=False if failed else None, exit_code=_exit_code(extras))
+            )
 
     def _sdk_event(self, kind: str, event: Event) -> None:
         call_id = as_text(event.get("tool_call_id"))
@@ -147,7 +157,11 @@ class Conversation:
             self._ask(event, Request(name, arguments, call_id), reply, as_text(event.get("llm_response_id")))
         elif kind in _SDK_RESULTS:
             seen = as_dict(event.get("observation"))
-            shown = first(seen, "content", "output", "message") if seen else first(event, "error", "rejection_reason")
+            shown = (
+                first(seen, "content", "output", "message")
+                if seen
+                else first(event, "error", "rejection_reason")
+            )
             code = _exit_code(seen)
             failed = kind != "ObservationEvent" or seen.get("is_error") is True or seen.get("error")
             text = text_of((seen or None) if shown is None else shown or "")

@@ -1,4 +1,4 @@
-"""SWE-agent's `.traj` files. The steps are in `trajectory`, and `history` adds the prompts and native calls."""
+"""SWE-agent's `.traj` files. `trajectory` has the steps, and `history` adds the prompts and native calls."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
