@@ -18,6 +18,9 @@ from coding_agent_samples import (
     use,
     words,
 )
+from damaged_json import read_damaged
+from hypothesis import given
+from hypothesis import strategies as st
 
 import loudly
 from loudly.importers.reading import read_runs
@@ -93,6 +96,7 @@ COMMAND = [
         ([*CLAUDE_PRINTED[:-2], RESULT | {"subtype": "error_max_turns"}], "gave-up"),
         ([*CODEX, codex_line("event_msg", type="turn_aborted")], "unknown"),
         ([*CODEX[:-2], codex_line("event_msg", type="error", message="quota")], "crashed"),
+        ([*CODEX[:-2], codex_line("response_item", **CODEX[-2]["payload"], phase="commentary")], "unknown"),
         (CODEX_PRINTED[:-1], "unknown"),
         ([*CODEX_PRINTED[:-1], {"type": "turn.failed", "error": {"message": "quota"}}], "crashed"),
         ([*GEMINI, {"id": "i", "type": "info", "content": "Request cancelled."}], "unknown"),
@@ -193,6 +197,12 @@ def test_home_folders_read_as_they_are(tmp_path):
     saved(home / ".gemini/tmp/app/tool-outputs/t1.txt", CODEX)
     assert figures(home) == [FIXED] * 3
     assert [figures(home / name) for name in (".claude", ".codex", ".gemini")] == [[FIXED]] * 3
+
+
+@given(st.sampled_from([*SAMPLES.values(), HAND_OVER + SIDECHAIN + REPORT]), st.data())
+def test_damaged_sessions_never_crash_the_importer(lines, data):
+    for run in read_damaged(lines, data):
+        assert isinstance(run.events[0], ev.RunStart)
 
 
 def raw_lines(*paths):

@@ -27,7 +27,7 @@ class Transcript:
     crashed: str = ""
     gave_up: str = ""
     interrupted: bool = False
-    # Printed output that lacks its closing line, so that its last words may be no answer.
+    # It ends in the middle of a turn, so that its last words are no answer.
     cut_off: bool = False
 
     @property
@@ -88,7 +88,7 @@ class Transcript:
         elif self.crashed:
             run.crash(self.crashed)
         elif self.cut_off:
-            run.remark("the output ends before the session did")
+            run.remark("the file ends before the last turn did")
         return run.finish()
 
 

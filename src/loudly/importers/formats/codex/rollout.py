@@ -133,6 +133,8 @@ class _Reader:
             message = self._transcript.read(item, time)
         if message.role == "assistant":
             self._add_to_reply(message)
+            # Words on the way to the next action are no answer.
+            self._transcript.cut_off = item.get("phase") == "commentary"
         elif message.role != "unknown" and not (message.role == "user" and _CONTEXT.match(message.text)):
             self._transcript.add(message)
             self._open = None
@@ -151,6 +153,8 @@ class _Reader:
 
     def _add_event(self, event: _Line) -> None:
         kind, info = event.get("type"), as_dict(event.get("info"))
+        if kind in ("task_complete", "turn_complete"):
+            self._transcript.cut_off = False
         if kind == "token_count":
             self._count(info.get("last_token_usage"), info.get("total_token_usage") or event)
         elif kind == "turn_aborted":
