@@ -40,6 +40,7 @@ SAMPLES = {
     "claude-verbose-json": [CLAUDE_PRINTED],
     "codex": CODEX,
     "codex-counts-first": [*CODEX[:4], CODEX[8], *CODEX[4:8], CODEX[11], CODEX[10]],
+    "codex-interleaved": [*CODEX[:5], CODEX[6], CODEX[5], *CODEX[7:]],
     "codex-printed": CODEX_PRINTED,
     "gemini": GEMINI,
     "gemini-rewound": [*GEMINI, {"$rewindTo": "a"}, {"$set": {"messages": [GEMINI[1]]}}],
@@ -117,6 +118,12 @@ def test_a_lone_summary_has_an_answer_and_tokens_but_unknown_calls(tmp_path):
 def test_printed_output_gets_the_tokens_that_only_its_total_has(tmp_path):
     lines = [line for line in CLAUDE_PRINTED if line.get("message") != CLAUDE[5]["message"]]
     assert figures(saved(tmp_path / "out.jsonl", lines))[0][2] == 200
+
+
+def test_the_totals_of_several_printed_turns_are_known(tmp_path):
+    again = json.loads(json.dumps(CODEX_PRINTED[1:]).replace('"t1"', '"t3"').replace('"t2"', '"t4"'))
+    again[-1]["usage"] = {"input_tokens": 380, "output_tokens": 20}
+    assert figures(saved(tmp_path / "out.jsonl", CODEX_PRINTED + again)) == [(4, 4, 400, "success")]
 
 
 def test_the_oldest_rollouts_have_bare_items(tmp_path):

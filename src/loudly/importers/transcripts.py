@@ -65,6 +65,8 @@ class Transcript:
             parts = ("input", "output", "cached", "cache_written", "reasoning")
             rest = {part: max(getattr(total, part) - getattr(counted, part), 0) for part in parts}
             replies[-1].usage += replace(Usage(total=beyond), **rest)
+            for reply in replies:
+                reply.is_in_total = True
             if len(replies) > 1:
                 self.remarks.append("tokens that are given only as a total are counted with the last reply")
 

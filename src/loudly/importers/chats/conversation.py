@@ -143,7 +143,7 @@ class _Player:
             cut_short=turn.cut_short,
             error=turn.error,
         )
-        if _only_relays_calls(turn):
+        if (turn.is_in_total and not turn.usage) or _only_relays_calls(turn):
             self._run.model_used_no_tokens()
         # An older call that never got its result must not take the result of a new one with its id.
         for request in turn.requests:

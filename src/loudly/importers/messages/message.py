@@ -65,6 +65,8 @@ class Message(Struct):
     results: list[Result] = []
     model: str | None = None
     usage: Usage = Usage()
+    # Its tokens are part of a total that another reply carries, and so are not missing.
+    is_in_total: bool = False
     # The role, such as "human", and the usage as the source writes them.
     written_role: str = ""
     written_usage: Any = None

@@ -72,6 +72,8 @@ class _Reader:
         self._model: str | None = None
         # The reply that further items still belong to.
         self._open: Message | None = None
+        # Some versions write each call's output before the same reply's next call.
+        self._after_output = False
         self._last: Message | None = None
         # Some versions write a reply's count before the reply.
         self._early_usage = Usage()
@@ -121,6 +123,8 @@ class _Reader:
 
     def _add_item(self, item: _Line, time: float | None) -> None:
         kind = as_text(item.get("type"))
+        if self._after_output and kind in ("reasoning", "message"):
+            self._open, self._after_output = None, False
         if kind in _BOOKKEEPING:
             return
         if kind.endswith("_call_output") or kind == "tool_search_output":
@@ -137,7 +141,9 @@ class _Reader:
             self._transcript.cut_off = item.get("phase") == "commentary"
         elif message.role != "unknown" and not (message.role == "user" and _CONTEXT.match(message.text)):
             self._transcript.add(message)
-            self._open = None
+            awaits_count = self._has_counts and self._open is not None and not self._open.usage
+            self._after_output = message.role == "tool" and awaits_count
+            self._open = self._open if self._after_output else None
 
     def _add_to_reply(self, piece: Message) -> None:
         for request in piece.requests:
@@ -168,7 +174,7 @@ class _Reader:
         # After a compaction, a bare total gives the size of the new context.
         if mark == self._counted or not (usage.input or usage.output):
             return
-        self._counted, self._open = mark, None
+        self._counted, self._open, self._after_output = mark, None, False
         if self._last and not self._last.usage:
             self._last.usage = usage
         else:
