@@ -142,7 +142,7 @@ def test_langchains_unparsed_calls_and_structured_responses():
         ({"input": chat()[:1], "output": {"messages": chat()}}, ["Oslo"]),
         ({"input": chat()[:1], "output": chat()[1:]}, ["Oslo"]),
         ({"all": chat(), "new": chat()[1:], "steps": [{"seen": chat()[:2]}, {"seen": chat()[:3]}]}, ["Oslo"]),
-        ({"states": [{"seen": chat()[:end]} for end in (2, 3, 4)]}, ["Oslo"]),
+        ({"states": [{"id": n, "seen": chat()[:end]} for n, end in enumerate((2, 2, 3, 4))]}, ["Oslo"]),
         ({"few_shot": chat("Rome"), "run": {"log": chat()}}, ["Oslo"]),
         ([{"session_id": c, "row": json.dumps(chat(c)[n])} for n in range(4) for c in "AB"], ["A", "B"]),
     ],

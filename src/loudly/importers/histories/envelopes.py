@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from loudly.importers.chats.turns import BadChat
@@ -146,11 +148,18 @@ def _each_once(by_key: dict[str, list[Found]]) -> list[Found]:
     # The fullest first, and among equals the one under a usual key.
     fullness = {key: sum(len(found.marks) for found in inside) for key, inside in by_key.items()}
     longest = {key: max(len(found.marks) for found in inside) for key, inside in by_key.items()}
-    whole = ""
+    # The kept conversations, by the mark of each of their turns.
+    holding: dict[str, set[str]] = defaultdict(set)
+
+    def is_new(found: Found) -> bool:
+        rarest = min((holding[mark] for mark in found.marks.split()), key=len, default=set[str]())
+        return not any(found.marks in whole for whole in rarest)
+
     for key in sorted(by_key, key=lambda key: (-longest[key], -fullness[key], key not in MESSAGE_KEYS)):
-        if new := [found for found in by_key[key] if not found.turns or found.marks not in whole]:
-            kept[key] = new
-            whole += "".join(f"{found.marks}|" for found in new)
+        kept[key] = list(filter(is_new, by_key[key]))
+        for found in kept[key]:
+            for mark in found.marks.split():
+                holding[mark].add(found.marks)
     for key in MESSAGE_KEYS:
         if len(kept.get(key, ())) == 1 and (main := kept[key][0]).has_reply:
             main.left_out += [k for k in kept if k != key and any(found.has_reply for found in kept[k])]
@@ -167,16 +176,21 @@ def _input_and_output(given: Found, made: Found) -> Found | None:
 
 def _without_snapshots(listed: list[Found]) -> list[Found]:
     """Without those that a neighbour goes on with. Equal ones stay, since two trials can go alike."""
-
-    def is_snapshot(found: Found, others: list[Found]) -> bool:
-        # Recorded requests are joined later, so that each keeps its tokens.
-        if "response" in found.record or not found.marks:
-            return False
-        longer = (other for other in others if other.labels == found.labels and other.marks != found.marks)
-        return any(other.marks.startswith(found.marks) for other in longer)
-
     if len(listed) < 2:
         return listed
+    # Each snapshot may have an id of its own.
+    alike = [list(group) for _, group in groupby(listed, lambda f: (f.marks, f.labels | {"id": None}))]
     return [
-        found for at, found in enumerate(listed) if not is_snapshot(found, listed[max(at - 1, 0) : at + 2])
+        found
+        for at, group in enumerate(alike)
+        for found in group
+        if not any(_goes_on(found, beside[0]) for beside in alike[max(at - 1, 0) : at + 2])
     ]
+
+
+def _goes_on(shorter: Found, longer: Found) -> bool:
+    # Recorded requests are joined later, so that each keeps its tokens.
+    if "response" in shorter.record or not 0 < len(shorter.marks) < len(longer.marks):
+        return False
+    same_run = shorter.labels | {"id": None} == longer.labels | {"id": None}
+    return same_run and longer.marks.startswith(shorter.marks)
