@@ -77,7 +77,8 @@ def conversations_in(value: Any, depth: int = 0) -> list[Found]:
 
 def is_exchange(found: Found) -> bool:
     """Whether someone asks and a model replies, which other JSON does not show by chance."""
-    roles = {turn.role for turn in found.turns} or {as_text(as_dict(m).get("role")) for m in found.messages}
+    roles: set[str] = {turn.role for turn in found.turns}
+    roles = roles or {as_text(as_dict(m).get("role")) for m in found.messages}
     if "response" in found.record:
         roles.add("assistant")
     return "assistant" in roles and not roles.isdisjoint(("user", "tool"))

@@ -46,8 +46,6 @@ def _message(fields: dict[str, Any], answer_ids: set[str]) -> dict[str, Any]:
         "content": blocks or fields["content"],
         "model": first(about, "model_name", "model"),
         "usage": fields.get("usage_metadata") or first(about, "token_usage", "usage"),
-        "finish_reason": about.get("finish_reason"),
-        "stop_reason": first(about, "stop_reason", "stopReason"),
     }
 
 
