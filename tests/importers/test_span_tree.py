@@ -172,3 +172,43 @@ def test_exported_attributes_give_the_usage_and_model_back():
     )
     gen_ai = {key: count for key, count in usage_attributes(used).items() if key.startswith("gen_ai.")}
     assert usage(Span(trace_id="t", span_id="s", attributes=gen_ai)).cached == 60
+
+
+def test_a_tool_s_own_is_error_is_a_failure(run_of):
+    block = {"type": "tool_result", "tool_use_id": "c", "content": "no room", "is_error": True}
+    run = run_of(asks("save", text="milk"), Call("TOOL", "save", {"text": "milk"}, block), says("Saved."))
+    assert [call.result.ok for call in run.calls] == [False]
+
+
+@pytest.mark.parametrize("as_row", [as_langfuse, as_langsmith])
+@pytest.mark.parametrize("traced", [(), (Call("TOOL", "save", {"text": "milk"}, "no room"),)])
+def test_an_is_error_that_only_the_model_was_shown_is_a_failure(as_row, traced):
+    block = {"type": "tool_result", "tool_use_id": "c", "content": "no room", "is_error": True}
+    calls = asks("save", text="milk"), *traced, says("Saved.", [{"role": "user", "content": [block]}])
+    (run,) = read([as_row(*row) for row in placed(calls)])
+    assert [call.result.ok for call in run.calls] == [False]
+
+
+@pytest.mark.parametrize("as_row", [as_langfuse, as_langsmith])
+def test_a_service_s_time_with_both_an_offset_and_a_z(as_row):
+    rows = json.dumps([as_row(*row) for row in placed([says("Four.")])])
+    (run,) = read(json.loads(rows.replace('Z"', '+00:00Z"')))
+    assert (run.start.time, run.notes) == (1767261601, [])
+
+
+def test_a_row_of_an_unknown_kind_may_be_a_call(run_of):
+    run = run_of(Call("GADGET", "save"), says("Saved."))
+    assert "tool-calls" in run.start.lacks
+
+
+@pytest.mark.parametrize("kind, lacks", [("TOOL", "tool-arguments"), ("SPAN", "tool-calls")])
+def test_a_langfuse_download_without_inputs_and_outputs(kind, lacks):
+    calls = [Call("LLM", "chat"), Call(kind, "save")] * 4
+    (run,) = read([as_langfuse(*row) for row in placed(calls)])
+    assert {lacks, "tool-results"} <= set(run.start.lacks)
+    assert "could not read inputs and outputs" in run.notes[0]
+
+
+def test_a_reply_at_the_token_limit_is_no_answer(run_of):
+    reply = {"role": "assistant", "content": "First I", "stop_reason": "max_tokens"}
+    assert run_of(Call("LLM", "chat", ASKED, reply)).answer is None

@@ -65,6 +65,7 @@ class RunBuilder:
         self._capture = Capture(source.privacy)
         self._notes: list[str] = []
         self._free_calls: set[str] = set()
+        self._totalled: set[str] = set()
         self._task_hash = text_hash(task)
         self._line = line = Timeline()
         build = Builder(Workbench(self._capture, line.add, lambda: line.time, hints))
@@ -173,6 +174,11 @@ class RunBuilder:
     def model_used_no_tokens(self) -> None:
         """The 0 tokens of the model call just made are a count, and not a missing one."""
         self._free_calls.add(self._line.events[-1].id)
+
+    def remaining_tokens(self, tokens: int) -> None:
+        """What the current agent's total has beyond its model calls. It makes up for those without counts."""
+        self._totalled.add(self._build.agent)
+        self._build.model(None, [], usage=Usage(total=tokens))
 
     def plan(self, text: str, *, steps: list[str] | None = None, id: str = "") -> None:
         self.end_step()
@@ -287,6 +293,7 @@ class RunBuilder:
     def _account_for_tokens(self) -> None:
         models = (event for event in self._line.events if type(event) is ev.ModelCall and not event.error)
         models = (model for model in models if model.id not in self._free_calls)
+        models = (model for model in models if model.tokens or model.agent not in self._totalled)
         # Replies before the first count are a fixed greeting, or a history that the run was given.
         counts = list(dropwhile(lambda count: count is None, (model.tokens for model in models)))
         if None in counts:

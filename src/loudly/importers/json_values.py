@@ -44,11 +44,16 @@ def seconds(value: Any) -> float | None:
     if type(value) in (int, float) and 0 < value < 1e14:
         return float(value / 1000 if value > 1e11 else value)
     try:
-        # `isoformat() + "Z"` on a time that has a zone gives "+00:00Z".
-        moment = datetime.fromisoformat(as_text(value).replace("+00:00Z", "Z"))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return iso_time(as_text(value)).timestamp()
     except (ValueError, OverflowError):
         return None
+
+
+def iso_time(text: str) -> datetime:
+    """UTC unless it says otherwise. Raises `ValueError`."""
+    # Some writers add a Z to a time that has its offset, as in `+00:00Z`.
+    moment = datetime.fromisoformat(text.removesuffix("Z"))
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def decoded(value: Any) -> Any:

@@ -49,6 +49,7 @@ FORMATS = {
     "codex": "loudly.importers.formats.codex.rollout",
     "gemini-cli": "loudly.importers.formats.gemini_cli.chat",
     "otlp": "loudly.importers.formats.otlp",
+    "jaeger": "loudly.importers.formats.jaeger",
     "langfuse": "loudly.importers.formats.langfuse",
     "langsmith": "loudly.importers.formats.langsmith",
     "spans": "loudly.importers.formats.span_list",

@@ -11,6 +11,7 @@ from loudly.importers.json_values import as_dict, as_list, as_text, decoded, fir
 from loudly.importers.source import Source
 from loudly.importers.spans import Span
 from loudly.importers.spans.attributes import (
+    FINISH_REASONS,
     KIND,
     RUNS_AGENT,
     TOOL_DEFINITIONS,
@@ -37,6 +38,8 @@ _LEFT_IN_ATTRIBUTES = {
 # Kinds that the span tree takes for wrappers, unless the rest of the trace shows more.
 _MAYBE_TOOL, _MAYBE_AGENT = "maybe a tool", "maybe an agent"
 _NO_OBSERVATIONS = "export each trace on its own (/api/public/traces/ID), or export the observations"
+# From this many observations on, the UI's download leaves out their inputs and outputs.
+_DOWNLOAD_LIMIT = 350
 _Row = dict[str, Any]
 
 
@@ -116,7 +119,11 @@ def _run(source: Source, trace_id: str, trace: _Trace) -> Run:
     _find_untyped_tools(spans)
     _mark_tools_that_run_agents(spans)
     job = as_text(trace.fields.get("name") or first(rows[0], "traceName", "trace_name"))
-    return run_from_rows(source, "langfuse", spans, job=job, given=decoded(trace.fields.get("input")))
+    given, unknown = decoded(trace.fields.get("input")), {row["type"].upper() for row in rows} - set(_TYPES)
+    run = run_from_rows(source, "langfuse", spans, job=job, given=given, unknown_kinds=unknown)
+    if len(rows) >= _DOWNLOAD_LIMIT and all(first(row, "input", "output") is None for row in rows):
+        run.notes.append(f"Langfuse's download has no content for so large a trace: {_NO_OBSERVATIONS}")
+    return run
 
 
 def _span(trace_id: str, row: _Row) -> Span:
@@ -177,6 +184,7 @@ def _set_kind(span: Span, row: _Row) -> None:
         kind = "LLM"
         schemas = [value for key, value in original.items() if key.endswith(".tool.json_schema")]
         span.attributes |= _model_attributes(row) | {TOOL_DEFINITIONS: schemas or None}
+        span.attributes["llm.finish_reason"] = first(original, *FINISH_REASONS)
     elif "AGENT" in stated or operation == "invoke_agent":
         kind = _MAYBE_AGENT
     else:

@@ -13,6 +13,7 @@ from loudly.trace.run import Run
 from loudly.trace.usage import read_usage
 
 _ID_LENGTH = 36
+_RUN_TYPES = {"tool", "llm", "chat_model", "chain", "retriever", "embedding", "prompt", "parser"}
 _Row = dict[str, Any]
 
 
@@ -40,9 +41,11 @@ def read(source: Source) -> Iterator[Run]:
 
 
 def _run(source: Source, trace_id: str, rows: list[_Row]) -> Run:
-    run = run_from_rows(source, "langsmith", [_span(trace_id, row) for row in rows])
+    unknown = {as_text(row.get("run_type")).lower() for row in rows} - _RUN_TYPES
+    run = run_from_rows(source, "langsmith", [_span(trace_id, row) for row in rows], unknown_kinds=unknown)
     if any("run_type" not in row for row in rows):
         run.notes.append("rows without a `run_type`, such as a `patch` without its `post`, are not counted")
+        run.start.lacks = tuple(dict.fromkeys((*run.start.lacks, "tool-calls", "tool-results")))
     return run
 
 
@@ -128,9 +131,11 @@ def _model_attributes(row: _Row, output: _Row) -> _Row:
         first(as_dict(first(output, "llm_output", "llmOutput")), "token_usage", "tokenUsage", "usage"),
         metadata.get("usage_metadata"),
     )
+    ended = as_dict(first(as_dict(generation), "generation_info", "generationInfo"))
     return {
         KIND: "LLM",
         "llm.model_name": metadata.get("ls_model_name") or first(options, "model", "model_name"),
+        "llm.finish_reason": first(ended, "finish_reason", "stop_reason"),
         TOOL_DEFINITIONS: options.get("tools"),
         **usage_attributes(usage),
     }

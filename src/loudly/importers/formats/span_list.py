@@ -1,11 +1,13 @@
-"""Flat lists of spans: Phoenix's exports, the SDK's `to_json`, and what people write from an exporter."""
+"""Flat lists of spans: Phoenix's exports, the SDK's `to_json`, any-agent's traces, and home-made exports."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers.json_values import as_dict, as_list, first
+from loudly.importers.json_values import as_dict, as_list, count, first
+from loudly.importers.messages import text_of
 from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, Span
+from loudly.importers.spans.attributes import kind_of
 from loudly.importers.spans.fields import hex_id, nanoseconds, status_of
 from loudly.importers.spans.otlp_request import attributes_from_json, checked
 from loudly.importers.spans.span import SpanEvent
@@ -18,6 +20,7 @@ _SPAN = ("span_id", "spanId", "context.span_id")
 _PARENT = ("parent_span_id", "parent_id", "parentSpanId", "parentId")
 _START = ("start_time", "startTime", "startTimeUnixNano", "start_time_unix_nano", "timestamp")
 _END = ("end_time", "endTime", "endTimeUnixNano", "end_time_unix_nano")
+_DROPPED = ("dropped_attributes", "dropped_attributes_count", "droppedAttributesCount")
 # Phoenix nests what lies under these. Other structured values, such as a tool's arguments, stay whole.
 _WHOLE = ("input.value", "output.value", ".messages", ".arguments", ".result", ".json_schema", "parameters")
 
@@ -30,12 +33,20 @@ def read(source: Source) -> Iterator[Run]:
     spans: list[Span] = []
     fault: Unreadable | None = None
     for item in source.items():
+        start = len(spans)
         for raw in _listed(item.value):
             try:
                 spans += _with_children(raw)
             except BadSpans as error:
                 fault = fault or source.unreadable(str(error), item.line)
+        _add_answer(spans[start:], as_dict(item.value).get("final_output"))
     yield from runs_from_spans(source, spans, "spans", fault=fault)
+
+
+def _add_answer(spans: list[Span], answer: Any) -> None:
+    """any-agent keeps the answer beside the spans. It is that of the agent that ended last."""
+    if answer is not None and (agents := [span for span in spans if kind_of(span) == "agent"]):
+        max(agents, key=lambda span: span.end or 0).attributes.setdefault("output.value", text_of(answer))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -75,7 +86,7 @@ def _span(raw: dict[str, Any]) -> Span:
     span = Span(
         trace_id=hex_id(first(_ids(raw), *_TRACE)),
         span_id=hex_id(first(_ids(raw), *_SPAN)),
-        parent_id=hex_id(first(raw, *_PARENT)),
+        parent_id=hex_id(first(raw, *_PARENT) or first(as_dict(raw.get("parent")), *_SPAN)),
         name=str(raw.get("name") or raw.get("span_name") or ""),
         start=nanoseconds(first(raw, *_START), any_unit=True),
         end=nanoseconds(first(raw, *_END), any_unit=True),
@@ -84,6 +95,7 @@ def _span(raw: dict[str, Any]) -> Span:
         status_message=str(first(status, "message", "description") or raw.get("status_message") or ""),
         events=[_event(e) for e in events if isinstance(e, dict)],
         resource=_attributes(resource.get("attributes", resource)),
+        dropped_attributes=count(first(raw, *_DROPPED)) or 0,
     )
     return checked(span)
 

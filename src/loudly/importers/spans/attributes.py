@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any, Literal, NamedTuple
 
 from loudly.importers import messages
-from loudly.importers.json_values import as_dict, as_list, decoded, literal
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, literal
 from loudly.importers.messages import Message, Result
 from loudly.importers.spans.span import Span
-from loudly.trace.events import ToolSpec
+from loudly.trace.events import CutShort, ToolSpec
 from loudly.trace.roles import role_of
 from loudly.trace.usage import Usage, read_usage
 
@@ -18,20 +18,51 @@ Kind = Literal["agent", "step", "model", "tool", "other"]
 
 KIND = "openinference.span.kind"
 TOOL_DEFINITIONS = "gen_ai.tool.definitions"
+INPUT_MESSAGES = "gen_ai.input.messages"
+OUTPUT_MESSAGES = "gen_ai.output.messages"
 # Set on a tool's span by an importer that knows that the calls within it are an agent's.
 RUNS_AGENT = "loudly.runs_agent"
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("agent", "invoke_agent"), "agent"),
-    **dict.fromkeys(("llm", "chat", "completion", "text_completion", "generate_content"), "model"),
+    **dict.fromkeys(
+        ("llm", "chat", "completion", "text_completion", "generate_content", "call_llm"), "model"
+    ),
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
+    # Kinds that are known to be no call of a tool or a model: wrappers, and work of other sorts.
+    **dict.fromkeys(("chain", "workflow", "task", "invoke_workflow", "execute_event_loop_cycle"), "other"),
+    **dict.fromkeys(("embedding", "embeddings", "retriever", "retrieval", "rerank", "reranker"), "other"),
+    **dict.fromkeys(("guardrail", "guardrail_check", "evaluator", "prompt", "parser", "unknown"), "other"),
+    **dict.fromkeys(
+        ("create_agent", "handoff", "agent_handoff", "plan", "invoke_graph", "invoke_swarm"), "other"
+    ),
 }
 _KIND_KEYS = (KIND, "gen_ai.operation.name", "traceloop.span.kind", "llm.request.type")
+# A span that states no kind, or lost it at the SDK's limit, shows it by these.
+_TOOL_NAMES = ("tool.name", "gen_ai.tool.name", "ai.toolCall.name")
+_MODEL_NAMES = ("llm.model_name", "gen_ai.response.model", "gen_ai.request.model")
+_REPLY_SIGNS = (
+    *("llm.token_count.completion", "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+    *(OUTPUT_MESSAGES, "gcp.vertex.agent.llm_response"),
+)
+_REPLY_ROLE = "llm.output_messages.0.message.role"
+_KIND_SIGNS = (*_KIND_KEYS, *_TOOL_NAMES, *_MODEL_NAMES, _REPLY_ROLE)
+FINISH_REASONS = ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason")
+_SDK_ATTRIBUTE_LIMIT = 128
 _STEP = re.compile(r"Step \d+")
 # What OpenInference writes when it is told to hide content. As a value it would make all calls look alike.
 _HIDDEN = "__REDACTED__"
-_INPUT = ("input.value", "gen_ai.tool.call.arguments", "traceloop.entity.input")
-_OUTPUT = ("output.value", "gen_ai.tool.call.result", "traceloop.entity.output")
+# After the conventions' keys come those of any-agent, pydantic-ai, Vercel's AI SDK and Google's ADK.
+_INPUT = (
+    *("input.value", "gen_ai.tool.call.arguments", "traceloop.entity.input", "gen_ai.prompt"),
+    *("gen_ai.tool.args", "tool_arguments", "ai.toolCall.args", "ai.prompt.messages"),
+    *("gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.llm_request"),
+)
+_OUTPUT = (
+    *("output.value", "gen_ai.tool.call.result", "traceloop.entity.output"),
+    *("gen_ai.output", "tool_response", "ai.toolCall.result"),
+)
+_WRAPPED_RESULT = re.compile(r'"(?:tool_call_id|tool_use_id|is_error|isError)"')
 _MESSAGE_KEYS = ("role", "content", "contents", "parts", "tool_calls")
 
 
@@ -41,10 +72,41 @@ class Failure(NamedTuple):
 
 
 def kind_of(span: Span) -> Kind:
+    # Most spans of an application are none of ours.
+    if span.attributes.keys().isdisjoint(_KIND_SIGNS):
+        return "other"
     word = text(span, *_KIND_KEYS).lower()
     if word == "chain" and _STEP.fullmatch(span.name):
         return "step"
-    return _KINDS.get(word, "other")
+    if word:
+        return _KINDS.get(word, "other")
+    if text(span, *_TOOL_NAMES):
+        return "tool"
+    if _REPLY_ROLE in span.attributes:
+        return "model"
+    return "model" if model_name(span) and first(span, *_REPLY_SIGNS) is not None else "other"
+
+
+def unknown_kind(span: Span) -> str:
+    """The kind that a span states, if we do not know it. An application's HTTP or SQL spans state none."""
+    word = text(span, *_KIND_KEYS)
+    return "" if word.lower() in _KINDS else word
+
+
+def lost_attributes(span: Span) -> bool:
+    """Most exports leave out the count, but a span that is exactly full has hardly lost nothing."""
+    return span.dropped_attributes > 0 or len(span.attributes) == _SDK_ATTRIBUTE_LIMIT
+
+
+def finish_reason(span: Span) -> str:
+    reasons = decoded(first(span, *FINISH_REASONS))
+    return as_text(reasons[0] if isinstance(reasons, list | tuple) and reasons else reasons)
+
+
+def cut_short(span: Span) -> CutShort | None:
+    """By the span's own attributes. Its reply may tell too."""
+    reason = finish_reason(span)
+    return messages.read_reply({"role": "assistant", "finish_reason": reason}).cut_short if reason else None
 
 
 def first(span: Span, *keys: str) -> Any:
@@ -67,7 +129,7 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def input_of(span: Span) -> Any:
-    value = decoded(first(span, *_INPUT, "gcp.vertex.agent.tool_call_args"))
+    value = decoded(first(span, *_INPUT))
     return literal(value) if isinstance(value, str) and value.startswith("{'") else value
 
 
@@ -99,11 +161,14 @@ def parameter_names(span: Span) -> list[str]:
 def result_of(span: Span) -> Result:
     """A tool's. LangChain wraps a result with the call's id, which would make equal results differ."""
     output = output_of(span)
-    if not isinstance(output, str) or '"tool_call_id"' in output:
-        message = messages.unwrapped(decoded(output))
-        if "tool_call_id" in message and "content" in message:
-            return Result(message["content"], ok=False if message.get("status") == "error" else None)
-    return Result(output)
+    failed = span.attributes.get("gen_ai.tool.status") == "error"
+    if not isinstance(output, str) or (output.startswith("{") and _WRAPPED_RESULT.search(output)):
+        fields = messages.unwrapped(decoded(output))
+        # As Anthropic and MCP say it.
+        failed |= fields.get("is_error") is True or fields.get("isError") is True
+        if "content" in fields and ("tool_call_id" in fields or "tool_use_id" in fields):
+            output, failed = fields["content"], failed or fields.get("status") == "error"
+    return Result(output, ok=False if failed else None)
 
 
 def usage(span: Span) -> Usage:
@@ -130,11 +195,11 @@ def usage_attributes(used: Usage) -> dict[str, int]:
 
 
 def model_name(span: Span) -> str | None:
-    return text(span, "llm.model_name", "gen_ai.response.model", "gen_ai.request.model") or None
+    return text(span, *_MODEL_NAMES) or None
 
 
 def tool_name(span: Span) -> str:
-    return text(span, "tool.name", "gen_ai.tool.name") or span.name.removeprefix("execute_tool ") or "tool"
+    return text(span, *_TOOL_NAMES) or span.name.removeprefix("execute_tool ") or "tool"
 
 
 def failure(span: Span) -> Failure | None:
@@ -159,8 +224,11 @@ def failure_in(span: Span, event: dict[str, Any], prefix: str = "") -> Failure:
 def reply_of(span: Span) -> Message | None:
     """None where the span does not show it."""
     listed = [{**entry, "role": "assistant"} for entry in _listed_messages(span, "output")]
-    output = listed or decoded(first(span, "output.value"))
-    return None if output is None else messages.read_reply(output)
+    output = listed or decoded(
+        first(span, "output.value", "gen_ai.completion", "gcp.vertex.agent.llm_response")
+    )
+    # ADK and LangSmith write an empty object for what they are told to hide.
+    return None if output is None or output == {} else messages.read_reply(output)
 
 
 def prompt_of(span: Span) -> Iterator[Message]:
@@ -174,12 +242,26 @@ def prompt_of(span: Span) -> Iterator[Message]:
 def system_prompt_and_task(span: Span) -> tuple[str, str]:
     """Of a model's input. The task is the user's last turn."""
     prompt = _prompt(span)
-    return messages.system_prompt(prompt), messages.task_text(prompt)
+    instructions = decoded(first(span, "gen_ai.system_instructions"))
+    return messages.system_prompt(prompt) or messages.read_reply(instructions).text, messages.task_text(
+        prompt
+    )
 
 
 def results_shown(span: Span) -> dict[str, Result]:
-    """The tool results in a model's input, by the id of their call."""
-    return messages.results_by_id(_prompt(span))
+    """The tool results that a model was given since its last reply, by the id of their call."""
+    history = _prompt(span)
+    if isinstance(history, dict):
+        history = history.get("messages", history)
+    # LangChain logs a batch of one.
+    if isinstance(history, list) and len(history) == 1 and isinstance(history[0], list):
+        history = history[0]
+    if not isinstance(history, list):
+        return messages.results_by_id(history)
+    latest = takewhile(
+        lambda message: message.role != "assistant", map(messages.read_message, reversed(history))
+    )
+    return {result.id: result for message in latest for result in message.results if result.id}
 
 
 def offered_tools(span: Span) -> list[ToolSpec]:

@@ -2,10 +2,10 @@
 
 import base64
 import re
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from loudly.importers.json_values import iso_time
 from loudly.importers.spans.span import BadSpans, Status
 
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]+)")
@@ -51,10 +51,10 @@ def nanoseconds(value: Any, *, any_unit: bool = False) -> int | None:
         value = float(value) if "." in value else int(value)
     if isinstance(value, str):
         try:
-            moment = datetime.fromisoformat(value)
+            moment = iso_time(value)
         except ValueError:
             raise BadSpans(f"{value[:40]!r} is not a time") from None
-        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
+        return round(moment.timestamp() * 1e6) * 1000
     if not isinstance(value, int | float):
         raise BadSpans("a time is neither a number nor a date")
     if not 0 < value < 2**64:

@@ -64,8 +64,19 @@ def each_run(source: Source, trace_ids: Iterable[str], make: Callable[[str], Run
         raise source.unreadable(faults[0] + (f" ({len(faults)} traces are broken)" if faults[1:] else ""))
 
 
-def run_from_rows(source: Source, origin: str, spans: list[Span], *, job: str = "", given: Any = None) -> Run:
-    """The run of one trace. `job` and `given` are the trace's own name and input, where it has them."""
+def run_from_rows(
+    source: Source,
+    origin: str,
+    spans: list[Span],
+    *,
+    job: str = "",
+    given: Any = None,
+    unknown_kinds: Iterable[str] = (),
+) -> Run:
+    """The run of one trace. `job` and `given` are the trace's own name and input, where it has them.
+
+    `unknown_kinds` are the types of rows that the vendor's module does not know.
+    """
     roots = _roots(spans)
     top, last = roots[0], roots[-1]
     calls = [node for branch in branches(spans, from_service=True) for node in branch.nodes]
@@ -80,8 +91,11 @@ def run_from_rows(source: Source, origin: str, spans: list[Span], *, job: str = 
     if not calls:
         run.remark("the trace shows no model call and no tool call")
         run.lack("tool-calls")
+    elif all(read.first(span, "input.value", "output.value") in (None, {}) for span in spans):
+        run.unread("inputs and outputs, which the export leaves out")
 
     walker = Walker(run, agent, from_service=True)
+    walker.report_unknown_kinds(unknown_kinds)
     walker.move_to(top.start)
     ending = walker.walk(briefing)
     walker.move_to(last.end)

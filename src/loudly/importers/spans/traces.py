@@ -30,7 +30,7 @@ def run_from_spans(source: Source, spans: Iterable[Span], origin: str = "otlp") 
         tops = smolagents.rejoined(branches(spans))
         if not tops:
             raise NotATrace(source.name, "spans, but none has OpenInference or GenAI attributes of an agent")
-        return _run(source, top_agent(tops), origin)
+        return _run(source, spans, *top_agent(tops), origin)
     except BadSpans as error:
         raise source.unreadable(str(error)) from None
     except RecursionError:
@@ -58,7 +58,7 @@ def runs_from_spans(
         raise (broken or faults)[0]
 
 
-def _run(source: Source, agent: Node, origin: str) -> Run:
+def _run(source: Source, spans: list[Span], agent: Node, beside: list[Node], origin: str) -> Run:
     span, briefing = agent.span, briefing_for(agent, smolagents)
     if agent.missing and not briefing.task and (members := agent.of_kind("agent")):
         briefing.task = briefing_for(members[0], smolagents).task
@@ -73,13 +73,21 @@ def _run(source: Source, agent: Node, origin: str) -> Run:
         **briefing.keywords(),
     )
     walker = Walker(run, agent, smolagents)
+    walker.report_unknown_kinds(map(read.unknown_kind, spans))
+    for call in beside:
+        if call.start < agent.start:
+            walker.aside(call)
     walker.move_to(span.start)
     ending = walker.walk(briefing)
     walker.move_to(span.end)
-    if failure := read.failure(span):
-        run.crash(f"{failure.type}: {failure.message}" if failure.type else failure.message)
-    elif ending:
+    failure = read.failure(span)
+    if ending and not failure:
         run.answer(ending.answer, made_up=ending.made_up)
+    for call in beside:
+        if call.start >= agent.start:
+            walker.aside(call)
+    if failure:
+        run.crash(f"{failure.type}: {failure.message}" if failure.type else failure.message)
     if agent.missing and span.span_id:
         run.remark("the agent's own span is missing: the run crashed, was killed or is still going")
     return run.finish()

@@ -8,8 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loudly.importers.messages import Message
-from loudly.importers.spans.attributes import Kind, kind_of, reply_of, tool_name, usage
+from loudly.importers.spans.attributes import Kind, cut_short, kind_of, reply_of, text, tool_name, usage
+from loudly.importers.spans.dialects import in_common_words
 from loudly.importers.spans.span import BadSpans, Span
+from loudly.trace.events import CutShort
 from loudly.trace.usage import Usage
 
 MAX_DEPTH = 200
@@ -17,6 +19,7 @@ MAX_DEPTH = 200
 
 class Node(Struct):
     span: Span
+    # In a finished tree, "other" is a call that the application made itself, outside any agent.
     kind: Kind
     children: list["Node"] = []
     # Known only from its children: the span never ended, or was not exported.
@@ -24,6 +27,7 @@ class Node(Struct):
     # Of a model call, from all the spans that saw it.
     reply: Message | None = None
     usage: Usage = Usage()
+    cut_short: CutShort | None = None
 
     @property
     def start(self) -> int:
@@ -66,10 +70,34 @@ def branches(spans: Iterable[Span], *, from_service: bool = False) -> list[Branc
     return sorted((branch for branch in found if branch.nodes), key=lambda branch: branch.nodes[0].start)
 
 
-def top_agent(tops: list[Node]) -> Node:
-    """The run's own agent over the outermost nodes, made up where no span stands for it."""
+def top_agent(tops: list[Node]) -> tuple[Node, list[Node]]:
+    """The run's own agent, made up where no span stands for it, and the application's calls around it."""
     tops = _under_their_tools(_without_twins(sorted(tops, key=_start)))
-    return tops[0] if len(tops) == 1 and tops[0].kind == "agent" else stand_in("", "agent", tops)
+    # An application may call its own span an agent. If it has steps in it, they are the real agent's.
+    while len(tops) == 1 and _only_wraps(tops[0]):
+        tops = tops[0].children
+    agents = [node for node in tops if node.kind == "agent"]
+    if _is_application(tops):
+        tops = [node if node.kind == "agent" else Node(node.span, "other", [node]) for node in tops]
+        if len(agents) == 1:
+            return agents[0], [node for node in tops if node.kind == "other"]
+    return stand_in("", "agent", tops), []
+
+
+def _is_application(nodes: list[Node]) -> bool:
+    """Whether code runs these agents. If a model among them asks for tools, that model runs them."""
+    agents = [node for node in nodes if node.kind == "agent"]
+    if not agents or any(node.reply and node.reply.requests for node in nodes):
+        return False
+    kinds = {node.kind for node in nodes}
+    return "step" not in kinds and ("tool" not in kinds or all(agent.of_kind("step") for agent in agents))
+
+
+def _only_wraps(node: Node) -> bool:
+    if node.kind != "agent" or node.missing or node.span.status == "error":
+        return False
+    agents = node.of_kind("agent")
+    return len(agents) == 1 and bool(agents[0].of_kind("step")) and _is_application(node.children)
 
 
 def _unique(spans: Iterable[Span]) -> list[Span]:
@@ -95,9 +123,13 @@ def _nodes(parent: str, below: dict[str, list[Span]], depth: int, from_service: 
     nodes: list[Node] = []
     for span in below.pop(parent):
         kind, children = kind_of(span), _nodes(span.span_id, below, depth + 1, from_service)
-        node = Node(span, kind, children)
+        if kind == "other":
+            nodes += children
+            continue
+        node = Node(span := in_common_words(span, kind), kind, children)
         if kind == "model":
             node.reply, node.usage = reply_of(span), usage(span)
+            node.cut_short = (node.reply.cut_short if node.reply else None) or cut_short(span)
         nodes += _simplified(node, from_service)
     return _without_twins(nodes if from_service else sorted(nodes, key=_start))
 
@@ -105,8 +137,6 @@ def _nodes(parent: str, below: dict[str, list[Span]], depth: int, from_service: 
 def _simplified(node: Node, from_service: bool) -> list[Node]:
     """Without the wrappers that frameworks and a second instrumentor put around the same work."""
     span, children = node.span, node.children
-    if node.kind == "other":
-        return children
     if node.kind == "model":
         inner = node.of_kind("model")
         if not inner:
@@ -129,6 +159,9 @@ def _simplified(node: Node, from_service: bool) -> list[Node]:
         # span is often named after its `run` method.
         if not children and span.parent_id and not span.name.endswith(".run"):
             return []
+        # So too LangGraph's node that asks the model, whose tools run in the next node.
+        if [child.kind for child in children] == ["model"] and '"langgraph_node"' in text(span, "metadata"):
+            return children
         node.children = _under_their_tools(children)
     return [node]
 
@@ -138,6 +171,7 @@ def _complete(model: Node, twin: Node) -> None:
     model.span = _merged(model.span, twin.span)
     model.reply = max(model.reply, twin.reply, key=_completeness)
     model.usage = model.usage or twin.usage
+    model.cut_short = model.cut_short or twin.cut_short
 
 
 def _completeness(reply: Message | None) -> tuple[bool, ...]:

@@ -36,6 +36,10 @@ def rejoined(branches: list[Branch]) -> list[Node]:
     open_node: Node | None = None
     for depth, (parent, nodes) in enumerate(branches):
         has_steps = any(node.kind == "step" for node in nodes)
+        if not (has_steps or open_node) and any(map(_was_started_by_code, nodes)):
+            # The missing parent is an application's span, and no open step of a manager.
+            tops += nodes
+            continue
         if parent and not (has_steps or open_node) and nodes[0].span.name.endswith(_MODEL_METHODS):
             # No step has ended. Model calls before those of the open step are the agent's planning.
             has_steps = depth + 1 < len(branches) and all(node.kind == "model" for node in nodes)
@@ -50,6 +54,13 @@ def rejoined(branches: list[Branch]) -> list[Node]:
         if (has_steps or not open_node or open_node.kind == "agent") and depth < MAX_DEPTH // 4:
             open_node = node
     return tops
+
+
+def _was_started_by_code(node: Node) -> bool:
+    if node.kind != "agent" or not node.of_kind("step"):
+        return False
+    task = words_in(read.input_of(node.span))
+    return bool(task) and not _NAMED.match(task)
 
 
 def briefing_of(agent: Node) -> Briefing:
@@ -84,6 +95,8 @@ def walk(walker: Walker, agent: Node, briefing: Briefing) -> Ending | None:
             _inner(walker, child)
         elif following is None and steps and ended:
             reply = _without_reasoning(child)
+            # However it ends, this reply is what shows that the agent ran out of steps.
+            child.cut_short = None
             walker.model(child, "closing")
             ending = Ending(reply.text if reply else read.text(agent.span, "output.value"), made_up=True)
         else:
@@ -113,6 +126,9 @@ def _step(
         reply = _without_reasoning(child)
         if not reply and after and child.span.status != "error" and (asked := after.of_kind("model")):
             reply = child.reply = _reply_before(asked[0].span)
+        if not failure:
+            # Its code ran, so an answer that the code gave is whole.
+            child.cut_short = None
         walker.model(child)
         unparsed = failure is not None and failure.type == "AgentParsingError"
         # A step that never ended does not tell whether a reply without a fence was taken as code.
@@ -169,7 +185,7 @@ def _uncounted(agent: Node) -> int | None:
     """What the agent's total has beyond its model spans. The total leaves out planning and managed agents."""
     models = [step.of_kind("model")[:1] for step in agent.of_kind("step")]
     counts = [found[0].usage.tokens if found else None for found in models]
-    whole = all(counts) and not any(found[0].span.dropped_attributes for found in models)
+    whole = all(counts) and not any(read.lost_attributes(found[0].span) for found in models)
     # A conversation that goes on has the earlier runs' tokens in its total.
     if whole or read.mapping(read.input_of(agent.span)).get("reset") is False:
         return None
