@@ -206,3 +206,23 @@ def test_real_tau2_results_agree_with_a_count_of_the_raw_file():
         assert [call.start.tool for call in run.calls if call.result] == asked
         steps, _, tokens, answer = figures(run)
         assert (steps, tokens, bool(answer), run.notes) == (len(replies), 0, True, [])
+
+
+def places(value):
+    """Every object in the JSON with each of its keys."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        if isinstance(value, dict):
+            yield value, key
+        yield from places(value[key])
+
+
+@pytest.mark.parametrize("name", ["langchain-to-dict", "pydantic-ai-turns", "openai-agents-state"])
+def test_a_renamed_kind_never_loses_a_call_in_silence(name):
+    document = sample(name)
+    for holder, key in list(places(document)):
+        if key not in ("type", "kind", "part_kind", "role"):
+            continue
+        kind, holder[key] = holder[key], "hologram"
+        (run,) = read(document)
+        assert figures(run)[1] == EXPECTED[name][1] or run.start.lacks.count("tool-results"), (key, kind)
+        holder[key] = kind
