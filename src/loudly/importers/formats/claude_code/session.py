@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container
 from typing import Any
 
-from loudly.importers.json_values import as_dict, as_text, count, first, seconds
+from loudly.importers.json_values import as_dict, as_list, as_text, count, first, seconds
 from loudly.importers.messages import Message, Request, Result, SubAgent, text_of
 from loudly.importers.transcripts import ACTIONS, Transcript, shell_result
 from loudly.trace.usage import read_usage
@@ -115,6 +115,8 @@ class Session:
     def _add_message(self, line: Line, into: Transcript) -> None:
         body = as_dict(line.get("message"))
         message = into.read({"role": line["type"], **body}, seconds(line.get("timestamp")))
+        if any("type" not in as_dict(block) for block in as_list(body.get("content"))):
+            into.unread["a block without a type"] = ACTIONS
         if "content" not in body:
             into.unread["a line whose message is missing"] = (*ACTIONS, "tokens")
         elif message.role == "assistant":

@@ -100,6 +100,9 @@ def _add(transcript: Transcript, record: _Record, answered: set[str]) -> None:
         reply.usage = read_usage(record.get("tokens"))
         for request in reply.requests:
             request.writes = request.name in printed.WRITES
+        before = transcript.turns[-1] if transcript.turns else None
+        if before and before.role == "assistant" and not (before.parts or before.requests or before.error):
+            transcript.unread["what a reply did, since it has neither words nor calls"] = ACTIONS
         transcript.add(reply)
         answered.clear()
         for call in calls:
