@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     re.X,
 )
 _KEYWORD = re.compile(r"(\w+)=")
+_LINE = re.compile(r".*")
 _SPACE = re.compile(r"\s*")
 _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 _CONSTANTS = {"None": None, "True": True, "False": False}
@@ -77,6 +78,10 @@ class _Parser:
         self.at = token.end()
         if quoted := token["string"] or token["enum"]:
             return _unquoted(quoted)
+        if token[0] in ("'", '"'):
+            # The rest of the line is the inside of a string, which must not be taken for steps.
+            self.skip(_LINE)
+            raise ValueError("a string is cut off")
         if token["opening"]:
             return self._bracketed(token)
         if number := _NUMBER.fullmatch(token[0]):

@@ -20,7 +20,7 @@ def may_call_tools(codes: Iterable[str], tools: Collection[str] = ()) -> bool:
                 nodes = list(ast.walk(ast.parse(code)))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return True
-        used, called = set(), set()
+        used, called = set[str](), set[str]()
         for node in nodes:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 defined.add(node.name)
