@@ -140,6 +140,7 @@ def test_batched_actions_are_the_arguments(keys, loops):
     [
         ([item("function_call", name="save"), FULL], "tool-arguments"),
         ([SAVE, item("function_call_output")], "tool-results"),
+        ([SAVE, item("function_call_output", output=[{"type": "text"}])], "tool-results"),
         ([SAVE, {"role": "tool", "tool_call_id": "c"}], "tool-results"),
         ([says([USE]), user([{"type": "tool_result", "tool_use_id": "c", "body": "x"}])], "tool-results"),
     ],
@@ -247,6 +248,15 @@ def test_what_is_not_understood_makes_calls_unknown(middle):
 def test_an_unknown_item_in_a_response_is_told(kind):
     run = read([exchange([TASK], {"output": [{"type": kind}, DONE]})])
     assert (run.tool_calls, run.notes) == (None, [f"could not read the item {kind!r}"])
+
+
+@pytest.mark.parametrize(
+    "response",
+    [says([WORDS], stop_reason="tool_use"), {"choices": [{"message": DONE, "finish_reason": "tool_calls"}]}],
+)
+def test_calls_that_are_announced_and_absent_are_unknown(response):
+    run = read([exchange([TASK], response)])
+    assert (run.tool_calls, run.answer) == (None, None)
 
 
 def test_a_plain_talk_has_no_calls_and_no_notes():

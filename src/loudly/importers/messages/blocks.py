@@ -134,6 +134,9 @@ def add_result(message: Message, block: Block) -> None:
     elif kind_of(content) == "computer_screenshot" and not first(content, "image_url", "file_id"):
         # The API returns the picture only on request.
         content = None
+    elif isinstance(content, list) and {"type": "text"} in content:
+        content = None
+        message.unread.append("a tool result without its content")
     elif content is None and (ok is False or _may_be_empty(block)):
         content = ""
     elif content is None:

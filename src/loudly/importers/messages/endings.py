@@ -30,15 +30,17 @@ _FAILED = (
 def add_ending(reply: Message, fields: dict[str, Any]) -> None:
     """`fields` is the reply itself, or any envelope around it."""
     reason = _reason(fields)
-    if fields.get("refusal") or as_dict(first(fields, "promptFeedback", "prompt_feedback")).keys() & {
-        "blockReason",
-        "block_reason",
-    }:
+    feedback = as_dict(first(fields, "promptFeedback", "prompt_feedback"))
+    if fields.get("refusal") or first(feedback, "blockReason", "block_reason"):
         reply.cut_short = "refused"
     elif reason in _FAILED:
         reply.error = reply.error or f"the reply ended with {reason}"
     else:
         reply.cut_short = _CUT_SHORT.get(reason, reply.cut_short)
+
+
+def announces_calls(fields: dict[str, Any]) -> bool:
+    return _reason(fields) in ("tool_calls", "tool_use", "function_call")
 
 
 def _reason(fields: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from loudly.importers.messages.blocks import (
     text_of,
     unwrapped,
 )
-from loudly.importers.messages.endings import add_ending
+from loudly.importers.messages.endings import add_ending, announces_calls
 from loudly.importers.messages.message import Message, Role
 from loudly.trace.usage import read_usage
 
@@ -111,6 +111,8 @@ def read_response(body: dict[str, Any]) -> Message | None:
         return None
     if error := body.get("error"):
         reply.error = as_text(as_dict(error).get("message")) or text_of(error)
+    elif not reply.requests and announces_calls(as_dict(choices[0]) if choices else body):
+        reply.unread.append("the tool calls that a reply announces")
     _add_figures(reply, body)
     return _numbered(reply, 1)
 
