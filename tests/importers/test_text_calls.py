@@ -114,6 +114,13 @@ def test_calls_that_cannot_be_trusted_are_unknown(read):
     assert read(made_up).tool_calls is None
 
 
+def test_code_that_is_quoted_beside_a_command_is_no_call(read):
+    reply = "It has:\n```python\nx = 1\n```\nand prints:\n```\n1\n```\n```sh\nmake\n```"
+    run = read(chat("Go.", reply, "<returncode>2</returncode>\nno rule", "It fails."))
+    assert calls(run) == [("bash", {"command": "make"})]
+    assert [result.exit_code for result in of(run, ev.ToolResult)] == [2]
+
+
 def test_react_answers_with_what_follows_the_label(read):
     run = read(chat("Go.", "Action: get\nAction Input: x", "Observation: 4", "Thought: so.\nFinal Answer: 4"))
     assert [answer.text for answer in of(run, ev.Answer)] == ["4"]
@@ -252,6 +259,13 @@ def test_openhands_events_read_in_a_list_a_record_or_a_folder(read, tmp_path, ev
         assert (run.outcome, run.steps, run.tool_calls, run.tokens) == ("success", 2, 1, tokens)
         assert [(r.result, r.ok, r.exit_code) for r in of(run, ev.ToolResult)] == [("no rule", False, 2)]
         assert [answer.text for answer in of(run, ev.Answer)] == ["There is no rule for it."]
+
+
+def test_openhands_tokens_are_the_total_or_unknown_where_a_reply_has_none(read):
+    events = [*EVENTS[:4], {"source": "agent", "action": "message", "args": {"content": "No rule."}}]
+    metrics = {"accumulated_token_usage": {"prompt_tokens": 200, "completion_tokens": 30}}
+    assert read({"history": events, "metrics": metrics}).tokens == 230
+    assert read(events).tokens is None
 
 
 def test_openhands_errors_and_unknown_events(read):

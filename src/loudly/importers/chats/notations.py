@@ -59,8 +59,9 @@ def react_calls(text: str) -> list[Request | None]:
 
 
 def fenced_calls(text: str) -> list[Request | None]:
-    """Each block of shell or Python code."""
+    """Each block of shell or Python code. One that names no language counts only if no other does."""
     calls: list[Request | None] = []
+    unnamed: list[Request | None] = []
     opening = None
     for fence in _FENCE.finditer(text):
         if opening is None:
@@ -68,9 +69,10 @@ def fenced_calls(text: str) -> list[Request | None]:
         elif not fence[1]:
             code = text[opening.end() : fence.start()].strip()
             if tool := _LANGUAGES.get(opening[1].lower()):
-                calls.append(Request(tool, {"command" if tool == "bash" else "code": code}))
+                call = Request(tool, {"command" if tool == "bash" else "code": code})
+                (calls if opening[1] else unnamed).append(call)
             opening = None
-    return calls
+    return calls or unnamed[-1:]
 
 
 def _function(name: str, body: str) -> Request | None:

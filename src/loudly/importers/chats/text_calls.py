@@ -162,7 +162,13 @@ def _fences_that_ran(
         return [calls[-1]] if acts else []
     if calls and following.text.rstrip().endswith(_SWE_AGENT_PROMPT):
         return [swe_agent_request("".join(calls[-1].arguments.values()))]
-    return found if _is_report(following) or _PLAIN_REPORT.match(following.text) else []
+    if following.text.lstrip().startswith("<returncode>"):
+        # A shell reports, so any other code was only quoted.
+        return [call for call in found if call and call.name == "bash"][-1:]
+    if _is_report(following) or _PLAIN_REPORT.match(following.text):
+        return found
+    # It looks like the chat's other actions, but nothing says that it ran.
+    return [None] if calls and text.rstrip().endswith("```") else []
 
 
 def _with_own_sections(reply: Message, text: str, following: Message | None) -> Message:

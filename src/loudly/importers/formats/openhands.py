@@ -94,6 +94,8 @@ def _run(source: Source, events: list[Any], record: dict[str, Any]) -> Run:
     if replies and min(sent, received) >= 0 and sent + received > (replies[-1].usage.tokens or 0):
         replies[-1].usage = Usage(input=sent, output=received)
         builder.remark("tokens that only the run's total shows stand at its last step")
+    elif not total and len({bool(reply.usage.tokens) for reply in replies}) > 1:
+        builder.unread("the tokens of replies that called no tool", "tokens")
     error = as_text(record.get("error")) or conversation.error
     finished = bool(replies) and any(request.is_answer for request in replies[-1].requests)
     play(builder, turns, answers=finished or not error)
