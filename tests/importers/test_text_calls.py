@@ -365,3 +365,14 @@ def test_real_mini_swe_agent_runs_agree_with_their_files(shared_data):
         ), path
         assert (run.outcome == "success") == submitted
         assert sum(result.exit_code is not None for result in of(run, ev.ToolResult)) == ran
+
+
+@pytest.mark.parametrize("events", [EVENTS, SDK_EVENTS])
+def test_a_stripped_or_renamed_part_of_an_event_never_loses_a_call_in_silence(read, events):
+    for at, event in enumerate(events):
+        for key in event:
+            stripped = {name: value for name, value in event.items() if name != key}
+            for changed in (stripped, {**event, key: "renamed"}):
+                run = read([*events[:at], changed, *events[at + 1 :]])
+                assert run.tool_calls != 0, (at, key)
+                assert all(finding.severity != "error" for finding in run.findings), (at, key)
