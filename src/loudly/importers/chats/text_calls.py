@@ -164,7 +164,8 @@ def _fences_that_ran(
         return [swe_agent_request("".join(calls[-1].arguments.values()))]
     if following.text.lstrip().startswith("<returncode>"):
         # A shell reports, so any other code was only quoted.
-        return [call for call in found if call and call.name == "bash"][-1:]
+        commands = [call for call in calls if call.name == "bash"]
+        return [*commands[-1:]]
     if _is_report(following) or _PLAIN_REPORT.match(following.text):
         return found
     # It looks like the chat's other actions, but nothing says that it ran.
