@@ -1,11 +1,14 @@
 """Spans among an application's own, content in odd places, and what is said of content that is not there."""
 
 import json
+from contextlib import suppress
+from itertools import combinations
 
 import pytest
 from damaged_json import read
 
 from loudly.rules.checker import check_run
+from loudly.trace.errors import NotATrace
 
 KIND, OPERATION = "openinference.span.kind", "gen_ai.operation.name"
 FAILED = {"status": {"code": "ERROR", "message": "HTTP 404"}}
@@ -262,3 +265,24 @@ def test_a_time_with_both_an_offset_and_a_z():
     (row,) = rows(llm("Four."))
     (run,) = read([row | {"start_time": "2026-01-01T00:00:00+00:00Z", "end_time": None}])
     assert run.start.time == 1767225600
+
+
+def test_no_lost_or_renamed_attribute_hides_a_call_or_makes_a_loop():
+    def fetch(page):
+        given = {"gen_ai.tool.name": "fetch", "gen_ai.tool.call.arguments": json.dumps({"page": page})}
+        return chat(asks("fetch", page=page)), tool("fetch", given, **FAILED)
+
+    whole = rows(agent(*fetch(1), *fetch(2), *fetch(3), chat(text("No page loads."))))
+    keys = {key for row in whole for key in row["attributes"]}
+    for lost in (set(some) for size in (1, 2, 3) for some in combinations(sorted(keys), size)):
+        for rename in (False, True):
+            damaged = json.loads(json.dumps(whole))
+            for held in (row["attributes"] for row in damaged):
+                for key in lost & held.keys():
+                    value = held.pop(key)
+                    if rename:
+                        held |= {key: f"{value}_v2"} if key == OPERATION else {f"{key}_v2": value}
+            with suppress(NotATrace):
+                (run,) = read(damaged)
+                assert len(run.calls) == 3 or "tool-calls" in run.start.lacks, lost
+                assert all(finding.severity != "error" for finding in check_run(run).findings), lost
