@@ -105,8 +105,12 @@ def finish_reason(span: Span) -> str:
 
 def cut_short(span: Span) -> CutShort | None:
     """By the span's own attributes. Its reply may tell too."""
-    reason = finish_reason(span)
-    return messages.read_reply({"role": "assistant", "finish_reason": reason}).cut_short if reason else None
+    return _cut_short_by(finish_reason(span)[:80])
+
+
+@lru_cache(maxsize=32)
+def _cut_short_by(reason: str) -> CutShort | None:
+    return messages.read_reply({"role": "assistant", "finish_reason": reason}).cut_short
 
 
 def first(span: Span, *keys: str) -> Any:
