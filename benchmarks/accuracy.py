@@ -1,161 +1,154 @@
 """How often each rule hits good and failed runs, on public traces that are kept outside the project.
 
-The data folder holds tau-airline/, mini-swe-agent/ with labels/mini-swe-agent-resolved.json, and
-smolagents-dumps/. Any other folder of traces in it is counted without labels.
+Every set is split by a hash of the task. Develop a rule on one half, and only measure it on the other.
 """
 
 import argparse
 import json
 import os
-import sys
+import random
 from pathlib import Path
 from typing import NamedTuple
 
-from loudly.importers.reading import read_runs
+from _real_runs import HALVES, SWE, TAU, RealRun, read_sets
+
 from loudly.rules.checker import check_run
 from loudly.rules.registry import RULES
-from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.report import Report
-
-TAU, SWE, DUMPS, CONSOLE = "tau-airline", "mini-swe-agent", "smolagents-dumps", "smolagents-console"
-TAU_WRITES = ("book_", "cancel_", "update_", "send_")
-# Model-labelled. The other two sets carry their benchmarks' own labels.
-SOLVED_DUMPS = {"short_math", "short_price", "stock_math"}
-LOOP_RULES = {"no-progress-loop", "repeated-error", "same-result-loop", "refetch"}
 
 
 class Case(NamedTuple):
-    name: str
-    solved: bool | None
+    source: str
+    real: RealRun
     report: Report
 
-    def hit_by(self, rules):
-        return any(finding.rule in rules for finding in self.report.findings)
+    def __str__(self):
+        return f"{self.source}, {self.real.name}"
 
-    def errors(self):
-        return [finding for finding in self.report.findings if finding.severity == "error"]
-
-
-def tau_cases(folder):
-    """Each run twice: with no options, and with its write tools and whether its task needs a write."""
-    plain, declared = [], []
-    for path in sorted(folder.glob("*.json")):
-        for record, run in zip(json.loads(path.read_bytes()), read_runs(path), strict=True):
-            name, solved = f"task {record['task_id']}, trial {record.get('trial', 0)}", record["reward"] == 1
-            needed = any(a["name"].startswith(TAU_WRITES) for a in record["info"]["task"]["actions"])
-            options = {"writes": [f"{prefix}*" for prefix in TAU_WRITES], "expect_write": needed}
-            plain.append(Case(name, solved, check_run(run)))
-            declared.append(Case(name, solved, check_run(run, options)))
-    return plain, declared
+    def hits(self):
+        """The rows of the tables that it counts in."""
+        findings = self.report.findings
+        rows = {f"`{finding.rule}`" for finding in findings}
+        rows |= {"any error" for finding in findings if finding.severity == "error"}
+        return rows | {"any finding"} if findings else rows
 
 
-def cases(paths, label=lambda name: None):
-    found = []
-    for path in sorted(paths):
-        try:
-            found += [Case(path.name, label(path.name.split(".")[0]), check_run(r)) for r in read_runs(path)]
-        except NotATrace:
-            continue
-        except Unreadable as error:
-            print(f"left out: {error}", file=sys.stderr)
-    return found
+ROWS = [*(f"`{rule}`" for rule in RULES), "any error", "any finding"]
 
 
-def files(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+def counts(cases):
+    return {row: sum(row in case.hits() for case in cases) for row in ROWS}
 
 
-def print_table(columns):
-    rows = [["Rule", *(f"{title} ({len(group)})" for title, group in columns.items())]]
-    rows.append(["---", *["---:"] * len(columns)])
-    groups = columns.values()
-    rows += [[f"`{rule}`", *(sum(c.hit_by({rule}) for c in group) for group in groups)] for rule in RULES]
-    rows.append(["any error", *(sum(bool(case.errors()) for case in group) for group in groups)])
-    rows.append(["any finding", *(sum(case.hit_by(RULES) for case in group) for group in groups)])
-    print(*("| " + " | ".join(map(str, row)) + " |" for row in rows), sep="\n", end="\n\n")
+def with_label(cases, good):
+    return [case for case in cases if case.real.good is good]
 
 
-def verdict(met):
-    return "met" if met else "missed"
-
-
-def print_targets(labelled, declared):
-    for name in (TAU, SWE):
-        solved = [case for case in labelled[name] if case.solved]
-        if not solved:
-            print(f"- Errors on solved {name} runs: not measured, since there are none.")
-            continue
-        hit = [case for case in solved if case.errors()]
-        print(f"- Errors hit {len(hit)} of {len(solved)} solved {name} runs", end=" ")
-        print(f"(at most 2): {verdict(len(hit) <= 2)}.")
-        for case in hit:
-            for finding in case.errors():
-                print(f"  - {case.name}: `{finding.rule}`: {finding.message}")
-    if not declared:
-        print(f"- The other figures are not measured, since they need {TAU}.")
-        return
-    marked = [c for c in declared if c.hit_by({"silent-success"}) or c.report.outcome == "gave-up"]
-    print_target("With writes declared and expected, `silent-success` or `gave-up` marks", marked, 25, 0)
-    looping = [case for case in labelled[TAU] if case.hit_by(LOOP_RULES)]
-    print_target("A loop, error or re-fetch rule flags", looping, 12, 3)
-
-
-def print_target(what, marked, least_failed, most_solved):
-    solved = [case for case in marked if case.solved]
-    failed = len(marked) - len(solved)
-    met = failed >= least_failed and len(solved) <= most_solved
-    print(f"- {what} {failed} failed {TAU} runs (at least {least_failed})", end=" ")
-    print(f"and {len(solved)} solved (at most {most_solved}): {verdict(met)}.")
-    for case in solved:
-        print(f"  - {case.name}: " + (", ".join(f"`{f.rule}`" for f in case.report.findings) or "`gave-up`"))
-
-
-def print_accuracy(data):
-    plain, declared = tau_cases(data / TAU)
-    labels = data / "labels" / f"{SWE}-resolved.json"
-    resolved = json.loads(labels.read_bytes()) if labels.is_file() else {}
-    labelled = {
-        TAU: plain,
-        SWE: cases((data / SWE).glob("*.json"), resolved.get),
-        DUMPS: cases((data / DUMPS).glob("*.json"), SOLVED_DUMPS.__contains__),
+def by_label(cases):
+    return {
+        "good": with_label(cases, True),
+        "failed": with_label(cases, False),
+        "no label": with_label(cases, None),
     }
-    print("## Runs that each rule hits, with no options set\n")
+
+
+def print_table(heading, rows):
+    for row in (heading, ["---", *["---:"] * (len(heading) - 1)], *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print()
+
+
+def print_rules(cases, before):
+    groups = by_label(cases)
+    now = {label: counts(group) for label, group in groups.items()}
+
+    def cell(label, row):
+        return f"{before[label].get(row, 0)} → {now[label][row]}" if before else now[label][row]
+
+    heading = ["Rule", *(f"{label} ({len(group)})" for label, group in groups.items())]
+    print_table(heading, [[row, *(cell(label, row) for label in groups)] for row in ROWS])
+
+
+def print_sets(cases):
+    rows = []
+    for source in dict.fromkeys(case.source for case in cases if case.real.good is not None):
+        row = [source]
+        for good in (True, False):
+            group = [case for case in with_label(cases, good) if case.source == source]
+            found = counts(group)
+            row += [len(group), found["any error"], found["any finding"]]
+        rows.append(row)
     print_table(
-        {
-            f"{name}, {title}": [case for case in group if case.solved is solved]
-            for name, group in labelled.items()
-            for title, solved in (("good", True), ("failed", False))
-            if group
-        }
+        ["Set", "Good", "with an error", "with a finding", "Failed", "with an error", "with a finding"], rows
     )
-    others = sorted(path for path in data.iterdir() if path.is_dir() and path.name not in labelled)
-    print("## Runs without labels\n")
-    print_table({folder.name: group for folder in others if (group := cases(files(folder)))})
-    print("## Targets\n")
-    print_targets(labelled, declared)
 
 
-def print_findings(data):
-    found = [(case, finding) for case in cases(files(data / CONSOLE)) for finding in case.report.findings]
-    print(f"## {len(found)} findings on the console logs\n")
-    for number, (case, finding) in enumerate(found, 1):
+def print_target(what, row, cases, most):
+    if not cases:
+        print(f"- {what}: not measured, since there are none.")
+        return
+    hit = [case for case in cases if row in case.hits()]
+    share = len(hit) / len(cases)
+    verdict = "met" if share <= most else "missed"
+    print(f"- {what}: {len(hit)} of {len(cases)}, {share:.1%} (at most {most:.0%}): {verdict}.")
+    for case in hit:
+        print(f"  - {case}: " + ", ".join(f"`{finding.rule}`" for finding in case.report.findings))
+
+
+def print_declared_writes(cases):
+    declared = [case._replace(report=check_run(case.real.run, case.real.options)) for case in cases]
+    marked = [c for c in declared if "`silent-success`" in c.hits() or c.report.outcome == "gave-up"]
+    failed, good = (f"{len(with_label(marked, g))} of {len(with_label(cases, g))}" for g in (False, True))
+    print(f"- With writes declared, `silent-success` or `gave-up` marks {failed} failed", end=" ")
+    print(f"and {good} good {TAU} runs.")
+
+
+def print_findings(cases, most):
+    found = [(case, finding) for case in cases for finding in case.report.findings]
+    drawn = sorted(random.Random(0).sample(range(len(found)), min(most, len(found))))
+    print(f"## {len(drawn)} of {len(found)} findings\n")
+    for number, (case, finding) in enumerate((found[index] for index in drawn), 1):
         place = [f"{word} {at}" for word, at in (("step", finding.step), ("line", finding.line)) if at]
-        print(f"{number}. {', '.join([case.name, *place])}: `{finding.rule}`: {finding.message}")
+        print(f"{number}. {', '.join([str(case), f'run {case.report.id}', *place])}", end=": ")
+        print(f"{finding.severity} `{finding.rule}`: {finding.message}\n   help: {finding.help}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="FOLDER", default=os.environ.get("LOUDLY_TEST_DATA"))
-    parser.add_argument("--findings", action="store_true", help="list the findings on the console logs")
+    parser.add_argument("--half", choices=HALVES, default="held-out")
+    parser.add_argument("--findings", type=int, metavar="N", help="list N findings, drawn at random")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="keep each rule's hits, for --before")
+    parser.add_argument("--before", type=Path, metavar="FILE", help="show the hits of --save beside today's")
     arguments = parser.parse_args()
     if not arguments.data:
         print("Skipped: the traces are not part of the project. Give --data FOLDER or set LOUDLY_TEST_DATA.")
         return
-    data = Path(arguments.data)
-    wanted = (CONSOLE,) if arguments.findings else (TAU, SWE, DUMPS)
-    if not any((data / name).is_dir() for name in wanted):
-        parser.error(f"{data} holds no folder named {' or '.join(wanted)}")
-    (print_findings if arguments.findings else print_accuracy)(data)
+    cases = [
+        Case(source, real, check_run(real.run))
+        for source, runs in read_sets(Path(arguments.data)).items()
+        for real in runs
+        if real.half == arguments.half
+    ]
+    if not cases:
+        parser.error(f"no folder in {arguments.data} holds a run of the {arguments.half} half")
+    if arguments.save:
+        arguments.save.write_text(
+            json.dumps({label: counts(each) for label, each in by_label(cases).items()})
+        )
+    if arguments.findings:
+        print_findings(cases, arguments.findings)
+        return
+    print(f"## Runs of the {arguments.half} half that each rule hits, with no options set\n")
+    print_rules(cases, arguments.before and json.loads(arguments.before.read_bytes()))
+    print_sets(cases)
+    good = with_label(cases, True)
+    print_target("Good runs with an error", "any error", good, 0.01)
+    print_target(
+        "Solved coding runs with a finding", "any finding", [c for c in good if c.source == SWE], 0.1
+    )
+    if airline := [case for case in cases if case.source == TAU]:
+        print_declared_writes(airline)
 
 
 if __name__ == "__main__":
