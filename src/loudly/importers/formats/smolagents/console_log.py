@@ -41,6 +41,9 @@ def read(source: Source) -> Iterator[Run]:
 
 
 def is_log(text: str) -> bool:
+    # The words alone are sought first, since most large text is no log.
+    if not any(word in text for word in ("Step", "New", "code:")):
+        return False
     return any(_TELLING.search(row) for row in clean_rows(text))
 
 
