@@ -12,11 +12,11 @@ Every method takes whole, raw values. Those that take an `id` keep it, as for a 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import dropwhile
 from typing import Any
 
 import msgspec
 
+from loudly.importers import gaps
 from loudly.importers.source import Source
 from loudly.importers.timeline import Timeline, sane_time
 from loudly.rules import hints
@@ -278,9 +278,7 @@ class RunBuilder:
 
     def finish(self) -> Run:
         """The run. A step or a managed agent that is still open stays so, as in a run that was cut short."""
-        self._account_for_tokens()
-        if _went_on_without_a_result(self._line.events):
-            self.lack("tool-results")
+        self._account_for_gaps()
         if self._start.time is None:
             self.lack("times")
         if self._source.privacy.hashes_only:
@@ -290,20 +288,18 @@ class RunBuilder:
         )
         return Run(self._line.events, self._source.name, notes=self._notes)
 
-    def _account_for_tokens(self) -> None:
-        models = (event for event in self._line.events if type(event) is ev.ModelCall and not event.error)
-        models = (model for model in models if model.id not in self._free_calls)
-        models = (model for model in models if model.tokens or model.agent not in self._totalled)
-        # Replies before the first count are a fixed greeting, or a history that the run was given.
-        counts = list(dropwhile(lambda count: count is None, (model.tokens for model in models)))
-        if None in counts:
-            known = sum(filter(None, counts))
-            self.remark(
-                f"{counts.count(None)} of {len(counts)} model calls have no token counts, "
-                f"so the total is unknown: the others used {known:,}"
-            )
-            self.lack("tokens")
-        elif not any(type(event) is ev.ModelCall and event.tokens for event in self._line.events):
+    def _account_for_gaps(self) -> None:
+        """Say what the events themselves show to be missing, whether the importer noticed it or not."""
+        events = self._line.events
+        if tool := gaps.request_without_call(events):
+            self.unread(f"what became of the model's request for '{tool}'", "tool-calls", "tool-results")
+        if gaps.went_on_without_a_result(events):
+            self.lack("tool-results")
+        known = sum(event.tokens or 0 for event in events if type(event) is ev.ModelCall)
+        owed = (e for e in events if e.id not in self._free_calls and e.agent not in self._totalled)
+        if uncounted := gaps.uncounted_replies(owed):
+            self.remark(f"the tokens of {uncounted} model call(s) are missing, and the others used {known:,}")
+        if uncounted or not known:
             self.lack("tokens")
 
     def _end(self, end: ev.RunEnd) -> None:
@@ -327,16 +323,3 @@ class RunBuilder:
             return {}
         names = (name for spec in self._agents[-1].tools if spec.name == tool for name in spec.inputs)
         return {next(names, "0"): arguments}
-
-
-def _went_on_without_a_result(events: Iterable[ev.Event]) -> bool:
-    """Whether a result was left out. The calls of the last step, which hand in or break off, need none."""
-    waiting: dict[str, set[str]] = {}
-    for event in events:
-        if type(event) is ev.ToolCall:
-            waiting.setdefault(event.agent, set()).add(event.id)
-        elif type(event) is ev.ToolResult and event.result_hash:
-            waiting.get(event.agent, set()).discard(event.id)
-        elif type(event) is ev.StepStart and waiting.get(event.agent):
-            return True
-    return False

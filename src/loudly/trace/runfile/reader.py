@@ -145,6 +145,8 @@ class _Reader:
 
     def run(self) -> Run:
         upgrade(self.events)
+        if self._skipped and isinstance(start := self.events[0], RunStart):
+            start.lacks = tuple(dict.fromkeys((*start.lacks, "tool-calls", "actions")))
         notes = [f"left out {self._skipped} event(s) of a kind that this loudly does not know"]
         return Run(self.events, self._source, notes=notes if self._skipped else [])
 
