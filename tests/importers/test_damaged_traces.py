@@ -7,7 +7,7 @@ good run that repeats a read between its writes and then claims success, and a r
 from pathlib import Path
 
 import pytest
-from mutations import faults
+from trace_mutations import faults
 
 from loudly.importers.registry import FORMATS, detect
 from loudly.importers.source import Source
