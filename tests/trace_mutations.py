@@ -158,7 +158,9 @@ def _places(documents):
             walk(text, text_path, value["key"])
         elif isinstance(value, dict):
             for key, each in value.items():
-                note((*path, key), parent, key, each, (*path, key))
+                # Anthropic's result without content is that of a tool which returned nothing.
+                if (value.get("type"), key) != ("tool_result", "content"):
+                    note((*path, key), parent, key, each, (*path, key))
                 # What a tool was given is the user's data, and no part of the format.
                 if key not in ("arguments", "args", "parameters") and (key != "input" or "name" not in value):
                     walk(each, (*path, key), key)

@@ -2,12 +2,15 @@ import gzip
 import io
 import json
 import lzma
+import random
 
 import msgspec
 import pytest
 
 from loudly.importers import unpacking
 from loudly.importers.reading import read_runs, read_stream
+from loudly.importers.registry import detect
+from loudly.importers.source import CHUNK, Source
 from loudly.trace.errors import NotATrace, Unreadable
 
 
@@ -132,3 +135,22 @@ def test_run_files_that_were_joined():
 def test_json_behind_a_fence_or_a_comment_says_so(opening):
     with pytest.raises(NotATrace, match="stands before the JSON"):
         read((opening + LINES).encode())
+
+
+def test_a_large_binary_is_passed_over_from_its_start():
+    class Watched(io.BytesIO):
+        furthest = 0
+
+        def read(self, size=-1):
+            data = super().read(size)
+            self.furthest = max(self.furthest, self.tell())
+            return data
+
+    file = Watched(random.Random(0).randbytes(4 * CHUNK))
+    assert detect(Source("weights", file)) is None
+    assert file.furthest <= CHUNK
+
+
+def test_a_large_log_that_starts_with_zeros_is_no_binary():
+    log = "━━━━ Step 1 ━━━━\n[Step 1: Duration 0.25 seconds]\n".encode()
+    assert detect(Source("log", bytes(2 * CHUNK) + b"\n" + log)) == "smolagents-log"

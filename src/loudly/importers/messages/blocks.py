@@ -73,6 +73,11 @@ def add_content(message: Message, content: Any) -> None:
     # A lone object without a type is a structured reply, even if it has a key such as `text`.
     if not (_is_blocks(blocks) or (blocks is content and any(_reader_of(unwrapped(b)) for b in blocks))):
         message.parts.append(text_of(content))
+        if any(
+            "tool_use_id" in keys or keys >= {"id", "name", "input"}
+            for keys in map(set, map(as_dict, blocks))
+        ):
+            message.unread.append("a block without a type")
         return
     for block in blocks:
         if isinstance(block, str):
