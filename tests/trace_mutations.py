@@ -137,6 +137,13 @@ def _is_attribute(value):
     return isinstance(value, dict) and isinstance(value.get("key"), str) and "value" in value
 
 
+def _is_the_tool_s_own(part, key):
+    """What a tool was given or returned is the user's data, and no part of the format."""
+    if part.get("run_type") == "tool":
+        return key in ("inputs", "outputs")
+    return key in ("arguments", "args", "parameters") or (key == "input" and "name" in part)
+
+
 def _places(documents):
     """By change and sort of part, the paths to those parts."""
     places = defaultdict(list)
@@ -161,8 +168,7 @@ def _places(documents):
                 # Anthropic's result without content is that of a tool which returned nothing.
                 if (value.get("type"), key) != ("tool_result", "content"):
                     note((*path, key), parent, key, each, (*path, key))
-                # What a tool was given is the user's data, and no part of the format.
-                if key not in ("arguments", "args", "parameters") and (key != "input" or "name" not in value):
+                if not _is_the_tool_s_own(value, key):
                     walk(each, (*path, key), key)
         elif isinstance(value, list):
             for at, each in enumerate(value):

@@ -95,7 +95,10 @@ def read_reply(output: Any) -> Message:
     """What a model said and asked for, in any envelope or none. JSON of no known shape stays that text."""
     reply = Message("assistant")
     if not _add_reply(reply, output) and output not in (None, {}, []):
-        reply.parts = [json.dumps(output, ensure_ascii=False)]
+        if any(isinstance(each, list) for each in as_list(as_dict(output).get("generations"))):
+            reply.unread.append("a generation without its message")
+        else:
+            reply.parts = [json.dumps(output, ensure_ascii=False)]
     return _numbered(reply, 1)
 
 
