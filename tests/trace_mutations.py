@@ -1,14 +1,15 @@
 """Traces with a part stripped or renamed, as a newer format or a stricter exporter writes them."""
 
 import copy
-import io
 import json
 import random
 import re
 from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from loudly.importers.reading import read_stream
+from loudly.importers.reading import read_runs
 from loudly.render.lacks import telling_lacks
 from loudly.rules.analysis.writes import looks_like_write
 from loudly.rules.checker import check_run
@@ -36,10 +37,13 @@ class Verdict(NamedTuple):
     tools: frozenset
 
 
-def verdict(data, writes=None):
+def verdict(name, data, writes=None):
     """Of all the file's runs together. None if it is refused with a clear error."""
     try:
-        runs = list(read_stream(io.BytesIO(data), "sample"))
+        # In a folder and under its own name, since some formats are told by those.
+        with TemporaryDirectory() as folder:
+            Path(folder, name).write_bytes(data)
+            runs = list(read_runs(Path(folder, name), in_folder=True))
     except Unreadable as error:
         assert "crashed" not in str(error), error
         return None
@@ -58,12 +62,12 @@ def verdict(data, writes=None):
     )
 
 
-def faults(data):
+def faults(name, data):
     """By each change to the trace, what is wrong with the verdict on it, or None."""
     # Only declared writes make a false claim an error.
-    writes = sorted(filter(looks_like_write, verdict(data).tools)) or None
-    whole = verdict(data, writes)
-    return {change: _fault(whole, verdict(damaged, writes)) for change, damaged in mutants(data)}
+    writes = sorted(filter(looks_like_write, verdict(name, data).tools)) or None
+    whole = verdict(name, data, writes)
+    return {change: _fault(whole, verdict(name, damaged, writes)) for change, damaged in mutants(data)}
 
 
 def _fault(whole, damaged):

@@ -23,7 +23,9 @@ def test_every_format_has_a_sample(format):
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*/*")), ids=lambda p: f"{p.parent.name}/{p.name}")
 def test_damage_is_never_blamed_on_the_agent_or_passed_over(path):
     data = path.read_bytes()
-    assert detect(Source(path.name, data)) == path.parent.name
-    found = faults(data)
+    source = Source(path.name, data, path)
+    source.in_folder = True
+    assert detect(source) == path.parent.name
+    found = faults(path.name, data)
     assert found
     assert not [f"{change}: {what}" for change, what in found.items() if what]
