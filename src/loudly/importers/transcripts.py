@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.conversation import briefing, play
-from loudly.importers.messages import Message, Result, read_message, text_of
+from loudly.importers.messages import Message, read_message, text_of
 from loudly.importers.source import Source
 from loudly.trace.errors import NotATrace
 from loudly.trace.events import Lack
@@ -92,9 +92,3 @@ class Transcript:
         elif self.cut_off:
             run.remark("the file ends before the last turn did")
         return run.finish()
-
-
-def shell_result(output: str, code: int, call_id: str) -> Result:
-    # A silent 1 is how grep, test and their kind say "no", which is an answer and no failure.
-    ok = code == 0 or (code == 1 and not output.strip())
-    return Result(output if ok or output.strip() else f"exit status {code}", call_id, ok=ok, exit_code=code)

@@ -13,7 +13,7 @@ import msgspec
 
 from loudly.trace import events as ev
 from loudly.trace.capture import Capture, Stored, text_hash
-from loudly.trace.failure import reports_failure
+from loudly.trace.failure import judge
 from loudly.trace.plans import plan_diff, plan_steps
 from loudly.trace.roles import Role
 from loudly.trace.usage import Usage
@@ -222,8 +222,11 @@ class Builder:
         exit_code: int | None = None,
     ) -> None:
         """What a call returned. Give `ok` only where the source knows better than the result's wording."""
-        if ok is None:
-            ok = not reports_failure(result) if exit_code is None else exit_code == 0
+        if exit_code is None:
+            seems_ok, exit_code = judge(result, call.tool)
+        else:
+            seems_ok = exit_code == 0
+        ok = seems_ok if ok is None else ok
         self._settle(call, self._capture.value(result), ok, None, ms, exit_code)
 
     def fail_call(

@@ -197,7 +197,7 @@ class ToolResult(Event, tag="tool_result", kw_only=True):
     result_hash: str = ""
     # The exception's type, when the tool raised.
     raised: str | None = None
-    # Of a shell command, where the source tells it.
+    # Of the command that the call ran, where the result or the source tells it.
     exit_code: int | None = None
     # Of the whole result, in characters.
     size: int | None = None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from loudly.importers.json_values import as_dict, as_text
 from loudly.importers.messages import Message, Request, Result
+from loudly.trace.failure import command_succeeded
 
 _SHELLS = ("execute_bash", "bash", "terminal", "execute_powershell")
 _EDITORS = ("str_replace_editor", "str_replace_based_edit_tool", "file_editor")
@@ -95,13 +96,13 @@ def tool_result(tool: str, result: Result) -> Result:
     # OpenHands writes -1 for a command that is still running.
     if code is None or code == -1:
         return replace(result, exit_code=None)
-    ok = shell_succeeded(code, _FRAME.sub("", text)) if result.ok is None else result.ok
+    ok = command_succeeded(code, _FRAME.sub("", text)) if result.ok is None else result.ok
     return replace(result, ok=ok, exit_code=code)
 
 
-def shell_succeeded(exit_code: int, output: str) -> bool:
-    """A silent 1 is how grep, test and their kind say "no", which is an answer and no failure."""
-    return exit_code == 0 or (exit_code == 1 and not output.strip())
+def shell_result(output: str, code: int, call_id: str) -> Result:
+    ok = command_succeeded(code, output)
+    return Result(output if ok or output.strip() else f"exit status {code}", call_id, ok=ok, exit_code=code)
 
 
 def _request(request: Request, reply: Message, is_last: bool) -> Request:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.chats.coding_tools import shell_succeeded
+from loudly.importers.chats.coding_tools import shell_result
 from loudly.importers.chats.conversation import briefing, play
 from loudly.importers.chats.turns import BadChat, read_turns, response_turn
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, seconds
@@ -160,5 +160,4 @@ def _result(text: str, extra: dict[str, Any], call_id: str = "") -> Result:
         code = int(whole[1])
     if not isinstance(code, int):
         return Result(text, call_id, ok=False if _TIMEOUT.match(text) else None)
-    ok = shell_succeeded(code, text)
-    return Result(text if ok or text.strip() else f"exit status {code}", call_id, ok=ok, exit_code=code)
+    return shell_result(text, code, call_id)

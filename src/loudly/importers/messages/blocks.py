@@ -8,6 +8,7 @@ from typing import Any
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.importers.messages.message import Message, Request, Result
 from loudly.trace.events import CutShort
+from loudly.trace.failure import command_succeeded
 
 Block = dict[str, Any]
 
@@ -175,8 +176,7 @@ def _command_exit(command: Block) -> tuple[int | None, bool | None]:
     outcome = as_dict(command.get("outcome"))
     if type(code := outcome.get("exit_code")) is not int:
         return None, False if kind_of(outcome) == "timeout" else None
-    # A silent 1 is how grep, test and their kind say "no", which is an answer and no failure.
-    return code, code == 0 or (code == 1 and not (command.get("stdout") or command.get("stderr")))
+    return code, command_succeeded(code, command.get("stdout") or command.get("stderr") or "")
 
 
 def _add_text(message: Message, block: Block) -> None:

@@ -110,7 +110,8 @@ class WriteFold(Rule):
             # A command may write before it fails, as `sed -i … && pytest` does.
             if result.ok or result.exit_code is not None:
                 self.others.add(result.tool)
-        elif not result.ok:
+        # A silent exit with 1 is no failed call, but it has written nothing.
+        elif not result.ok or result.exit_code:
             self._fail(result.tool, result.id)
         elif not result.result_hash and self.run.lacks("tool-results"):
             self._unseen = f"the source does not show whether `{result.tool}` succeeded"

@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from loudly.importers.chats.coding_tools import shell_result
 from loudly.importers.formats.codex import printed
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, seconds
 from loudly.importers.messages import Message, Result, text_of
 from loudly.importers.source import Source
-from loudly.importers.transcripts import Transcript, shell_result
+from loudly.importers.transcripts import Transcript
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage, read_usage
 

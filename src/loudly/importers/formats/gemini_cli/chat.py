@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from loudly.importers.chats.coding_tools import shell_result
 from loudly.importers.formats.gemini_cli import printed
 from loudly.importers.json_values import as_dict, as_list, as_text, first, seconds
 from loudly.importers.messages import Message, Result, text_of
 from loudly.importers.source import Source
-from loudly.importers.transcripts import ACTIONS, Transcript, shell_result
+from loudly.importers.transcripts import ACTIONS, Transcript
 from loudly.trace.errors import NotATrace
 from loudly.trace.run import Run
 from loudly.trace.usage import read_usage
