@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any
 
+from loudly.rules.analysis.progress import Progress
 from loudly.settings import Options, covers
 from loudly.trace.events import (
     AgentEnd,
@@ -10,8 +11,10 @@ from loudly.trace.events import (
     Answer,
     Code,
     Event,
+    FileChange,
     Lack,
     RunStart,
+    StepEnd,
     ToolAdded,
     ToolCall,
     ToolResult,
@@ -41,8 +44,9 @@ class Facts:
         self.answer: Answer | None = None
         # While a ToolResult is seen, the call that it answers.
         self.call: ToolCall | None = None
-        # That call's tool, arguments and result as one key, built once for all the rules.
+        # That call's tool, arguments and result as one key. Noise in the result does not change it.
         self.exchange = ""
+        self.progress = Progress(options)
         self.new_errors: list[Finding] = []
         # The tools that go round in a reported loop, of which a finding can cite only a few calls.
         self.looping: set[str] = set()
@@ -104,7 +108,14 @@ class Facts:
         self.call = call = self._waiting.pop(event.id, None)
         # Unknown arguments are never the same arguments.
         arguments = (call.arguments_hash if call else "") or event.id
-        self.exchange = f"{event.tool} {arguments} {event.result_hash}"
+        self.progress.see_result(call, event)
+        self.exchange = f"{event.tool} {arguments} {self.progress.result_key}"
+
+    def on_file(self, event: FileChange) -> None:
+        self.progress.see_file(event)
+
+    def on_step_end(self, event: StepEnd) -> None:
+        self.progress.see_step_end(event)
 
     def on_answer(self, event: Answer) -> None:
         if not event.agent:

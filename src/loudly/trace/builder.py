@@ -33,6 +33,8 @@ class Hints(Protocol):
     def answer_hints(self, text: str, /) -> tuple[str, ...]: ...
     def code_hints(self, code: str, /) -> tuple[str, ...]: ...
     def cause_of(self, error: ev.StepError, /) -> str: ...
+    def steady_hashes_of_raw(self, value: Any, /) -> tuple[str, ...]: ...
+    def arguments_sleep(self, arguments: Mapping[Any, Any], /) -> bool: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,8 @@ class Builder:
         self._step_id = ""
         self._step_started: float | None = None
         self._step_failed = False
+        # For the end of the open step: see `StepEnd.view_hash`.
+        self.view_hash = ""
         self._plan: list[str] | None = None
         # By tool, the hash of the arguments of its last call, if that failed.
         self._failed: dict[str, str] = {}
@@ -107,6 +111,7 @@ class Builder:
     ) -> None:
         """`error` comes with its whole message, and no hashes."""
         end = ev.StepEnd(id=self._step_id, error=error, ms=self._duration(ms, self._step_started))
+        end.view_hash, self.view_hash = self.view_hash, ""
         stored = []
         if output is not None:
             stored.append(shown := self._capture.text(output))
@@ -116,6 +121,8 @@ class Builder:
             stored.append(self._capture.error(error))
             error.cause_hash = text_hash(cause) if cause else ""
             self._step_failed = True
+        if output and any(part.marks for part in stored):
+            end.steady_hashes = self.bench.hints.steady_hashes_of_raw(output)
         self.emit(end, *stored)
         self.step, self._step_id = None, ""
 
@@ -210,6 +217,7 @@ class Builder:
             arguments_hash=digest,
             writes=writes,
             retry=self._failed.get(tool) == digest != "",
+            sleeps=bool(marks) and self.bench.hints.arguments_sleep(arguments),
             marks=marks,
         )
 
@@ -227,13 +235,14 @@ class Builder:
         else:
             seems_ok = exit_code == 0
         ok = seems_ok if ok is None else ok
-        self._settle(call, self._capture.value(result), ok, None, ms, exit_code)
+        self._settle(call, result, self._capture.value(result), ok, None, ms, exit_code)
 
     def fail_call(
         self, call: ev.ToolCall, error: BaseException | str, ms: float | None, raised: str | None = None
     ) -> None:
         """The call raised. `raised` is the exception's type, where `error` is only its message."""
-        self._settle(call, self._capture.text(describe(error)), False, raised or type(error).__name__, ms)
+        text = describe(error)
+        self._settle(call, text, self._capture.text(text), False, raised or type(error).__name__, ms)
 
     def end_call_unseen(self, call: ev.ToolCall, ms: float | None) -> None:
         """The call ended, and nobody says with what."""
@@ -299,6 +308,7 @@ class Builder:
     def _settle(
         self,
         call: ev.ToolCall,
+        raw: Any,
         stored: Stored,
         ok: bool,
         raised: str | None,
@@ -323,6 +333,7 @@ class Builder:
                 raised=raised,
                 exit_code=exit_code,
                 size=size,
+                steady_hashes=self.bench.hints.steady_hashes_of_raw(raw) if marks else (),
                 ms=ms,
                 marks=marks,
             )

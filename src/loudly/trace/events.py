@@ -181,6 +181,8 @@ class ToolCall(Event, tag="tool_call", kw_only=True):
     writes: bool = False
     # This tool's last call had the same arguments, and failed.
     retry: bool = False
+    # Its command sleeps. Kept only when the arguments are not stored whole.
+    sleeps: bool = False
 
     def __post_init__(self) -> None:
         # Version 1 of the run file has no roles.
@@ -201,6 +203,8 @@ class ToolResult(Event, tag="tool_result", kw_only=True):
     exit_code: int | None = None
     # Of the whole result, in characters.
     size: int | None = None
+    # Its hash without times, and without fresh ids too. Kept only when the result is not stored whole.
+    steady_hashes: tuple[str, ...] = ()
     ms: float | None = None
 
 
@@ -228,6 +232,10 @@ class StepEnd(Event, tag="step_end", kw_only=True):
     # The observation, as the model was shown it.
     output: str = ""
     output_hash: str = ""
+    # As those of a ToolResult.
+    steady_hashes: tuple[str, ...] = ()
+    # Of the step's images, and of what callbacks added to its observation. Empty when there is neither.
+    view_hash: str = ""
     error: StepError | None = None
     ms: float | None = None
 

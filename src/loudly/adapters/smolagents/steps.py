@@ -5,9 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from loudly.recorder.live_agent import LiveAgent
+from loudly.rules.hints import view_hash
 from loudly.sandbox.errors import CodeError
 from loudly.trace.builder import describe
 from loudly.trace.events import StepError
+from loudly.trace.hashing import StateHasher, digest
 from loudly.wording.errors import diagnose
 
 
@@ -19,6 +21,23 @@ def error_of(step: Any, message: str) -> StepError:
         # In a function from an earlier step, `cause.line` is a line of that step and not of this one.
         error.kind, error.type, error.line = cause.kind, cause.error_type, error.line or cause.line
     return error
+
+
+def note_view(live: LiveAgent, step: Any, own_observation: object) -> None:
+    """What the step shows the model besides `own_observation`, which it had before its callbacks ran."""
+    shown, own = ("" if text is None else describe(text) for text in (step.observations, own_observation))
+    images = step.observations_images
+    hashes = [_image_hash(image) for image in images] if isinstance(images, list | tuple) else []
+    if shown != own or hashes:
+        live.view_hash = view_hash(shown.replace(own, "", 1), hashes)
+
+
+def _image_hash(image: Any) -> str:
+    try:
+        # An AgentImage keeps its pixels behind `to_raw`.
+        return digest((image.to_raw() if hasattr(image, "to_raw") else image).tobytes())
+    except Exception:
+        return StateHasher().hash(image)
 
 
 def end_step(live: LiveAgent, step: Any) -> None:

@@ -20,7 +20,7 @@ from loudly.adapters.smolagents.model_calls import (
     content_text,
 )
 from loudly.adapters.smolagents.proxy import Proxy, proxied
-from loudly.adapters.smolagents.steps import close_stream, end_step
+from loudly.adapters.smolagents.steps import close_stream, end_step, note_view
 from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
 from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.setup import Setup
@@ -41,6 +41,8 @@ class Watcher(BaseWatcher):
         self._run_hooks, self._task_hooks = RunHooks(), TaskHooks()
         self._interceptor: CallInterceptor | None = None
         self._agent = agent
+        # The observation of the latest step, before callbacks changed it.
+        self._own_observation: object = None
         self._live: LiveAgent | None = None
         wrappers: dict[str, Callable[..., Any]] = {
             "_run_stream": self._run,
@@ -129,6 +131,7 @@ class Watcher(BaseWatcher):
             self._task_hooks.started(live)
             while (item := self._advance(live, stream)) is not None:
                 if isinstance(item, ActionStep) and live.step is not None:
+                    note_view(live, item, self._own_observation)
                     end_step(live, item)
                     live.run.gate()
                 elif isinstance(item, PlanningStep):
@@ -179,7 +182,10 @@ class Watcher(BaseWatcher):
                 self._watching_model(StepModel if reply is None else answering_with(reply)),
                 self._watching_code(),
             ):
-                yield from original(memory_step, *args, **kwargs)
+                try:
+                    yield from original(memory_step, *args, **kwargs)
+                finally:
+                    self._own_observation = memory_step.observations
 
     def _watching_model(self, kind: type[Proxy]) -> AbstractContextManager[None]:
         return proxied(self._agent, "model", kind, self.find_live)

@@ -1,6 +1,5 @@
 """The rule `no-progress-loop`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import partial
@@ -18,6 +17,7 @@ from loudly.rules.analysis.code_hints import (
 from loudly.rules.analysis.failures import cause_key
 from loudly.rules.analysis.history import Seen, Sighting
 from loudly.rules.analysis.missing_data import to_get_results
+from loudly.rules.analysis.progress import is_wait_tool, waits
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
 from loudly.rules.no_progress_loop.messages import Call, about_calls, about_steps
@@ -25,9 +25,6 @@ from loudly.rules.no_progress_loop.state import AgentState, StepState
 from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Severity
-
-_SLEEPING_TOOLS = frozenset({"sleep", "wait"})
-_SHELL_SLEEP = re.compile(r"(?:^|[;&|\n]) *sleep +\d")
 
 
 class NoProgressLoop(Rule):
@@ -161,8 +158,9 @@ class NoProgressLoop(Rule):
             )
 
     def on_file(self, event: ev.FileChange | ev.Message) -> None:
-        for agent in self._agents.values():
-            agent.news()
+        if isinstance(event, ev.Message) or self.run.progress.file_is_new:
+            for agent in self._agents.values():
+                agent.news()
 
     on_message = on_file
 
@@ -178,8 +176,11 @@ class NoProgressLoop(Rule):
             agent.calls.sleep()
         if step.edits:
             agent.calls.news()
+        if self.run.progress.view_is_new:
+            agent.news()
+        output = self.run.progress.output_key(event)
         if step.code:
-            shown = (event.output_hash, error and hash(cause_key(error)))
+            shown = (output, error and hash(cause_key(error)))
             if agent.seen.is_new(shown if step.calls else (step.action_hash, shown)):
                 agent.doubt_at = step.calls_before
         outcome = error.hash if error else event.output_hash
@@ -214,7 +215,7 @@ class NoProgressLoop(Rule):
             return
         if step.edits:
             calls.news()
-        if step.sleeps or tool in _SLEEPING_TOOLS:
+        if step.sleeps or (type(start) is ev.ToolCall and waits(start)):
             calls.sleep()
             agent.steps.sleep()
         sightings = calls.add(key, start.step, start.id)
@@ -224,7 +225,7 @@ class NoProgressLoop(Rule):
             if agent.repeating:
                 agent.repeating.clear()
             agent.cause = None
-        elif tool not in _SLEEPING_TOOLS:
+        elif not is_wait_tool(tool):
             arguments = start.arguments if type(start) is ev.ToolCall else {}
             call = Call(start, tool, arguments, ok, writes, result, step.code)
             if not ok:
@@ -247,9 +248,7 @@ class NoProgressLoop(Rule):
             return
         cited = sightings[-times:]
         first = cited[0].position
-        sleeps = first < calls.slept_at or any(
-            isinstance(value, str) and _SHELL_SLEEP.search(value) for value in call.arguments.values()
-        )
+        sleeps = first < calls.slept_at
         doubt_at = agent.doubt_at if call.ok else 0
         lap = 0 if sleeps else calls.lap(sightings, doubt_at)
         if first < agent.wrote_at and not lap and not call.writes:
@@ -283,7 +282,7 @@ class NoProgressLoop(Rule):
         steps, error, times = agent.steps, end.error, self.options.repeats
         if step.sleeps:
             steps.sleep()
-        key = (step.action_hash, end.output_hash, error.hash if error else "")
+        key = (step.action_hash, self.run.progress.output_key(end), error.hash if error else "")
         sightings = steps.add(key, end.step, end.id)
         if sightings is None and not step.calls:
             agent.cause = None

@@ -15,6 +15,7 @@ from loudly.rules.analysis.failures import (
 from loudly.rules.analysis.history import Recent, Seen
 from loudly.rules.analysis.literal_calls import CallReader
 from loudly.rules.analysis.missing_data import to_get_results
+from loudly.rules.analysis.progress import steady_result
 from loudly.rules.analysis.writes import is_open_ended, is_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
@@ -139,7 +140,7 @@ class RepeatedError(Rule):
         agent.calls = agent.calls or Recent(REMEMBERED_FAILURES)
         # What was cut or redacted may have differed, so then only the hash can tell.
         item = item_of(event.result, call.arguments, [tool]) if call and not event.marks else None
-        streak = extend(agent.calls, (tool, event.raised), event.result_hash, item, event, arguments_hash)
+        streak = extend(agent.calls, (tool, event.raised), steady_result(event), item, event, arguments_hash)
         if severity := self._severity(tool, streak):
             line, columns = place_of_call(agent.code, tool, call.arguments if call else {})
             self.report(
@@ -164,6 +165,8 @@ class RepeatedError(Rule):
                 manager.steps = None
 
     def on_file(self, event: ev.FileChange) -> None:
+        if not self.run.progress.file_is_new:
+            return
         for agent in self._agents.values():
             agent.calls = agent.steps = None
 

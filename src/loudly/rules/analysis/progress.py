@@ -1,0 +1,162 @@
+"""What counts as progress. Every loop rule asks here, through `Facts.progress`.
+
+Not progress: a duration or a timestamp in a result, a fresh id in the receipt of a declared write, a file
+that returns to content it has had, an edit that undoes another, and a reminder that a callback gave before.
+Progress: any other change in a result, such as a number that moves, and a new observation or image that
+a step callback shows the model.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from loudly.rules.analysis.english import name_words, word_set
+from loudly.rules.analysis.history import Recent, Seen
+from loudly.rules.analysis.steady_text import LONGEST_READ, steady_hashes, without_times
+from loudly.settings import Options, matches
+from loudly.trace import events as ev
+from loudly.trace.hashing import text_hash
+from loudly.trace.patterns import lazy_pattern
+
+# Results are kept until their call comes again, so that most are never read.
+_KEPT_RESULTS = 128
+_WAITING = word_set("sleep wait pause")
+# Tools whose whole point is a time.
+_TIMING = word_set(
+    "time clock now datetime timestamp stopwatch timer elapsed uptime latency benchmark measure"
+)
+# Writes that hand out the next item: its id is the news.
+_TAKING = word_set("next pop take claim dequeue")
+_SHELL_SLEEP = r"""(?i)(?:^|[;&|(\n]|\bdo |\bthen |-l?c ["']) *(?:start-)?sleep +(?!0(?![.\d]))[\d$.-]"""
+_OLD_AND_NEW = (
+    ("old_str", "new_str"),
+    ("old_string", "new_string"),
+    ("old_text", "new_text"),
+    ("oldString", "newString"),
+    ("old", "new"),
+    ("search", "replace"),
+)
+
+
+class Progress:
+    """`Facts` shows it each event before the rules see it. The attributes are about that event."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        # Of a ToolResult. With the same call, two results have the same key if only noise tells them apart.
+        self.result_key = ""
+        # Of a FileChange: the file has not had this content before.
+        self.file_is_new = False
+        # Of a StepEnd: a callback showed the model an observation or an image that it had not seen.
+        self.view_is_new = False
+        # The tools that have given different results for the same arguments, failures aside.
+        self.varying: set[str] = set()
+        self._first_results: Recent[ev.ToolResult | tuple[str, str]] = Recent(_KEPT_RESULTS)
+        self._seen = Seen()
+        self._steps_with_receipts = Seen(64)
+
+    def see_result(self, call: ev.ToolCall | None, result: ev.ToolResult) -> None:
+        self.result_key = exact = result.result_hash
+        if call is None or not call.arguments_hash or not exact:
+            return
+        if is_receipt := result.ok and (call.writes or bool(self._options.writes)) and self._is_write(call):
+            self._steps_with_receipts.put(call.step, True)
+        if (result.size or 0) > LONGEST_READ:
+            return
+        asked = (call.tool, call.arguments_hash, result.ok)
+        first = self._first_results.setdefault(asked, result)
+        if isinstance(first, ev.ToolResult):
+            if first.result_hash == exact:
+                return
+            first = (first.result_hash, steady_result(first, is_receipt))
+            self._first_results.put(asked, first)
+        if exact != first[0]:
+            steady = steady_result(result, is_receipt)
+            self.result_key = first[0] if steady == first[1] else steady
+            if result.ok and steady != first[1]:
+                self.varying.add(call.tool)
+
+    def see_file(self, change: ev.FileChange) -> None:
+        if change.change in ("deleted", "emptied"):
+            # The hash is that of the content which was lost.
+            self._seen.put((change.path, change.content_hash), True)
+            self.file_is_new = self._seen.is_new((change.path, change.change))
+        else:
+            self.file_is_new = not change.content_hash or self._seen.is_new(
+                (change.path, change.content_hash)
+            )
+
+    def see_step_end(self, end: ev.StepEnd) -> None:
+        self.view_is_new = bool(end.view_hash) and self._seen.is_new(("view", end.agent, end.view_hash))
+        # The first view is no change yet. Where two repeats stop a run, there is no time to await a second.
+        if self.view_is_new and self._seen.is_new(("any view", end.agent)):
+            self.view_is_new = self._options.repeats == 2
+
+    def output_key(self, end: ev.StepEnd) -> str:
+        """Equal for two steps whose outputs only noise tells apart. Empty if the output is unknown."""
+        has_receipt = bool(self._steps_with_receipts.get(end.step))
+        return _steady(end, end.output, has_receipt) or end.output_hash
+
+    def undoes_an_edit(self, call: ev.ToolCall) -> bool:
+        """Whether it replaces text by what an earlier edit took out. Ask for each call that succeeds."""
+        arguments = call.arguments
+        for old, new in _OLD_AND_NEW:
+            if old in arguments and new in arguments and not call.marks:
+                place = repr([value for name, value in arguments.items() if name not in (old, new)])
+                before, after = str(arguments[old]), str(arguments[new])
+                self._seen.put(hash((place, before, after)), True)
+                return bool(self._seen.get(hash((place, after, before))))
+        return False
+
+    def _is_write(self, call: ev.ToolCall) -> bool:
+        is_declared = call.writes or matches(call.tool, self._options.writes)
+        return is_declared and not _is_named(call.tool, _TAKING)
+
+
+def steady_result(result: ev.ToolResult, is_receipt: bool = False) -> str:
+    """A hash that leaves noise out, to compare the results of different calls. It reads the whole result."""
+    if result.ok and _is_named(result.tool, _TIMING) and not is_receipt:
+        return result.result_hash
+    return _steady(result, result.result, is_receipt) or result.result_hash
+
+
+def waits(call: ev.ToolCall) -> bool:
+    """Whether the call lets time pass: a wait tool, a `wait` action, or a command with a `sleep`."""
+    return call.sleeps or is_wait_tool(call.tool) or arguments_sleep(call.arguments)
+
+
+def is_wait_tool(tool: str) -> bool:
+    return _is_named(tool, _WAITING)
+
+
+def arguments_sleep(arguments: Mapping[Any, Any]) -> bool:
+    for name, value in arguments.items():
+        if type(value) is list and 0 < len(value) < 8 and all(type(word) is str for word in value):
+            value = f"{' '.join(value)}\n{value[-1]}"
+        if type(value) is not str:
+            continue
+        if ("leep " in value and lazy_pattern(_SHELL_SLEEP).search(value)) or (name, value) == (
+            "action",
+            "wait",
+        ):
+            return True
+    return False
+
+
+def view_hash(added: str, images: list[str]) -> str:
+    """Of the text that callbacks added to an observation, and the hashes of the step's images."""
+    # A harness that counts the steps aloud tells nothing about the world.
+    counter = r"(?i)\b(?:step|turn|iteration)s?\W{1,3}\d+|\b\d+ (?:steps?|turns?|iterations?)\b"
+    text = without_times(lazy_pattern(counter).sub("", added))
+    return text_hash(" ".join([text, *images])) if added or images else ""
+
+
+def _steady(event: ev.ToolResult | ev.StepEnd, content: Any, is_receipt: bool) -> str:
+    # What was stored of a marked value is not the whole of it, so the builder has worked these out.
+    hashes = event.steady_hashes if event.marks else steady_hashes(content)
+    return hashes[is_receipt] if hashes else ""
+
+
+@lru_cache(maxsize=1024)
+def _is_named(tool: str, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(name_words(tool))

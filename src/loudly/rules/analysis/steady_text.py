@@ -1,0 +1,131 @@
+"""A result as text, without the parts that differ each time although nothing has happened."""
+
+import re
+from datetime import timedelta
+from typing import Any
+
+from loudly.rules.analysis.english import word_set
+from loudly.trace.hashing import StateHasher, text_hash
+from loudly.trace.patterns import lazy_pattern
+from loudly.values import TAG, encode
+
+# In characters. Longer results are compared as they are.
+LONGEST_READ = 64_000
+_LONGEST_RECEIPT = 2_000
+_DEEPEST_OBJECT = 3
+_BLANK = "\0"
+
+_IS = r"""\\?["']?\s{0,3}[:=]\s{0,3}\\?["']?"""
+_CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
+_FIELD_OF_TIME = (
+    r"(?<![a-z])(?:(?:duration|elapsed|took|latency|runtime|uptime|timestamp)\w{0,12}|ts|now|time"
+    r"|time_?(?:taken|spent|ms|s|seconds)|(?:wall|run|exec|execution|response|query|server|cpu)time"
+    r"|(?:checked|created|updated|fetched|generated|sent|received|retrieved|polled|finished|completed"
+    r"|started|queried|failed|saved|posted)_?at|as_?of|last_?checked)"
+)
+# Fields that end like those above, but hold a plan or a countdown.
+_FIELD_OF_DATA = r"(?i)(?:remaining|left|eta|estimated|departure|arrival|due|slot|next|start|end|travel)[_ ]$"
+_TIME_FIELD = (
+    rf"(?i)(?:{_FIELD_OF_TIME}|_(?:ms|millis|ns)){_IS}"
+    rf"(?:(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}|datetime\.\w+\([\d, a-z=]+|\d+(?:\.\d+)?(?:e-\d+)?(?![\d:/-]))"
+)
+_DURATION = (
+    r"(?<![\w.])(?:\d+m ?)?\d+(?:\.\d+)? ?(?:[mnµu]s|milliseconds?|s|secs?|seconds?)\b"
+    r"(?! (?:remaining|left|to go))"
+)
+_BEFORE_A_DURATION = r"(?i)(?:\b(?:in|took|after|for|elapsed|duration|time)\W{1,3}|[(\[])$"
+_BEFORE_A_COUNTDOWN = r"(?i)\b(?:eta|remaining|left|(?:ready|starts|expires|available) in|position)\W{1,3}$"
+_TRACING_ID = rf"(?i)(?:request|trace|correlation|span|ray)[ _-]?id(?:{_IS}| )[\w-]+"
+_FRESH_ID = (
+    rf"(?:(?<![A-Za-z])(?i:id|uuid|sid|etag|ref|reference)|(?<=[a-z])I[dD]){_IS}[\w.@<>-]+"
+    r"|(?:#|\b(?i:id) |(?<=[a-z]/))\d+\b"
+    # A token that mixes letters and digits, such as m-7100 or a UUID. A number with a unit is none.
+    r"|(?<![\w-])(?!\d+[A-Za-z]{1,3}\b)(?=[\w-]{0,64}\d)(?=[\w-]{0,64}[A-Za-z])[\w-]{3,64}"
+)
+# What a clock says around the time.
+_TIME_TALK = word_set(
+    "the it is s now current currently local utc gmt z t am pm time date today timezone zone tz iso unix "
+    "elapsed took lap seconds ms datetime execution logs last output from code snippet none "
+    "mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec"
+)
+
+
+def steady_hashes(data: Any) -> tuple[str, str]:
+    """Of tagged data: its hash without times, and without fresh ids too. Each is empty if it has none.
+
+    >>> steady_hashes("3 failed in 0.52s") == steady_hashes("3 failed in 0.61s") != ("", "")
+    True
+    >>> steady_hashes("It is 12:00:01"), steady_hashes("40% done")
+    (('', ''), ('', ''))
+    """
+    text = data if isinstance(data, str) else _spelled_out(data)
+    if len(text) > LONGEST_READ:
+        return "", ""
+    timeless = without_times(text)
+    receipt = lazy_pattern(_FRESH_ID).sub(_BLANK, timeless) if len(text) <= _LONGEST_RECEIPT else timeless
+    return "" if timeless == text else text_hash(timeless), "" if receipt == text else text_hash(receipt)
+
+
+def steady_hashes_of_raw(value: Any) -> tuple[str, ...]:
+    """For a value that is not stored whole. Empty if it has neither times nor ids."""
+    try:
+        hashes = steady_hashes(value if type(value) is str else _with_attributes(value, _DEEPEST_OBJECT))
+    except Exception:
+        # The user's objects may do anything. Such a value is compared as it is.
+        return ()
+    return hashes if any(hashes) else ()
+
+
+def without_times(text: str) -> str:
+    """Blanks durations, times of day and tracing ids, unless the text tells nothing else. Dates stay."""
+    steady = lazy_pattern(_TIME_FIELD).sub(_blank_field, text)
+    steady = lazy_pattern(rf"(?<![\d:]){_CLOCK}(?!:?\d)").sub(_blank_clock, steady)
+    steady = lazy_pattern(_DURATION).sub(_blank_duration, steady)
+    steady = lazy_pattern(_TRACING_ID).sub(_BLANK, steady)
+    if steady == text:
+        return text
+    words = lazy_pattern(r"[^\W\d_]+").finditer(steady)
+    return text if all(word[0].lower() in _TIME_TALK for word in words) else steady
+
+
+def _follows(pattern: str, match: re.Match[str]) -> bool:
+    return lazy_pattern(pattern).search(match.string, max(0, match.start() - 20), match.start()) is not None
+
+
+def _blank_field(match: re.Match[str]) -> str:
+    return match[0] if _follows(_FIELD_OF_DATA, match) else _BLANK
+
+
+def _blank_clock(match: re.Match[str]) -> str:
+    # A round time inside a line is an appointment. At its start, it is a log's stamp.
+    is_round = match[0].endswith(("0:00", "5:00")) and not _follows(r"(?m)(?:^|\[)(?:[\d/-]+[T ])?\Z", match)
+    return match[0] if is_round or _follows(_BEFORE_A_COUNTDOWN, match) else _BLANK
+
+
+def _blank_duration(match: re.Match[str]) -> str:
+    is_measured = "." in match[0] or match[0].endswith("ms") or _follows(_BEFORE_A_DURATION, match)
+    return _BLANK if is_measured and not _follows(_BEFORE_A_COUNTDOWN, match) else match[0]
+
+
+def _spelled_out(data: Any) -> str:
+    """Like JSON, but strings are not escaped, and a date or a duration stands right after its key."""
+    if isinstance(data, list):
+        return f"[{', '.join(map(_spelled_out, data))}]"
+    if not isinstance(data, dict):
+        return f'"{data}"' if isinstance(data, str) else str(data)
+    if data.get(TAG) in ("datetime", "timedelta"):
+        return str(data.get("text") or f"{timedelta(*data.get('items', ())).total_seconds():f}s")
+    return f"{{{', '.join(f'{key}: {_spelled_out(data[key])}' for key in sorted(data))}}}"
+
+
+def _with_attributes(value: Any, depth: int) -> Any:
+    """Tagged data in which an object stands as its attributes, since its repr may hide what changed."""
+
+    def stand_in(item: Any) -> Any:
+        attributes = getattr(item, "__dict__", None)
+        if depth and attributes and type(attributes) is dict:
+            return {type(item).__name__: _with_attributes(attributes, depth - 1)}
+        # In letters, so that it is not taken for an id.
+        return StateHasher().hash(item).translate(str.maketrans("0123456789", "ghijklmnop"))
+
+    return encode(value, opaque=stand_in)
