@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
 _LONGEST_LITERAL = 100_000
 
 
@@ -60,10 +62,18 @@ def decoded(value: Any) -> Any:
     """The value inside however many layers of JSON text."""
     while isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
         try:
-            value = json.loads(value)
+            value = _parsed(value)
         except (ValueError, RecursionError):
             break
     return value
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, msgspec.DecodeError):
+        # Slower, but it takes the NaN and the lone surrogates that Python writes.
+        return json.loads(text)
 
 
 def literal(text: str) -> Any:

@@ -50,6 +50,11 @@ class Source:
         self._fault: str | None = None
         self._cut: CutOff | None = None
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether `data` costs nothing."""
+        return isinstance(self._content, bytes)
+
     def start(self, size: int) -> bytes:
         """The first bytes."""
         self._file.seek(0)

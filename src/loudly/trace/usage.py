@@ -1,6 +1,7 @@
 """What one model call used, read from the words of any provider, framework or tracer."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 import msgspec
@@ -92,6 +93,10 @@ _PARTS = (
 )
 _INNER_NAMES = {inner for part in _PARTS for inner in part.values() if inner}
 _ALL_NAMES = frozenset({"iterations"}.union(*_PARTS, _INNER_NAMES))
+# Those of the conventions for spans.
+SPAN_NAMES = frozenset(name for name in _ALL_NAMES if "." in name)
+# For each name: which of `_PARTS` it counts, and the nested name. The names that are preferred come last.
+_PLACES = [(name, at, inner) for at, part in enumerate(_PARTS) for name, inner in reversed(part.items())]
 
 
 def read_usage(*candidates: Any) -> Usage:
@@ -117,23 +122,16 @@ def estimate_tokens(characters: int) -> int:
 
 def _read(raw: Any) -> Usage:
     fields = _fields(raw)
-    present = {name for name in fields.keys() & _ALL_NAMES if fields[name] is not None}
     # Anthropic's top level leaves out what a compaction used.
     if isinstance(rounds := fields.get("iterations"), list) and (summed := sum(map(_read, rounds), Usage())):
         return summed
-
-    def count(names: dict[str, str]) -> int:
-        if names.keys().isdisjoint(present):
-            return 0
-        for name in filter(present.__contains__, names):
-            inner = names[name]
-            if number := _positive(_fields(fields[name]).get(inner) if inner else fields[name]):
-                return number
-        return 0
-
-    whole, written, total = count(_WHOLE_INPUT), count(_OUTPUT), count(_TOTAL)
-    read = whole or count(_INPUT)
-    cached, cache_written, reasoning = map(count, (_CACHED_APART, _CACHE_WRITTEN_APART, _REASONING_APART))
+    counts = [0] * len(_PARTS)
+    for name, at, inner in _places(_ALL_NAMES.intersection(fields)):
+        if (value := fields[name]) is not None:
+            counts[at] = _positive(_fields(value).get(inner) if inner else value) or counts[at]
+    whole, read, written, total, cached_within, written_within, reasoning_within = counts[:7]
+    cached, cache_written, reasoning = counts[7:]
+    read = whole or read
     # Some wrappers keep the provider's names and add the parts in. Their total then shows it.
     adds_up = total == read + written
     if not whole and (not adds_up or cached + cache_written > read):
@@ -143,15 +141,21 @@ def _read(raw: Any) -> Usage:
     return Usage(
         input=read,
         output=written,
-        cached=cached or count(_CACHED),
-        cache_written=cache_written or count(_CACHE_WRITTEN),
-        reasoning=reasoning or count(_REASONING),
+        cached=cached or cached_within,
+        cache_written=cache_written or written_within,
+        reasoning=reasoning or reasoning_within,
         total=total and max(total, read + written),
     )
 
 
+# A provider or a tracer uses the same few names in every call.
+@lru_cache(maxsize=64)
+def _places(names: frozenset[str]) -> list[tuple[str, int, str]]:
+    return [place for place in _PLACES if place[0] in names]
+
+
 def _fields(raw: Any) -> Mapping[str, Any]:
-    if isinstance(raw, dict | Mapping):
+    if isinstance(raw, (dict, Mapping)):
         return raw
     # pydantic keeps what a provider adds to a known model apart.
     held = getattr(raw, "__dict__", {}) | (getattr(raw, "__pydantic_extra__", None) or {})
@@ -162,7 +166,7 @@ def _fields(raw: Any) -> Mapping[str, Any]:
 
 
 def _positive(value: Any) -> int:
-    if isinstance(value, bool):
+    if value is None or isinstance(value, bool):
         return 0
     try:
         number = float(value)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from loudly.importers.registry import OTLP_REQUEST, is_otlp_protobuf
 from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, Span, spans_from_json, spans_from_protobuf
-from loudly.importers.spans.otlp_request import is_envelope
+from loudly.importers.spans.otlp_request import is_envelope, spans_from_json_bytes
 from loudly.importers.spans.traces import runs_from_spans
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
@@ -23,13 +23,21 @@ def read(source: Source) -> Iterator[Run]:
             spans = [span for request in _requests(source.data) for span in spans_from_protobuf(request)]
         except BadSpans as error:
             raise source.unreadable(str(error)) from None
-    else:
+    elif not (spans := _read_at_once(source)):
         for item in source.items():
             try:
                 spans += spans_from_json(item.value)
             except BadSpans as error:
                 fault = fault or source.unreadable(str(error), item.line)
     yield from runs_from_spans(source, spans, fault=fault)
+
+
+def _read_at_once(source: Source) -> list[Span]:
+    """Empty for what must be read item by item: an array, another encoding, or a fault and its line."""
+    try:
+        return spans_from_json_bytes(source.data) if source.in_memory else []
+    except BadSpans:
+        return []
 
 
 def _requests(data: bytes) -> Iterator[bytes]:

@@ -39,20 +39,20 @@ _WRAPPERS = ("message", "message_content", "tool_call")
 
 def unwrapped(value: Any) -> Block:
     """A message or a block, without the wrapper in which LangChain or OpenInference serialises it."""
-    fields = as_dict(value)
+    fields = value if isinstance(value, dict) else {}
     if len(fields) == 1:
         ((key, inner),) = fields.items()
         return unwrapped(inner) if key in _WRAPPERS and isinstance(inner, dict) else fields
     if "lc" in fields and isinstance(fields.get("kwargs"), dict):
         class_name = as_text((as_list(fields.get("id")) or [""])[-1])
         return {"type": class_name.removesuffix("Chunk").removesuffix("Message").lower(), **fields["kwargs"]}
-    if "type" in fields and "content" in as_dict(fields.get("data")):
+    if "data" in fields and "type" in fields and "content" in as_dict(fields["data"]):
         return {"type": fields["type"], **fields["data"]}
     return fields
 
 
 def kind_of(block: Any) -> str:
-    return as_text(as_dict(block).get("type"))
+    return kind if isinstance(block, dict) and isinstance(kind := block.get("type"), str) else ""
 
 
 def text_of(content: Any) -> str:
@@ -66,24 +66,24 @@ def text_of(content: Any) -> str:
 
 def add_content(message: Message, content: Any) -> None:
     """Add a message's content: a string, a block, a list of those, or any other JSON, which is its text."""
-    if isinstance(content, str):
+    if content is None or isinstance(content, str):
         if content:
             message.parts.append(content)
         return
-    blocks = content if isinstance(content, list) else [] if content is None else [content]
+    given = content if isinstance(content, list) else [content]
+    blocks = [block if isinstance(block, str) else unwrapped(block) or {"value": block} for block in given]
     # A lone object without a type is a structured reply, even if it has a key such as `text`.
-    if not (_is_blocks(blocks) or (blocks is content and any(_reader_of(unwrapped(b)) for b in blocks))):
+    if not ((given is content and _has_known_block(blocks)) or _is_blocks(given)):
         message.parts.append(text_of(content))
         if any(
-            "tool_use_id" in keys or keys >= {"id", "name", "input"}
-            for keys in map(set, map(as_dict, blocks))
+            "tool_use_id" in keys or keys >= {"id", "name", "input"} for keys in map(set, map(as_dict, given))
         ):
             message.unread.append("a block without a type")
         return
     for block in blocks:
         if isinstance(block, str):
             add_content(message, block)
-        elif not add_block(message, block := unwrapped(block) or {"value": block}):
+        elif not add_block(message, block):
             message.parts.append(block if "type" in block else {"type": "", **block})
             if not is_attachment(kind_of(block)):
                 message.unread.append(f"the block {kind_of(block)[:40]!r}")
@@ -299,6 +299,13 @@ def _reader_of(block: Block) -> _Reader | None:
     # A structured reply may have a field such as `image` too, but seldom with an object in it.
     is_data = read is _add_medium and not any(isinstance(block.get(key), dict) for key in _MEDIA_KEYS)
     return None if is_data else read
+
+
+def _has_known_block(blocks: list[Block | str]) -> bool:
+    for block in blocks:  # noqa: SIM110 - asked of every message, and a generator takes thrice as long
+        if not isinstance(block, str) and _reader_of(block):
+            return True
+    return False
 
 
 def _is_blocks(content: Any) -> bool:

@@ -9,6 +9,18 @@ from loudly.trace.events import CutShort
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 # LangChain keeps the vendor's reason under one of these.
 _METADATA_KEYS = ("response_metadata", "generation_info")
+# Most messages and envelopes have none of these.
+_ENDING_KEYS = frozenset(
+    (
+        *_REASON_KEYS,
+        *_METADATA_KEYS,
+        "incomplete_details",
+        "status",
+        "refusal",
+        "promptFeedback",
+        "prompt_feedback",
+    )
+)
 
 _LENGTH = """length max_tokens max_output_tokens max_messages model_length model_context_window_exceeded
     reasoning_deadline_exceeded server_timeout incomplete"""
@@ -29,6 +41,8 @@ _FAILED = (
 
 def add_ending(reply: Message, fields: dict[str, Any]) -> None:
     """`fields` is the reply itself, or any envelope around it."""
+    if _ENDING_KEYS.isdisjoint(fields):
+        return
     reason = _reason(fields)
     feedback = as_dict(first(fields, "promptFeedback", "prompt_feedback"))
     if fields.get("refusal") or first(feedback, "blockReason", "block_reason"):

@@ -86,7 +86,7 @@ class Message(Struct):
     @property
     def text(self) -> str:
         """The words alone. `text_of(message.parts)` also stands in for the other parts."""
-        return "\n".join(part for part in self.parts if isinstance(part, str))
+        return "\n".join([part for part in self.parts if isinstance(part, str)])
 
     @property
     def asked(self) -> list[dict[str, Any]]:

@@ -30,6 +30,11 @@ _ROLES: dict[str, Role] = {
 # The keys under which an envelope lists alternative replies, and those under which it holds the only one.
 _ALTERNATIVES = ("choices", "candidates", "generations")
 _BODIES = ("message", "content", "parts", "output", "text", "completion")
+_USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata")
+_MODEL_KEYS = ("model", "modelVersion", "model_version")
+_TIME_KEYS = ("created", "created_at")
+_FIGURE_KEYS = frozenset(_USAGE_KEYS + _MODEL_KEYS + _TIME_KEYS)
+_CALL_KEYS = frozenset(("tool_calls", "toolCalls", "function_call", "additional_kwargs"))
 
 
 def read_message(value: Any, number: int = 1) -> Message:
@@ -165,6 +170,8 @@ def _item(fields: dict[str, Any]) -> Message:
 
 
 def _add_listed_calls(message: Message, fields: dict[str, Any]) -> None:
+    if _CALL_KEYS.isdisjoint(fields):
+        return
     extra = as_dict(fields.get("additional_kwargs"))
     calls = decoded(first(fields, "tool_calls", "toolCalls")) or extra.get("tool_calls") or []
     if not isinstance(calls, list):
@@ -185,13 +192,15 @@ def _add_reply(reply: Message, value: Any) -> bool:
         return True
     if isinstance(value, list):
         unknown = [part for part in value if not _add_reply(reply, part)]
-        reply.unread += [f"the item {kind_of(part)[:40]!r}" for part in unknown if _is_foreign(part)]
+        if unknown:
+            reply.unread += [f"the item {kind_of(part)[:40]!r}" for part in unknown if _is_foreign(part)]
         return len(unknown) < len(value)
     fields = unwrapped(value)
     if not fields:
         return False
-    is_block = "role" not in fields and (kind_of(fields) or fields.get("thought") is True)
-    if (is_block or kind_of(fields) == "additional_tools") and add_block(reply, fields):
+    kind = kind_of(fields)
+    is_block = "role" not in fields and (kind or fields.get("thought") is True)
+    if (is_block or kind == "additional_tools") and add_block(reply, fields):
         return True
     if is_block and _is_foreign(fields) and "call_id" in fields:
         return False
@@ -221,11 +230,13 @@ def _is_foreign(part: Any) -> bool:
 
 
 def _add_figures(reply: Message, fields: dict[str, Any]) -> None:
-    if raw := first(fields, "usage", "usage_metadata", "usageMetadata"):
-        reply.usage, reply.written_usage = read_usage(raw) or reply.usage, raw
-    reply.model = as_text(first(fields, "model", "modelVersion", "model_version")) or reply.model
     add_ending(reply, fields)
-    if created := first(fields, "created", "created_at"):
+    if _FIGURE_KEYS.isdisjoint(fields):
+        return
+    if raw := first(fields, *_USAGE_KEYS):
+        reply.usage, reply.written_usage = read_usage(raw) or reply.usage, raw
+    reply.model = as_text(first(fields, *_MODEL_KEYS)) or reply.model
+    if created := first(fields, *_TIME_KEYS):
         reply.time = seconds(created)
 
 

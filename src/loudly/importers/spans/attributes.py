@@ -12,7 +12,7 @@ from loudly.importers.messages import Message, Result
 from loudly.importers.spans.span import Span
 from loudly.trace.events import CutShort, ToolSpec
 from loudly.trace.roles import role_of
-from loudly.trace.usage import Usage, read_usage
+from loudly.trace.usage import SPAN_NAMES, Usage, read_usage
 
 Kind = Literal["agent", "step", "model", "tool", "other"]
 
@@ -99,7 +99,9 @@ def lost_attributes(span: Span) -> bool:
 
 
 def finish_reason(span: Span) -> str:
-    reasons = decoded(first(span, *FINISH_REASONS))
+    if (reasons := first(span, *FINISH_REASONS)) is None:
+        return ""
+    reasons = decoded(reasons)
     return as_text(reasons[0] if isinstance(reasons, list | tuple) and reasons else reasons)
 
 
@@ -159,7 +161,14 @@ def arguments_of(span: Span) -> Any:
 
 
 def parameter_names(span: Span) -> list[str]:
-    return list(mapping(first(span, "tool.parameters")))
+    given = first(span, "tool.parameters")
+    return list(_names_in(given) if isinstance(given, str) else mapping(given))
+
+
+# Each call of a tool repeats its schema.
+@lru_cache(maxsize=64)
+def _names_in(schema: str) -> tuple[str, ...]:
+    return tuple(mapping(schema))
 
 
 def result_of(span: Span) -> Result:
@@ -177,7 +186,7 @@ def result_of(span: Span) -> Result:
 
 def usage(span: Span) -> Usage:
     # Only the conventions' names count: an application's own `input` or `total` may be anything.
-    return read_usage({key: value for key, value in span.attributes.items() if "token" in key and "." in key})
+    return read_usage({key: span.attributes[key] for key in SPAN_NAMES.intersection(span.attributes)})
 
 
 def usage_attributes(used: Usage) -> dict[str, int]:
@@ -294,11 +303,17 @@ def _listed_messages(span: Span, side: Literal["input", "output"]) -> Iterator[d
 
 def _unflattened(span: Span, prefix: str) -> Iterable[dict[str, Any]]:
     """The objects of a list that is spelled out in keys such as `PREFIX.0.message.role`, lazily."""
-    layout = _layout(tuple([key for key in span.attributes if key.startswith(prefix)]), prefix)
-    return (_filled(entry, span) for entry in layout if isinstance(entry, dict)) if layout else ()
+    layout = _layout_under(prefix, tuple(span.attributes))
+    return (_filled(entry, span.attributes) for entry in layout if isinstance(entry, dict)) if layout else ()
 
 
-# The spans of a run repeat a few sets of keys.
+# The same step of each run has the same keys.
+@lru_cache(maxsize=128)
+def _layout_under(prefix: str, keys: tuple[str, ...]) -> list[Any]:
+    return _layout(tuple([key for key in keys if key.startswith(prefix)]), prefix)
+
+
+# And all steps share the keys of their replies and tools.
 @lru_cache(maxsize=128)
 def _layout(keys: tuple[str, ...], prefix: str) -> list[Any]:
     """The nested lists and objects that dotted keys spell, with each key in the place of its value."""
@@ -322,9 +337,14 @@ def _with_lists(value: Any) -> Any:
     return {key: _with_lists(inner) for key, inner in value.items()}
 
 
-def _filled(layout: Any, span: Span) -> Any:
-    if isinstance(layout, str):
-        return first(span, layout)
-    if isinstance(layout, list):
-        return [_filled(inner, span) for inner in layout]
-    return {name: value for name, inner in layout.items() if (value := _filled(inner, span)) is not None}
+def _filled(layout: Any, attributes: dict[str, Any]) -> Any:
+    if type(layout) is list:
+        return [_filled(inner, attributes) for inner in layout]
+    if type(layout) is str:
+        return None if attributes[layout] == _HIDDEN else attributes[layout]
+    filled = {}
+    for name, inner in layout.items():
+        value = attributes[inner] if type(inner) is str else _filled(inner, attributes)
+        if value is not None and value != _HIDDEN:
+            filled[name] = value
+    return filled

@@ -18,7 +18,8 @@ _FUNCTION = lazy_pattern(r"^def (\w+)\(([^\n]*)\) -> ([^\n]+):$", re.M)
 _ENTRY = lazy_pattern(r"^- ([\w.-]+): ", re.M)
 _INPUTS = lazy_pattern(r"\n {2,8}(?:- )?Takes inputs: ([^\n]*)\n *(?:- )?Returns an output of type: (\w*)")
 _PARAMETER = lazy_pattern(r"(?:^|, )(\w+): ")
-_IMPORTS = lazy_pattern(r"only from the following list of modules: (\[[^\]\n]*\])")
+_IMPORTS_BEGIN = "only from the following list of modules: "
+_IMPORTS = lazy_pattern(_IMPORTS_BEGIN + r"(\[[^\]\n]*\])")
 
 
 def text_of(content: Any) -> str:
@@ -39,7 +40,9 @@ def code_in(reply: str) -> str | None:
 
 
 def imports_in(prompt: str) -> list[str]:
-    listed = _IMPORTS.search(prompt)
+    # `find` scans a long prompt far faster than `re`.
+    at = prompt.find(_IMPORTS_BEGIN)
+    listed = _IMPORTS.search(prompt, at) if at >= 0 else None
     return re.findall(r"'([^']+)'", listed[1]) if listed else []
 
 
