@@ -111,6 +111,57 @@ def test_it_can_be_raised_to_a_stop():
     assert story.trip().rule == RULE
 
 
+def cut_by(tool, call, cut="r.split(':')[1]"):
+    return Story(tools=[tool]).step(f"r = {call}\nx = {cut}").end().findings()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["read_file", "readTextFile", "visit_webpage", "web_search", "arxiv_search", "sql_engine", "run_query", "bash", "fetch", "get_page", "inspect_file_as_text", "read_logs", "get_page_content", "http_get", "page_down"],
+)
+def test_parsing_a_document_is_ordinary_work(name):
+    assert cut_by(name, f"{name}(x)") == []
+
+
+@pytest.mark.parametrize("name", ["get_order", "search_flights", "read_sensor", "fetch_price", "save_file"])
+def test_a_tool_that_knows_its_record_is_no_reader(name):
+    assert [finding.rule for finding in cut_by(name, f"{name}('A-17')")] == [RULE]
+
+
+@pytest.mark.parametrize("address", ["cfg.json", "https://example.com/a", "SELECT a FROM b"])
+def test_an_address_makes_a_reader_unless_the_tool_reports_on_it(address):
+    assert cut_by("grab", f"grab({address!r})") == []
+    assert cut_by("get_file_size", f"get_file_size({address!r})") != []
+
+
+def test_an_input_for_an_address_makes_a_reader():
+    assert cut_by(ToolSpec(name="grab", inputs={"file_path": {}}), "grab(x)") == []
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "fires"),
+    [("get_issue", "7", True), ("search", "'lamp'", True), ("read_file", "'cfg.json'", False)],
+)
+def test_json_text_from_an_mcp_tool(name, argument, fires):
+    tool = make_tool(lambda x: '{"port": 80}', name)
+    type(tool).__name__ = "MCPAdaptTool"
+    step = f"import json\nfinal_answer(json.loads({name}({argument}))['port'])"
+    agent = loudly.watch(code_agent([step], [tool], additional_authorized_imports=["json"]))
+    assert agent.run("Which port?") == 80
+    helps = [finding.help for finding in loudly.last_run(agent).findings]
+    assert ["is an MCP tool whose" in h and "`structured_output=True`" in h for h in helps] == [True] * fires
+
+
+def test_mcp_is_mentioned_only_for_json():
+    assert "If it is an MCP tool" in found("import json\njson.loads(order(1))")[0].help
+    assert "MCP" not in found("eval(order(1))")[0].help
+
+
+def test_munging_in_and_outside_a_helper_is_one_finding():
+    code = "order(1).split(':')\ndef part(x): return x.split('$')\npart(order(2))"
+    assert Story(tools=TOOLS).step(code).end().rules() == [(RULE, "warning")]
+
+
 def test_a_loop_over_the_pieces_asks_for_a_list():
     [finding] = found("for row in order(1).splitlines():\n    tip = float(row.split(',')[1])")
     assert "Return a list, with a dict for each record" in finding.help

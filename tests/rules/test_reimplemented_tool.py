@@ -7,7 +7,7 @@ RULE = "reimplemented-tool"
 
 
 def story(code):
-    return Story(tools=["price", "stock"]).step(code).end()
+    return Story(tools=["price", "stock", "sql", "read_file"]).step(code).end()
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,7 @@ def story(code):
         ("import json\ndef get(x): return json.loads(price(x))", "clean up"),
         ("def get(x): return price(x.lower())\nget('A')", "wrap"),
         ("def price(x): return 1.5\nprice(1)", "its own `price`"),
+        ("def get(x):\n    print(f'Getting {x}')\n    return price(x)\nget('A')", "wrap"),
         ("def mock_price(x): return 1.5", "stand in for"),
     ],
 )
@@ -39,6 +40,11 @@ def test_fires_once(code, words):
         "def say(x): return f'It costs {price(x)}'\nsay(1)",
         "def cheapest(xs): return min(price(x) for x in xs)\ncheapest([1])",
         "price = lambda: 0 +",
+        "def top(n): return sql(f'select name from sales limit {n}')\ntop(2)",
+        "def ripe(x): return price('ripe ' + x)\nripe('fig')",
+        "def ripe(x):\n    query = {'name': x, 'ripe': True}\n    return price(query)\nripe('fig')",
+        "def lines(path): return read_file(path).splitlines()\nlines('a')",
+        "def load(path): return read_file(path)\nload('a')",
     ],
 )
 def test_look_alikes(code):

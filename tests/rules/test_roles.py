@@ -16,6 +16,7 @@ def findings(tmp_path, **tool):
         {"kind": "tool_call", "id": "c", "step": 1, "arguments_hash": "a", **tool},
         {"kind": "tool_result", "id": "c", "step": 1, "tool": tool["tool"], **result},
         {"kind": "step_end", "id": "s", "step": 1},
+        {"kind": "step", "id": "t", "step": 2},
     ]
     path = tmp_path / "run.jsonl"
     path.write_text("".join(json.dumps(event) + "\n" for event in events))

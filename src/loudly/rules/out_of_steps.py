@@ -4,7 +4,7 @@ from collections import Counter
 
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.trace.events import AgentStart, Answer, StepStart
+from loudly.trace.events import AgentStart, Answer, StepEnd, StepStart
 
 
 class OutOfSteps(Rule):
@@ -39,6 +39,8 @@ class OutOfSteps(Rule):
         super().__init__(run)
         self._names: dict[str, str] = {}
         self._steps: Counter[str] = Counter()
+        self._failed: Counter[str] = Counter()
+        self._unparsed: Counter[str] = Counter()
         self._last: dict[str, StepStart] = {}
 
     def on_agent(self, event: AgentStart) -> None:
@@ -47,6 +49,11 @@ class OutOfSteps(Rule):
     def on_step(self, event: StepStart) -> None:
         self._steps[event.agent] += 1
         self._last[event.agent] = event
+
+    def on_step_end(self, event: StepEnd) -> None:
+        if event.error:
+            self._failed[event.agent] += 1
+            self._unparsed[event.agent] += event.error.kind == "parsing"
 
     def on_answer(self, event: Answer) -> None:
         if not event.made_up:
@@ -57,7 +64,18 @@ class OutOfSteps(Rule):
         self.report(
             name,
             f"{who} ran out of steps{when}, and its answer was made up afterwards",
-            help="Do not trust the answer. Mend what used up the steps before you raise `max_steps`.",
+            help=f"Do not trust the answer. {self._advice(event.agent)}",
             events=[last.id, event.id] if last else [event.id],
             step=last.step if last else None,
         )
+
+    def _advice(self, agent: str) -> str:
+        steps, failed, unparsed = self._steps[agent], self._failed[agent], self._unparsed[agent]
+        if 2 * unparsed > steps:
+            return (
+                f"{unparsed} of {steps} replies held no action that could be read, so more steps will not "
+                "help. Use a model that keeps to the format, or structured outputs."
+            )
+        if 2 * failed > steps:
+            return f"{failed} of {steps} steps failed. Mend their errors before you raise `max_steps`."
+        return "Raise `max_steps` only if the last steps still brought something new."

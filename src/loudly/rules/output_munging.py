@@ -12,7 +12,7 @@ from loudly.trace.events import Code, StepEnd
 
 
 class OutputMunging(CodeRule):
-    """Generated code takes a tool's result apart by hand.
+    """Generated code takes apart a record that the tool could have returned as data.
 
     ### What it finds
 
@@ -32,12 +32,17 @@ class OutputMunging(CodeRule):
 
     ### Not this
 
-    The agent's own string, a field of a returned dict, an index or a slice of a returned list, or
+    Parsing a document from a general reader: a file, a web page, search results, a query's rows or a
+    command's output. A reader is told by its name (`read_file`, `web_search`, `sql`), or by being given a
+    path, a URL or SQL.
+
+    Nor the agent's own string, a field of a returned dict, an index or a slice of a returned list, or
     `print(result[:500])` to have a look. Munging inside a helper is reported as `reimplemented-tool`.
 
     ### Remedy
 
-    Return what the code digs for: a dict with that field, a list or a number.
+    Return what the code digs for: a dict with that field, a list or a number. For an MCP tool that
+    returns JSON as text, pass `structured_output=True` to smolagents' `MCPClient`.
     """
 
     name = "output-munging"
@@ -48,6 +53,7 @@ class OutputMunging(CodeRule):
 
     def read(self, step: StepFlow, code: Code, end: StepEnd | None) -> None:
         cuts = [cut for cut in step.cuts if cut.helper is None or not self.is_on("reimplemented-tool")]
+        cuts = list(filter(self.is_munging, cuts))
         for cut in cuts:
             self._cuts[cut.call.tool].setdefault(cut.place, cut)
         for tool in dict.fromkeys(cut.call.tool for cut in cuts):

@@ -26,10 +26,14 @@ def without_overlap(findings: list[Finding]) -> list[Finding]:
     cited = {(f.rule, f.severity, event) for f in findings for event in f.events}
     retried = {(f.tool, event) for f in findings if f.rule == "silent-retry" for event in f.events}
     stopped = {(f.tool, e) for f in findings if f.rule in _LOOPS and f.severity == "error" for e in f.events}
+    munged = {f.tool for f in findings if f.rule == "output-munging" and f.severity == "warning"}
 
     def said_better(finding: Finding) -> bool:
         # A silent retry explains a loop's warning about the same calls, but gives way to its error.
         own = {(finding.tool, event) for event in finding.events}
+        if finding.rule == "reimplemented-tool" and "this string" in (finding.habit or ""):
+            # The same result is taken apart outside the helper too, and the remedy is the same.
+            return finding.severity == "warning" and finding.tool in munged
         if finding.rule == "silent-retry":
             return finding.severity == "warning" and not own.isdisjoint(stopped)
         if finding.rule in _LOOPS and finding.severity == "warning" and not own.isdisjoint(retried):
@@ -42,7 +46,16 @@ def without_overlap(findings: list[Finding]) -> list[Finding]:
             for event in finding.events
         )
 
-    return [finding for finding in findings if not said_better(finding)]
+    loop = next((f.rule for f in findings if f.rule in _LOOPS and f.severity == "error"), None)
+    return [_blaming_loop(finding, loop) for finding in findings if not said_better(finding)]
+
+
+def _blaming_loop(finding: Finding, loop: str | None) -> Finding:
+    """That the answer was made up is still news, but its cause has been told."""
+    if loop and finding.rule == "out-of-steps":
+        advice = f"Do not trust the answer. A loop used up steps (`{loop}`), so more of them will not help."
+        return replace(finding, help=advice)
+    return finding
 
 
 def blaming_refusals(finding: Finding, refused_steps: Set[str]) -> Finding:

@@ -41,7 +41,8 @@ class ReimplementedTool(CodeRule):
 
     ### Not this
 
-    A helper that does arithmetic, formats an answer, combines several tools or calls one for many items.
+    A helper that does arithmetic, formats an answer, builds a query, combines several tools or calls one for
+    many items. One that parses a document from a general reader, such as a file or a web page.
     One that only swallows a tool's failures is reported as `silent-retry`.
 
     ### Remedy
@@ -67,7 +68,10 @@ class ReimplementedTool(CodeRule):
 
     def _workarounds(self, helper: Helper) -> Iterator[tuple[str, _Workaround]]:
         for tool, places in helper.cleans.items():
-            if cuts := list(islice(places.values(), MAX_CITED_EVENTS)):
+            cuts = list(islice(filter(self.is_munging, places.values()), MAX_CITED_EVENTS))
+            if not cuts and (places or self.reads_documents(tool)):
+                continue
+            if cuts:
                 change = change_for(tool, cuts, self.run.tools.get(tool))
                 habit = f"{habit_of(next((cut for cut in cuts if cut.marker), cuts[0]))} in a helper"
             else:
@@ -76,7 +80,9 @@ class ReimplementedTool(CodeRule):
             advice = f"{change} Fix the tool, not the prompt."
             yield tool, _Workaround(helper, "clean up the result of", habit, advice)
         for tool in helper.wraps:
-            if tool not in helper.cleans and not (tool in helper.silences and self.is_on("silent-retry")):
+            if tool in helper.cleans or self.reads_documents(tool):
+                continue
+            if not (tool in helper.silences and self.is_on("silent-retry")):
                 advice = f"Give `{tool}` the arguments and the result that `{helper.name}` has."
                 yield tool, _Workaround(helper, "wrap", "wraps this tool in a helper", advice)
         imitated = helper.stands_in_for

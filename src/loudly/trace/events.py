@@ -40,6 +40,8 @@ class ToolSpec(msgspec.Struct, omit_defaults=True, kw_only=True):
     output_type: str | None = None
     output_schema: dict[str, Any] | None = None
     is_agent: bool = False
+    # Known to come from an MCP server.
+    is_mcp: bool = False
     role: Role | None = None
 
     def __post_init__(self) -> None:

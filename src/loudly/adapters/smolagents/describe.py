@@ -32,6 +32,8 @@ def tool_spec(tool: Any) -> ToolSpec:
         output_type=getattr(tool, "output_type", None),
         output_schema=schema if isinstance(schema, dict) else None,
         is_agent=isinstance(tool, MultiStepAgent),
+        # The class is made inside a function of mcpadapt, so it cannot be imported.
+        is_mcp=type(tool).__name__ == "MCPAdaptTool",
     )
 
 

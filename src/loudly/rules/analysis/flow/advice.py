@@ -27,7 +27,7 @@ def change_for(tool: str, cuts: list[Cut], spec: ToolSpec | None) -> str:
         return f"`{tool}` reports in prose. Have it give a dict as its final answer."
     fields = [f"`{name}`" for name in dict.fromkeys(name for cut in cuts for name in _fields(cut))][:4]
     if any(cut.how in ("json", "eval") for cut in cuts):
-        return f"`{tool}` returns data as a string. Return the dict or list itself."
+        return _for_serialised(tool, cuts, spec)
     if cuts[0].listed and not any(":" in (cut.marker or "") for cut in cuts):
         wanted = "a list, with a dict for each record"
     elif len(fields) > 1:
@@ -41,6 +41,14 @@ def change_for(tool: str, cuts: list[Cut], spec: ToolSpec | None) -> str:
     else:
         wanted = "its parts as a list or a dict"
     return f"`{tool}` returns a string. Return {wanted}."
+
+
+def _for_serialised(tool: str, cuts: list[Cut], spec: ToolSpec | None) -> str:
+    switch = "pass `structured_output=True` to `MCPClient` or `ToolCollection.from_mcp`"
+    if spec and spec.is_mcp:
+        return f"`{tool}` is an MCP tool whose data arrives as text. To get the data itself, {switch}."
+    advice = f"`{tool}` returns data as a string. Return the dict or list itself."
+    return f"{advice} If it is an MCP tool, {switch}." if any(cut.how == "json" for cut in cuts) else advice
 
 
 def _fields(cut: Cut) -> list[str]:

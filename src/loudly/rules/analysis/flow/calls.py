@@ -23,6 +23,7 @@ from loudly.rules.analysis.flow.values import (
     union,
 )
 from loudly.rules.analysis.flow.walk import MAX_GUARDS, Frame, Walk
+from loudly.rules.analysis.readers import is_address
 from loudly.trace.roles import role_of
 
 _MAX_CALL_DEPTH = 8
@@ -49,6 +50,7 @@ _COLLECTORS = {"list", "tuple", "set", "sorted", "reversed", "iter", "filter"}
 _SPLITS = {"split", "rsplit", "splitlines", "partition", "rpartition"}
 _EDITS = {"replace", "strip", "lstrip", "rstrip", "removeprefix", "removesuffix", "translate"}
 _SAME_TEXT = {"lower", "upper", "casefold", "title", "capitalize", "decode", "encode"}
+_MESSAGES = ("print", "Error", "Exception")
 _SEARCHES = {"find", "rfind", "index", "rindex"}
 # One of a returned list that is split at these is a path, a date or a name, and no record.
 _WITHIN_A_VALUE = {None, "/", "\\", ".", "@", " ", "-", "_"}
@@ -89,13 +91,14 @@ class Calls(Walk):
 
     def apply(self, callee: Value, node: ast.Call, args: list[Value], named: dict[str, Value]) -> Value:
         if callee.tool:
-            return self._tool(callee.tool, node, derived(*args, *named.values()))
+            return self._tool(callee.tool, node, [*args, *named.values()])
         if callee.function:
             return self.enter(callee.function, node, args, named)
         known = self._library(callee, node, args, named) if callee.name and (args or named) else None
         return known or derived(callee, *args, *named.values())
 
-    def _tool(self, tool: str, node: ast.Call, given: Value) -> Value:
+    def _tool(self, tool: str, node: ast.Call, arguments: list[Value]) -> Value:
+        given = derived(*arguments)
         if role_of(tool) == "answer":
             self.found.answer = list(union((self.found.answer or (), given.calls)))
             return given
@@ -105,6 +108,7 @@ class Calls(Walk):
         if given.calls or given.deciders:
             call.inputs = list(union((call.inputs, given.calls)))
             call.deciders = list(union((call.deciders, given.deciders)))
+        call.given_address |= any(is_address(value.text) for value in arguments if value.text)
         call.guards = tuple(self.guards[-MAX_GUARDS:])
         self.visited.append(call)
         return Value((call,), source=call, form="text" if tool in self.text_tools else "whole")
@@ -132,14 +136,18 @@ class Calls(Walk):
             if source and result.edit:
                 helper.cleans.setdefault(source.tool, {})
             elif (
-                source and own == {source} and not (result.cut or result.composed or self._fans_out(function))
+                source
+                and own == {source}
+                and not (result.cut or result.composed or self._adds_logic(function))
             ):
                 helper.wraps[source.tool] = None
         return result
 
-    def _fans_out(self, function: Function) -> bool:
-        """A loop over items is the agent's own logic. One over a `range` counts attempts."""
+    def _adds_logic(self, function: Function) -> bool:
+        """Building a query or looping over items is the agent's own work. A `range` only counts attempts."""
         nodes = self.nodes(function.node)
+        if any(map(_builds_query, nodes)):
+            return True
         loops = (node.iter for node in nodes if isinstance(node, ast.For | ast.comprehension))
         return any(not (isinstance(items, ast.Call) and last_name(items.func) == "range") for items in loops)
 
@@ -241,6 +249,23 @@ class Calls(Walk):
         else:
             new = replace(many(either(value, old.element or UNKNOWN)), is_dict=old.is_dict)
         self.scope.change(holder.id, new)
+
+
+def _builds_query(node: ast.AST) -> bool:
+    """Whether it makes text or a filter out of parts, to keep or to hand to a call. A message is no query."""
+    if isinstance(node, ast.Assign | ast.AugAssign):
+        return _is_built(node.value)
+    if isinstance(node, ast.Call) and not (last_name(node.func) or "").endswith(_MESSAGES):
+        return any(map(_is_built, (*node.args, *(word.value for word in node.keywords))))
+    return False
+
+
+def _is_built(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return any(isinstance(getattr(part, "value", None), str) for part in ast.walk(node))
+    if isinstance(node, ast.Call):
+        return last_name(node.func) in ("format", "join", "dumps", "urlencode")
+    return isinstance(node, ast.JoinedStr | ast.Dict)
 
 
 def _parameters(function: Function, args: list[Value], named: dict[str, Value]) -> dict[str, Value]:

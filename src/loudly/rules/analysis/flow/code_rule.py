@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 from loudly.rules.analysis.contents import is_partial
 from loudly.rules.analysis.flow.calls import CUTTING_NAMES
 from loudly.rules.analysis.flow.markers import tools_named_in
-from loudly.rules.analysis.flow.step_flow import StepFlow
+from loudly.rules.analysis.flow.step_flow import Cut, StepFlow
 from loudly.rules.analysis.flow.steps import Flow
+from loudly.rules.analysis.readers import is_general_reader
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
@@ -88,6 +89,16 @@ class CodeRule(Rule):
     def is_on(self, rule: str) -> bool:
         select, ignore = self.options.select, self.options.ignore
         return (not select or matches(rule, select)) and not covers(ignore, rule)
+
+    def reads_documents(self, tool: str, *, given_address: bool = False) -> bool:
+        return is_general_reader(tool, self.run.tools.get(tool), given_address=given_address)
+
+    def is_munging(self, cut: Cut) -> bool:
+        """Whether the tool could have returned as data what the code digs for."""
+        spec = self.run.tools.get(cut.call.tool)
+        if spec and spec.is_mcp and cut.how == "json" and not cut.call.given_address:
+            return True
+        return not self.reads_documents(cut.call.tool, given_address=cut.call.given_address)
 
     def on_run(self, event: RunStart) -> None:
         self.flow.start(event)

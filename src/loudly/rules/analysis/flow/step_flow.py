@@ -31,6 +31,8 @@ class Call(Struct, eq=False):
     guards: tuple["Guard", ...] = ()
     # The first condition that reads the result.
     tested: Place | None = None
+    # An argument is a literal URL, path or SQL query.
+    given_address: bool = False
 
 
 class Guard(NamedTuple):
