@@ -117,7 +117,23 @@ def cut_by(tool, call, cut="r.split(':')[1]"):
 
 @pytest.mark.parametrize(
     "name",
-    ["read_file", "readTextFile", "visit_webpage", "web_search", "arxiv_search", "sql_engine", "run_query", "bash", "fetch", "get_page", "inspect_file_as_text", "read_logs", "get_page_content", "http_get", "page_down"],
+    [
+        "read_file",
+        "readTextFile",
+        "visit_webpage",
+        "web_search",
+        "arxiv_search",
+        "sql_engine",
+        "run_query",
+        "bash",
+        "fetch",
+        "get_page",
+        "inspect_file_as_text",
+        "read_logs",
+        "get_page_content",
+        "http_get",
+        "page_down",
+    ],
 )
 def test_parsing_a_document_is_ordinary_work(name):
     assert cut_by(name, f"{name}(x)") == []
