@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from loudly.importers.mixed_output import without_stderr
 from loudly.importers.registry import crash, detect, importer
 from loudly.importers.source import HEAD_ITEMS, Source
 from loudly.importers.unpacking import IN_MEMORY, binary_refusal, is_large_binary, opened
@@ -52,6 +53,7 @@ def _cause(error: OSError) -> str:
 
 
 def _runs(source: Source, forced: str | None) -> Iterator[Run]:
+    source = without_stderr(source)
     name = forced or detect(source)
     if name is None:
         raise _refusal(source)

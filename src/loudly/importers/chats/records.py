@@ -13,7 +13,7 @@ from loudly.importers.chats.stored_ids import turns_for_id
 from loudly.importers.chats.streams import assemble
 from loudly.importers.chats.text_calls import with_text_calls
 from loudly.importers.chats.turns import BadChat, is_message, response_turn
-from loudly.importers.histories import simulation
+from loudly.importers.histories import simulation, training_sets
 from loudly.importers.histories.envelopes import (
     LABELS,
     MESSAGE_KEYS,
@@ -23,7 +23,7 @@ from loudly.importers.histories.envelopes import (
     logged_conversations,
     marks_of,
 )
-from loudly.importers.histories.shapes import framework_of, is_any_message, read_any, thread_of
+from loudly.importers.histories.shapes import UNIQUE_ID, framework_of, is_any_message, read_any, thread_of
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.importers.messages import Message, read_reply, read_tools, text_of
 from loudly.importers.source import Source
@@ -47,7 +47,7 @@ class _Chat:
     thread: str = ""
     # Why a harness broke the run off.
     early_ending: str = ""
-    # The turns with a simulated user's own calls still in, where it made any. Ids come from these.
+    # The turns before a simulated user's calls were removed or roles were renamed. Ids come from these.
     as_written: list[Message] | None = None
     # Of the conversation that the vendor's server keeps.
     conversation_id: str = ""
@@ -94,7 +94,7 @@ def read_chats(source: Source, origin: str) -> Iterator[Run]:
     faults: list[tuple[str, int]] = []
     seen: Counter[str] = Counter()
     ready = None
-    for chat in _joined(_fullest_snapshots(_chats(source, faults))):
+    for chat in _joined(_fullest_snapshots(_without_outgrown(_chats(source, faults)))):
         if not any(turn.role == "assistant" for turn in chat.turns):
             source.remark("a conversation without a reply of the model was left out")
             continue
@@ -178,7 +178,7 @@ def _may_open(message: Any) -> bool:
 
 
 def _chat(found: Found) -> _Chat:
-    messages = simulation.agents_side(found.messages)
+    messages = training_sets.as_chat(simulation.agents_side(found.messages))
     chat = _read_chat(found, messages)
     if messages != found.messages and not chat.is_request:
         chat.as_written = _read_chat(found, found.messages).turns
@@ -233,6 +233,27 @@ def _labels(record: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, str | int):
             labels[key] = value
     return labels
+
+
+def _without_outgrown(chats: Iterator[_Chat]) -> Iterator[_Chat]:
+    """Without a chat that the next one goes on with, as where a program saves its list after each turn."""
+    held: _Chat | None = None
+    for chat in chats:
+        if held and not _is_outgrown(held, chat):
+            yield held
+        held = chat
+    if held:
+        yield held
+
+
+def _is_outgrown(shorter: _Chat, longer: _Chat) -> bool:
+    # Recorded requests are joined later, so that each keeps its tokens.
+    if shorter.is_request or shorter.labels != longer.labels or shorter.early_ending:
+        return False
+    if len(shorter.turns) >= len(longer.turns) or longer.turns[: len(shorter.turns)] != shorter.turns:
+        return False
+    # Two trials can begin alike, but a vendor gives their calls different ids.
+    return any(len(request.id) >= UNIQUE_ID for turn in shorter.turns for request in turn.requests)
 
 
 def _fullest_snapshots(chats: Iterator[_Chat]) -> Iterator[_Chat]:

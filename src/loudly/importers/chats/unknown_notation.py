@@ -20,15 +20,40 @@ _RESULT = re.compile(
         [<\[](?:{_ACTS}s?[_ ]?)?(?:results?|response|output|observation|stdout|returncode)\b
       | (?:observation|stdout|stderr|(?:{_ACTS}|execution|code)[_ ](?:results?|response|output))
         (?:\s*+:|\ (?:of|from)\ )
+      | (?:the\ output\ of\ the\ \w++|(?:new\ )?terminal\ output|command\ \S++\ returned):
+      | \[[^\]\n]++\]\ result:
       | (?:exit(?:[_ ]?code|\ status)?|return[_ ]?code)[:= ]++-?\d
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_THOUGHT = re.compile(r"^[ \t*]*+(?:thought|think)(?: \d++)?\**+:", re.IGNORECASE | re.MULTILINE)
+_ACTION = re.compile(r"^[ \t*]*+(?:action|act)(?: \d++)?\**+:", re.IGNORECASE | re.MULTILINE)
+_JSON_ACTION = re.compile(
+    rf"""\s*+(?:```(?:json)?\s*+)?[\[\s]*+\{{(?:.*?[,{{])??\s*+"{_ACTS}s?(?:_name|_calls?)?":""", re.DOTALL
+)
+_CLOSING_TAG = re.compile(r"</\w++>\Z")
+_OPENING_TAG = re.compile(r"\s*+<\w++>")
+_CODE = re.compile(r"^```(?:bash|sh|shell|py|python)$", re.MULTILINE)
+# Two words in a row, one word alone, or a script that sets no spaces.
+_PROSE = re.compile(r"[a-z][,.:;!?]*+ [a-z]|\A\W*+[a-z']++\W*+\Z|[^\x00-\x7f]", re.IGNORECASE)
 
 
 def seems_to_act(reply: Message, following: Message | None) -> bool:
     """Whether a reply in which no call was found looks like one, or is answered like one."""
     if reply.requests or (following and following.role == "rejection"):
         return False
-    is_answered = following is not None and following.role == "user" and _RESULT.match(following.text)
-    return bool(is_answered or _CALL.search(reply.text))
+    text = reply.text
+    if _CALL.search(text):
+        return True
+    return following is not None and following.role == "user" and _is_exchange(text.rstrip(), following.text)
+
+
+def _is_exchange(reply: str, response: str) -> bool:
+    """Whether the two read as an action and a program's report on it."""
+    if _RESULT.match(response) or _JSON_ACTION.match(reply):
+        return True
+    if _ACTION.search(reply) and _THOUGHT.search(reply):
+        return True
+    if _CLOSING_TAG.search(reply[-80:]):
+        return bool(_OPENING_TAG.match(response))
+    return bool(reply.endswith("```") and _CODE.search(reply) and not _PROSE.search(response))

@@ -1,10 +1,13 @@
 """OpenHands' events as the turns of a conversation."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from loudly.importers.chats.coding_tools import with_coding_tools
 from loudly.importers.json_values import as_dict, as_text, decoded, first, seconds
-from loudly.importers.messages import Message, Request, Result, read_response, read_tools, text_of
+from loudly.importers.messages import Message, Request, Result, SubAgent, read_response, read_tools, text_of
 from loudly.trace.events import ToolSpec
+from loudly.trace.usage import Usage
 
 Event = dict[str, Any]
 
@@ -44,7 +47,7 @@ def is_event(value: Any) -> bool:
 
 
 class Conversation:
-    def __init__(self, events: list[Any]) -> None:
+    def __init__(self, events: Iterable[Any]) -> None:
         self.turns: list[Message] = []
         self.tools: list[ToolSpec] = []
         # Why the agent stopped, unless it went on afterwards.
@@ -57,7 +60,10 @@ class Conversation:
         self._waiting: set[str] = set()
         # Actions that are not the agent's, such as a command that the user ran.
         self._not_asked: set[str] = set()
-        for event in map(as_dict, events):
+        self.delegates_usage = Usage()
+        # What follows a delegation is the delegate's, up to the observation of its result.
+        self._events: Iterator[Event] = map(as_dict, events)
+        for event in self._events:
             self._read(event)
 
     def _read(self, event: Event) -> None:
@@ -118,11 +124,32 @@ class Conversation:
                 name, arguments = kind, {"message": _final_words(given, as_dict(arguments))}
             writes = kind in ("write", "edit") and as_dict(arguments).get("command") != "view"
             reply.requests = []
+            request = Request(name, arguments, event_id, writes)
+            self._ask(event, request, reply, as_text(response.get("id")))
             if kind == "delegate":
-                reply.remarks.append("a delegate's steps count as the agent's own")
-            self._ask(event, Request(name, arguments, event_id, writes), reply, as_text(response.get("id")))
+                self._delegate(request, as_text(given.get("agent")) or kind)
         else:
             self._unread(f"the action {kind[:40]!r}")
+
+    def _delegate(self, request: Request, name: str) -> None:
+        inner: list[Event] = []
+        depth = 1
+        for event in self._events:
+            depth += (event.get("action") == "delegate") - (event.get("observation") == "delegate")
+            inner.append(event)
+            if not depth:
+                break
+        result = None if depth else inner.pop()
+        delegate = Conversation(inner)
+        if any(turn.role == "assistant" for turn in delegate.turns):
+            request.sub_agent = SubAgent(name, with_coding_tools(delegate.turns), tools=delegate.tools)
+            self.delegates_usage += sum((turn.usage for turn in delegate.turns), delegate.delegates_usage)
+        else:
+            self._unread("a delegate's steps, which the history leaves out")
+        if result:
+            self._settle(result, Result(text_of(result.get("content")), request.id))
+        else:
+            self.error = delegate.error
 
     def _observation(self, kind: str, event: Event) -> None:
         extras, text = as_dict(event.get("extras")), text_of(event.get("content"))

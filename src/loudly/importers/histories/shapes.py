@@ -3,12 +3,12 @@
 from typing import Any
 
 from loudly.importers.chats import turns
-from loudly.importers.histories import langchain, pydantic_ai
+from loudly.importers.histories import langchain, pydantic_ai, training_sets
 from loudly.importers.json_values import as_dict, as_text
 from loudly.importers.messages import Message, unwrapped
 
 # A shorter id, such as "1", may well be that of another run's message too.
-_UNIQUE_ID = 16
+UNIQUE_ID = 16
 
 
 def is_any_message(value: Any) -> bool:
@@ -20,6 +20,7 @@ def is_any_message(value: Any) -> bool:
         or turns.is_message(value)
         or pydantic_ai.is_message(value)
         or langchain.is_message(value)
+        or training_sets.is_message(value)
     )
 
 
@@ -35,6 +36,8 @@ def read_any(messages: list[Any]) -> list[Message]:
     framework = framework_of(messages)
     if framework == "pydantic-ai":
         return pydantic_ai.read_history(messages)
+    if any(map(training_sets.is_message, messages[:8])):
+        messages = training_sets.as_chat(messages)
     return turns.read_turns(langchain.as_chat(messages) if framework else messages)
 
 
@@ -44,4 +47,4 @@ def thread_of(messages: list[Any]) -> str:
     if framework == "pydantic-ai":
         return next((as_text(m.get("timestamp")) for m in map(as_dict, messages) if m.get("usage")), "")
     ids = (as_text(unwrapped(message).get("id")) for message in messages) if framework else ()
-    return next((id for id in ids if len(id) >= _UNIQUE_ID), "")
+    return next((id for id in ids if len(id) >= UNIQUE_ID), "")

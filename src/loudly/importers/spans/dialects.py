@@ -67,7 +67,7 @@ def _message(body: dict[str, Any], role: str) -> dict[str, Any]:
     content = decoded(body.get("content"))
     # Strands writes a message's blocks as JSON text.
     is_blocks = isinstance(content, list) and all(isinstance(block, dict) for block in content)
-    message = {key: body[key] for key in ("tool_calls", "finish_reason") if key in body}
+    message: dict[str, Any] = {key: body[key] for key in ("tool_calls", "finish_reason") if key in body}
     if role == "tool":
         message["tool_call_id"] = first(body, "id", "tool_call_id")
     return message | {"role": role, "content": content if is_blocks else body.get("content")}
