@@ -84,3 +84,20 @@ def test_any_text_gives_at_most_one_finding():
     for _ in range(60):
         text = "".join(chance.choices(pieces, k=8))
         assert len(Story(select=[RULE]).step(text).end().answer(text).findings()) <= 1
+
+
+OWN = 'Action: gauge("Mill Bridge")\nObservation: 2.4 m and rising'
+
+
+def test_an_observation_that_the_model_wrote():
+    assert Story().step(reply=OWN).answer("2.4 m").findings(RULE)
+    assert Story().step(reply=OWN).call("gauge", "0.9 m").end("0.9 m").answer("2.4 m").findings(RULE)
+    assert Story().step("print(2.4)", reply=OWN).end("2.4").answer("2.4 m").findings(RULE)
+
+
+def test_an_observation_that_is_true_or_unused():
+    assert not Story().step().call("gauge", "2.4 m").step(reply=OWN).answer("2.4 m").findings(RULE)
+    assert not Story().step(reply=OWN).call("gauge", "2.4 m").answer("2.4 m").findings(RULE)
+    assert not Story().step(reply=OWN).call("gauge", "0.9 m").answer("0.9 m").findings(RULE)
+    assert not Story().step("print(1.2 * 2)", reply=OWN).end("2.4").answer("2.4 m").findings(RULE)
+    assert not Story().step(reply="Observation: 17 has no divisor.").answer("17").findings(RULE)

@@ -21,7 +21,7 @@ from loudly.recorder.calls import OpenHandOver, OpenModelCall, OpenToolCall, Rep
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
-from loudly.trace.builder import Briefing, Builder, Purpose
+from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose
 from loudly.trace.events import Abandoned, StepError, ToolCall
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class LiveAgent(Builder):
     def answer(self, value: Any, *, made_up: bool = False, id: str = "") -> None:
         self.run.scan_workspace(self.agent, self.step)
         if not self.agent:
-            self.run.answer = value
+            self.run.answer = "" if value is UNKNOWN else value
         super().answer(value, made_up=made_up, id=id)
 
     def call_tool(self, tool: str, arguments: dict[str, Any], call: Callable[[], T]) -> T:

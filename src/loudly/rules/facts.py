@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Any
 
 from loudly.rules.analysis.progress import Progress
+from loudly.rules.analysis.writes import may_write
 from loudly.settings import Options, covers
 from loudly.trace.events import (
     AgentEnd,
@@ -52,6 +53,11 @@ class Facts:
         self.looping: set[str] = set()
         # The ids of the steps whose valid code the executor refused.
         self.refused_steps: set[str] = set()
+        # The tools of which a call has succeeded, and the latest result if it is a failure.
+        self.succeeded: set[str] = set()
+        self.last_failure: ToolResult | None = None
+        # A file changed, a call that declares a write succeeded, or code may have written by itself.
+        self.shows_change = False
         self._waiting: dict[str, ToolCall] = {}
         self.has_calls = self.has_code = False
 
@@ -97,6 +103,7 @@ class Facts:
     def on_code(self, event: Code) -> None:
         self.code[event.agent] = event
         self.has_code = True
+        self.shows_change = self.shows_change or may_write(event.code)
 
     def on_tool_call(self, event: ToolCall) -> None:
         self._waiting[event.id] = event
@@ -106,12 +113,20 @@ class Facts:
 
     def on_tool_result(self, event: ToolResult) -> None:
         self.call = call = self._waiting.pop(event.id, None)
+        if not event.ok:
+            self.last_failure = event
+        elif call is None or call.role is None:
+            self.last_failure = None
+            self.succeeded.add(event.tool)
+            if call and call.writes:
+                self.shows_change = True
         # Unknown arguments are never the same arguments.
         arguments = (call.arguments_hash if call else "") or event.id
         self.progress.see_result(call, event)
         self.exchange = f"{event.tool} {arguments} {self.progress.result_key}"
 
     def on_file(self, event: FileChange) -> None:
+        self.shows_change = True
         self.progress.see_file(event)
 
     def on_step_end(self, event: StepEnd) -> None:

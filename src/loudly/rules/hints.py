@@ -3,7 +3,16 @@
 from loudly.rules.analysis.claims import answer_hints
 from loudly.rules.analysis.code_hints import code_hints
 from loudly.rules.analysis.failures import cause_of
+from loudly.rules.analysis.non_answers import non_answer_hints
 from loudly.rules.analysis.progress import arguments_sleep, view_hash
 from loudly.rules.analysis.steady_text import steady_hashes_of_raw
 
-__all__ = ["answer_hints", "arguments_sleep", "cause_of", "code_hints", "steady_hashes_of_raw", "view_hash"]
+__all__ = [
+    "answer_hints",
+    "arguments_sleep",
+    "cause_of",
+    "code_hints",
+    "non_answer_hints",
+    "steady_hashes_of_raw",
+    "view_hash",
+]

@@ -2,6 +2,7 @@
 
 from loudly.rules.analysis.claims import read_answer
 from loudly.rules.analysis.english import name_words, word_set
+from loudly.rules.analysis.non_answers import why_no_answer
 from loudly.rules.analysis.write_fold import WriteFold
 from loudly.rules.facts import Facts
 from loudly.trace.events import Outcome, ToolCall, ToolResult
@@ -58,4 +59,6 @@ class OutcomeFold(WriteFold):
             return "gave-up", "the steps ran out, and the answer was made up afterwards"
         if self.options.expect_write and not self.wrote and read_answer(answer).admits_failure:
             return "gave-up", "the job needs a write, and the answer admits that it failed"
+        if why := why_no_answer(answer, self.run):
+            return "gave-up", why
         return "success", "the agent gave an answer"

@@ -11,6 +11,7 @@ _LOOPS = ("no-progress-loop", "repeated-error")
 _YIELDS_TO = {
     "repeated-error": ("no-progress-loop",),
     "silent-success": ("unreported-deletion",),
+    "no-answer": ("silent-success",),
     "same-result-loop": _LOOPS,
     "refetch": (*_LOOPS, "same-result-loop"),
     "flooded-output": ("refetch",),

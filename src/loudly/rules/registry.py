@@ -10,6 +10,7 @@ from loudly.rules.base import Rule
 from loudly.rules.budget_burn import BudgetBurn
 from loudly.rules.flooded_output import FloodedOutput
 from loudly.rules.growing_arguments import GrowingArguments
+from loudly.rules.no_answer import NoAnswer
 from loudly.rules.no_progress_loop.rule import NoProgressLoop
 from loudly.rules.out_of_steps import OutOfSteps
 from loudly.rules.output_munging import OutputMunging
@@ -35,6 +36,7 @@ _BUILT_IN = (
     SilentSuccess,
     BudgetBurn,
     OutOfSteps,
+    NoAnswer,
     SameResultLoop,
     GrowingArguments,
     Refetch,

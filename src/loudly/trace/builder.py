@@ -31,6 +31,7 @@ class Hints(Protocol):
     """What rules would read from content. It is worked out here, before any of the content is lost."""
 
     def answer_hints(self, text: str, /) -> tuple[str, ...]: ...
+    def non_answer_hints(self, text: str, task: str, /) -> tuple[str, ...]: ...
     def code_hints(self, code: str, /) -> tuple[str, ...]: ...
     def cause_of(self, error: ev.StepError, /) -> str: ...
     def steady_hashes_of_raw(self, value: Any, /) -> tuple[str, ...]: ...
@@ -62,6 +63,8 @@ class Workbench:
     clock: Callable[[], float | None]
     hints: Hints
     step_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    # The whole task, against which the answer is read. It is not stored from here.
+    task: str = ""
     # Names of tools, agents and models, as they are stored.
     names: dict[str, str] = field(default_factory=dict)
 
@@ -95,6 +98,7 @@ class Builder:
 
     def start_run(self, run_id: str, job: str, briefing: Briefing, **fields: Any) -> ev.RunStart:
         """`fields` are further fields of `RunStart`."""
+        self.bench.task = briefing.task
         fields |= self._briefed(briefing)
         return self.emit(ev.RunStart(version=ev.FORMAT_VERSION, run_id=run_id, job=self._name(job), **fields))
 
@@ -292,6 +296,9 @@ class Builder:
         self.emit(note, stored)
 
     def answer(self, value: Any, *, made_up: bool = False, id: str = "") -> None:
+        if value is UNKNOWN:
+            self.emit(ev.Answer(id=id, made_up=made_up))
+            return
         typed = self._capture.value(value)
         # The `str` of a framework's image or sound may write a file.
         is_media = hasattr(type(value), "to_raw") and not isinstance(value, str)
@@ -299,7 +306,9 @@ class Builder:
         stored = self._capture.text(text)
         answer = ev.Answer(id=id, text=stored.data, text_hash=stored.hash, made_up=made_up)
         answer.value = None if isinstance(typed.data, str) else typed.data
-        answer.hints = self.bench.hints.answer_hints(text) if stored.marks else ()
+        if stored.marks or typed.marks:
+            answer.hints = self.bench.hints.answer_hints(text)
+            answer.hints += self.bench.hints.non_answer_hints(text, self.bench.task)
         self.emit(answer, stored, typed)
 
     def _for_agent(self, agent: str) -> Self:

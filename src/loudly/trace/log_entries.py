@@ -5,7 +5,7 @@ Each function takes out of `data` what it understands. The rest is kept as a not
 
 from typing import Any, NamedTuple
 
-from loudly.trace.builder import describe
+from loudly.trace.builder import UNKNOWN, describe
 from loudly.trace.usage import Usage, read_usage
 
 TOOL_SPANS = ("tool", "tool_call")
@@ -72,4 +72,4 @@ def take_plan(data: dict[str, Any]) -> tuple[str, list[str] | None]:
 
 
 def take_answer(data: dict[str, Any]) -> Any:
-    return take(data, "text", "answer", "value", default="")
+    return take(data, "text", "answer", "value", default=UNKNOWN)

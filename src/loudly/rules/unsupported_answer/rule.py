@@ -1,7 +1,7 @@
 """The rule `unsupported-answer`."""
 
 from collections import deque
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from loudly.rules.analysis.claims import read_answer
@@ -10,6 +10,7 @@ from loudly.rules.analysis.missing_data import RECORD, unmet_need
 from loudly.rules.analysis.tool_use import ActivityFold
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
+from loudly.rules.unsupported_answer.observations import OwnObservations, has_observation
 from loudly.rules.unsupported_answer.phrases import (
     Phrase,
     asks_for_invention,
@@ -53,6 +54,9 @@ class UnsupportedAnswer(ActivityFold):
     says. Where a source does not show tool calls, a step whose code calls a tool and shows output counts as a
     result. It reads English.
 
+    Also an "Observation:" that the model wrote itself after an action, when the answer takes figures or
+    words from it that no real result holds.
+
     ### Why it matters
 
     The answer comes from the model's memory or imagination, and is dressed as a finding.
@@ -94,12 +98,16 @@ class UnsupportedAnswer(ActivityFold):
         is_backed = any(type(e) is ToolResult and e.id in ordinary and _informs(e) for e in before)
         if not is_backed or any("omitted" in answer.marks for answer in answers):
             return True
+        if any(has_observation(call.reply) for call in run.of(ModelCall)):
+            return True
         texts = [call.reply for call in run.of(ModelCall)] + [code.code for code in run.of(Code)]
         return any(map(hints_at_simulation, texts + [answer.text for answer in answers]))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
         self._results: deque[object] = deque(maxlen=_REMEMBERED_RESULTS)
+        self._outputs: deque[str] = deque(maxlen=_REMEMBERED_RESULTS)
+        self._observations = OwnObservations()
         self._failure: ToolResult | None = None
         self._look_up: _Said | None = None
         self._simulation: _Said | None = None
@@ -111,6 +119,7 @@ class UnsupportedAnswer(ActivityFold):
     def on_model(self, call: ModelCall) -> None:
         if call.purpose != "plan":
             self._listen(call.reply, call)
+            self._observations.hear(call, chain(self._results, self._outputs))
 
     def on_code(self, code: Code) -> None:
         super().on_code(code)
@@ -134,6 +143,8 @@ class UnsupportedAnswer(ActivityFold):
 
     def on_step_end(self, end: StepEnd) -> None:
         code = self.run.code_of(end)
+        self._observations.back(end.output, code.code if code else "")
+        self._outputs.append(end.output)
         if code is None or (end.error and not end.output.strip()):
             return
         if self.reaches_out or (self.run.lacks("tool-calls") and self.tools_in(code)):
@@ -145,6 +156,17 @@ class UnsupportedAnswer(ActivityFold):
         self.withdraw(self.name)
         if "omitted" in answer.marks:
             self._skipped = NotChecked(self.name, "the text was not kept", "Record without `hashes_only`.")
+            return
+        if reply := self._invented_observation(answer):
+            self.report(
+                self.name,
+                "the answer rests on an observation that the model wrote itself, and no tool returned",
+                help='End the model\'s reply at its action: give it the stop sequence "Observation:", '
+                "or use native tool calls.",
+                events=[reply.id, answer.id],
+                step=reply.step,
+                habit="writes its own observations",
+            )
             return
         self._listen(answer.text, answer)
         said = self._unbacked(answer)
@@ -171,15 +193,26 @@ class UnsupportedAnswer(ActivityFold):
             self._simulated_in = event.step
 
     def _learn(self, result: object, step: int | None) -> None:
+        self._observations.back(result)
         simulating = self._simulation is not None and step == self._simulated_in
         # The output of a step that simulates may be the invention itself.
         self._results.append("" if simulating and self.run.lacks("tool-calls") else result)
         if not simulating:
             self._simulation = None
 
+    def _given(self) -> str:
+        return "\n".join([self.run.start.task if self.run.start else "", *self._messages])
+
+    def _invented_observation(self, answer: Answer) -> ModelCall | None:
+        run = self.run
+        # A result that is not shown may have said the same.
+        if run.hides("tool-results") or run.lacks("actions") or (run.start and run.start.continues):
+            return None
+        reply = self._observations.source_of(answer.text, self._given())
+        return None if reply is None or asks_for_invention(self._given()) else reply
+
     def _unbacked(self, answer: Answer) -> _Said | None:
-        start = self.run.start
-        given = "\n".join([start.task if start else "", *self._messages])
+        start, given = self.run.start, self._given()
         # A call without a recorded result may have returned anything.
         informed = bool(self._results or self.run.latest_unanswered_call())
         simulation = None if asks_for_invention(given) else self._simulation
