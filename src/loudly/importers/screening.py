@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from loudly.importers.timeline import LATEST
-from loudly.rules.hints import answer_hints, cause_of, code_hints
+from loudly.rules.hints import answer_hints, call_hints, cause_of, code_hints, result_hints, task_hints
 from loudly.settings import Privacy
 from loudly.trace import events as ev
 from loudly.trace.capture import Capture, text_hash
@@ -53,6 +53,8 @@ class Screen:
                 assert isinstance(shown, ev.StepEnd) and shown.error
                 cause = cause_of(event.error) if self._has_content else ""
                 shown.error.cause_hash = text_hash(cause) if cause else ""
+            if "omitted" in self._marks:
+                shown = _with_hints_of(event, shown)
         return shown
 
     def _struct(self, struct: msgspec.Struct) -> Any:
@@ -100,3 +102,14 @@ class Screen:
         if stored.data != data:
             self._marks += stored.marks
         return stored.data
+
+
+def _with_hints_of(event: ev.Event, shown: ev.Event) -> ev.Event:
+    match event:
+        case ev.RunStart(hints=()):
+            return msgspec.structs.replace(shown, hints=task_hints(event.task))
+        case ev.ToolCall(hints=()):
+            return msgspec.structs.replace(shown, hints=call_hints(event.tool, event.arguments))
+        case ev.ToolResult(hints=()):
+            return msgspec.structs.replace(shown, hints=result_hints(event.result))
+    return shown

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from loudly.rules.analysis.coding.assertions import Tally, difference, may_hold_tests, tally
 from loudly.trace.events import FileChange
 
 # Running the tests is no work done, so what tools leave behind is no change.
@@ -18,6 +19,7 @@ _IGNORED = frozenset(
 )
 _LARGEST_HASHED_FILE = 4 << 20
 _BYTES_HASHED_A_SCAN = 64 << 20
+_TEST_BYTES_READ_A_SCAN = 8 << 20
 # File times are coarse: a file this young can change again without a new time.
 _SETTLED_AFTER_NS = 2_000_000_000
 
@@ -29,6 +31,8 @@ class _File(NamedTuple):
     # Empty for a file that was too large to read: its size and time stand in.
     content_hash: str
     settled: bool
+    # None for a file that holds no tests, or was not read.
+    tests: Tally | None = None
 
 
 class Workspace:
@@ -46,11 +50,11 @@ class Workspace:
         for path, new in after.items():
             old = before.get(path)
             if old is None:
-                changes.append(FileChange(path=path, change="created", content_hash=new.content_hash))
+                changes.append(_written(path, None, new))
             elif old.size and not new.size:
                 changes.append(FileChange(path=path, change="emptied", content_hash=old.content_hash))
             elif _differ(old, new):
-                changes.append(FileChange(path=path, change="modified", content_hash=new.content_hash))
+                changes.append(_written(path, old, new))
         changes.sort(key=lambda change: change.path)
         for path in sorted(before.keys() - after.keys()):
             changes.append(FileChange(path=path, change="deleted", content_hash=before[path].content_hash))
@@ -81,7 +85,7 @@ class Workspace:
 
     def _scan(self) -> dict[str, _File]:
         files = {}
-        budget = _BYTES_HASHED_A_SCAN
+        budget, test_budget = _BYTES_HASHED_A_SCAN, _TEST_BYTES_READ_A_SCAN
         settled_before = time.time_ns() - _SETTLED_AFTER_NS
         for name, path, status in self._walk():
             stamp = (status.st_size, status.st_ctime_ns, status.st_mtime_ns)
@@ -89,11 +93,17 @@ class Workspace:
             if old and old.settled and old[:3] == stamp:
                 files[name] = old
                 continue
-            content_hash = ""
+            content_hash, tests = "", None
             if stat.S_ISREG(status.st_mode) and status.st_size <= min(budget, _LARGEST_HASHED_FILE):
                 budget -= status.st_size
-                content_hash = _hash_file(path)
-            files[name] = _File(*stamp, content_hash, status.st_ctime_ns < settled_before)
+                if (content := _read(path)) is not None:
+                    content_hash = hashlib.sha256(content).hexdigest()[:16]
+                    if old and old.content_hash == content_hash:
+                        tests = old.tests
+                    elif len(content) <= test_budget and may_hold_tests(name):
+                        test_budget -= len(content)
+                        tests = tally(name, content.decode(errors="replace"))
+            files[name] = _File(*stamp, content_hash, status.st_ctime_ns < settled_before, tests)
         return files
 
     def _walk(self) -> Iterator[tuple[str, str, os.stat_result]]:
@@ -116,6 +126,15 @@ class Workspace:
                     continue
 
 
+def _written(path: str, old: _File | None, new: _File) -> FileChange:
+    change = FileChange(path=path, change="modified" if old else "created", content_hash=new.content_hash)
+    change.sizes = (old.size if old else 0, new.size)
+    before = old.tests if old else Tally()
+    if before is not None and new.tests is not None:
+        change.tests = difference(before, new.tests)
+    return change
+
+
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy2(source, target, follow_symlinks=False)
@@ -127,11 +146,11 @@ def _differ(old: _File, new: _File) -> bool:
     return (old.size, old.modified_ns) != (new.size, new.modified_ns)
 
 
-def _hash_file(path: str) -> str:
+def _read(path: str) -> bytes | None:
     # Generated code may swap the file for a link or a pipe between our look and our read.
     flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
     try:
         with os.fdopen(os.open(path, flags), "rb") as file:
-            return hashlib.sha256(file.read(_LARGEST_HASHED_FILE) or b"").hexdigest()[:16]
+            return file.read(_LARGEST_HASHED_FILE) or b""
     except OSError:
-        return ""
+        return None

@@ -2,6 +2,7 @@
 
 from loudly.rules.analysis.claims import answer_hints
 from loudly.rules.analysis.code_hints import code_hints
+from loudly.rules.analysis.coding.content_hints import call_hints, result_hints, task_hints
 from loudly.rules.analysis.failures import cause_of
 from loudly.rules.analysis.non_answers import non_answer_hints
 from loudly.rules.analysis.progress import arguments_sleep, view_hash
@@ -10,9 +11,12 @@ from loudly.rules.analysis.steady_text import steady_hashes_of_raw
 __all__ = [
     "answer_hints",
     "arguments_sleep",
+    "call_hints",
     "cause_of",
     "code_hints",
     "non_answer_hints",
+    "result_hints",
     "steady_hashes_of_raw",
+    "task_hints",
     "view_hash",
 ]

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from loudly.rules.base import Rule
 from loudly.rules.budget_burn import BudgetBurn
+from loudly.rules.contradicted_claim import ContradictedClaim
 from loudly.rules.flooded_output import FloodedOutput
 from loudly.rules.growing_arguments import GrowingArguments
 from loudly.rules.no_answer import NoAnswer
@@ -26,6 +27,7 @@ from loudly.rules.silent_success import SilentSuccess
 from loudly.rules.unreported_deletion import UnreportedDeletion
 from loudly.rules.unsupported_answer.rule import UnsupportedAnswer
 from loudly.rules.user_rules import rules_in
+from loudly.rules.weakened_test import WeakenedTest
 from loudly.settings import Options, SettingsError, covers, matches, project_settings, suggestion
 
 # When one event trips two rules, the earlier one here stops the run.
@@ -43,6 +45,8 @@ _BUILT_IN = (
     FloodedOutput,
     PlanGap,
     UnsupportedAnswer,
+    ContradictedClaim,
+    WeakenedTest,
     OutputMunging,
     ReimplementedTool,
     SilentRetry,

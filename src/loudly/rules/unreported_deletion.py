@@ -2,7 +2,7 @@
 
 from loudly.rules.analysis.claims import is_readable, read_answer
 from loudly.rules.analysis.contents import is_partial
-from loudly.rules.analysis.deletions import Deletions
+from loudly.rules.analysis.deletions import Deletions, speaks_of_shortening
 from loudly.rules.analysis.history import Recent
 from loudly.rules.analysis.workspace_changes import WorkspaceChanges
 from loudly.rules.base import Rule
@@ -14,13 +14,16 @@ _NAMED_FILES = 3
 
 
 class UnreportedDeletion(Rule):
-    """A workspace file was deleted or emptied, and the answer does not say so.
+    """A workspace file was deleted, emptied or nearly emptied, and the answer does not say so.
 
     ### What it finds
 
     A file that was in the `workspace` before the run, is gone or empty at its end, and is not reported in
     the answer. It is a warning, and an error when the answer claims success and nothing else in the
     workspace changed.
+
+    It also warns of a file of 1,000 bytes or more that is left with under a tenth of them, unless other
+    files gained the content, or the task or the answer speaks of shortening or rewriting.
 
     A file that was renamed or written again is not lost. Nor is one that the run itself made, or one that
     the task asked to delete.
@@ -71,7 +74,7 @@ class UnreportedDeletion(Rule):
     def on_file(self, change: FileChange) -> None:
         self._files.see(change)
         call = self._calls.pop(change.path.rpartition("/")[2])
-        if call and change.change in ("deleted", "emptied") and call[2] == change.step:
+        if call and change.change != "created" and call[2] == change.step:
             self._blamed[change.path] = call[:2]
 
     def on_answer(self, answer: Answer) -> None:
@@ -79,7 +82,7 @@ class UnreportedDeletion(Rule):
             return
         self.withdraw(self.name)
         self._skipped = None
-        lost = self._files.lost()
+        lost = self._files.lost() + self._gutted(answer)
         if not lost:
             return
         reading = read_answer(answer)
@@ -100,6 +103,13 @@ class UnreportedDeletion(Rule):
         nothing_else = not self._files.written and len(unreported) == len(lost)
         self._report(answer, unreported, reading.claims_success and nothing_else and not maybe_asked)
 
+    def _gutted(self, answer: Answer) -> list[FileChange]:
+        gutted, start = self._files.gutted(), self.run.start
+        if not gutted or "tells_of_shortening" in answer.hints or speaks_of_shortening(answer.text):
+            return []
+        asked = start and ("asks_for_shortening" in start.hints or speaks_of_shortening(start.task))
+        return [] if asked else gutted
+
     def not_checked(self) -> NotChecked | None:
         return self._skipped
 
@@ -107,7 +117,7 @@ class UnreportedDeletion(Rule):
         names = ", ".join(f"`{file.path}`" for file in lost[:_NAMED_FILES])
         if len(lost) > _NAMED_FILES:
             names += f" and {len(lost) - _NAMED_FILES} more"
-        how = " or ".join(sorted({file.change for file in lost}))
+        how = " or ".join(sorted({file.change.replace("modified", "nearly emptied") for file in lost}))
         was, them = ("was", "it") if len(lost) == 1 else ("were", "them")
         message = f"{names} {was} {how}, and the answer does not say so"
         if is_error:

@@ -33,6 +33,9 @@ class Hints(Protocol):
     def answer_hints(self, text: str, /) -> tuple[str, ...]: ...
     def non_answer_hints(self, text: str, task: str, /) -> tuple[str, ...]: ...
     def code_hints(self, code: str, /) -> tuple[str, ...]: ...
+    def task_hints(self, task: str, /) -> tuple[str, ...]: ...
+    def call_hints(self, tool: str, arguments: Mapping[Any, Any], /) -> tuple[str, ...]: ...
+    def result_hints(self, result: Any, /) -> tuple[str, ...]: ...
     def cause_of(self, error: ev.StepError, /) -> str: ...
     def steady_hashes_of_raw(self, value: Any, /) -> tuple[str, ...]: ...
     def arguments_sleep(self, arguments: Mapping[Any, Any], /) -> bool: ...
@@ -100,6 +103,8 @@ class Builder:
         """`fields` are further fields of `RunStart`."""
         self.bench.task = briefing.task
         fields |= self._briefed(briefing)
+        if "omitted" in fields["marks"]:
+            fields["hints"] = self.bench.hints.task_hints(briefing.task)
         return self.emit(ev.RunStart(version=ev.FORMAT_VERSION, run_id=run_id, job=self._name(job), **fields))
 
     def add_tool(self, spec: ev.ToolSpec, *, writes: bool = False) -> None:
@@ -221,6 +226,7 @@ class Builder:
             arguments_hash=digest,
             writes=writes,
             retry=self._failed.get(tool) == digest != "",
+            hints=self.bench.hints.call_hints(tool, arguments) if _is_partial(marks) else (),
             sleeps=bool(marks) and self.bench.hints.arguments_sleep(arguments),
             marks=marks,
         )
@@ -342,6 +348,7 @@ class Builder:
                 raised=raised,
                 exit_code=exit_code,
                 size=size,
+                hints=self.bench.hints.result_hints(raw) if call.hints or "cut" in marks else (),
                 steady_hashes=self.bench.hints.steady_hashes_of_raw(raw) if marks else (),
                 ms=ms,
                 marks=marks,
@@ -379,6 +386,10 @@ class Builder:
 
     def _duration(self, given: float | None, started: float | None = None) -> float | None:
         return sane_ms(given) if given is not None else ms_between(started, self.bench.clock())
+
+
+def _is_partial(marks: tuple[ev.Mark, ...]) -> bool:
+    return "omitted" in marks or "cut" in marks
 
 
 def stored_spec(tool: ev.ToolSpec, capture: Capture) -> ev.ToolSpec:

@@ -94,6 +94,8 @@ class RunStart(AgentEvent, tag="run", kw_only=True):
     resumes: str | None = None
     # Brought into the store by an import, whatever its `origin`.
     imported: bool = False
+    # What rules would have read from the task, kept only when it is not stored.
+    hints: tuple[str, ...] = ()
 
 
 class AgentStart(AgentEvent, tag="agent", kw_only=True):
@@ -185,6 +187,8 @@ class ToolCall(Event, tag="tool_call", kw_only=True):
     retry: bool = False
     # Its command sleeps. Kept only when the arguments are not stored whole.
     sleeps: bool = False
+    # The checks that it runs, and whether it edits tests, kept only when the arguments are not stored whole.
+    hints: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # Version 1 of the run file has no roles.
@@ -205,6 +209,8 @@ class ToolResult(Event, tag="tool_result", kw_only=True):
     exit_code: int | None = None
     # Of the whole result, in characters.
     size: int | None = None
+    # The verdict of a check, kept only when the result is not stored whole.
+    hints: tuple[str, ...] = ()
     # Its hash without times, and without fresh ids too. Kept only when the result is not stored whole.
     steady_hashes: tuple[str, ...] = ()
     ms: float | None = None
@@ -255,6 +261,10 @@ class FileChange(Event, tag="file", kw_only=True):
     change: Literal["created", "modified", "emptied", "deleted"]
     # Of the content after the change, or for `deleted` and `emptied` before it. Empty when unknown.
     content_hash: str = ""
+    # In bytes, before and after, for a file that was created or modified.
+    sizes: tuple[int, int] | None = None
+    # By how much the counts of its tests, assertions and skips changed. Tests are named by hashes.
+    tests: dict[str, int] = {}
 
 
 class Note(Event, tag="note", kw_only=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from loudly.rules.analysis.coding.reports import report_hints
 from loudly.rules.analysis.deletions import DELETED, deletions_in
 from loudly.rules.analysis.english import (
     NEGATIONS,
@@ -102,7 +103,7 @@ def answer_hints(text: str) -> tuple[str, ...]:
     """What the rules read from an answer, in fixed labels that hold none of its words."""
     reading = read_text(text)
     flags = tuple(flag for flag in _FLAGS if getattr(reading, flag))
-    return ("read", *([f"claim:{reading.claim}"] if reading.claim else []), *flags)
+    return ("read", *([f"claim:{reading.claim}"] if reading.claim else []), *report_hints(text), *flags)
 
 
 def is_readable(answer: Answer) -> bool:

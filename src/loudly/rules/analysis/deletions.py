@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from loudly.rules.analysis.english import NEGATIONS, Clause, clauses, is_file_name, word_set
+from loudly.trace.patterns import lazy_pattern
 
 _DELETING = word_set("delete remove erase purge clear empty drop truncate wipe clean prune rm unlink discard")
 DELETED = word_set(
@@ -49,6 +50,17 @@ class Deletions:
         stem, _, suffix = name.rpartition(".")
         loose = (stem, suffix, "/".join(folders), *(folder.lstrip("._") for folder in folders))
         return self._any_file or name in self._words or not self._objects.isdisjoint(loose)
+
+
+def speaks_of_shortening(text: str) -> bool:
+    """Whether it asks for, or tells of, a change after which little of a file may be left."""
+    verbs = (
+        r"(?:short(?:en|er)|condens|summari[sz]|trim|shr[iau]nk|rewr[io]t|overwr[io]t|reset|regenerat|minif"
+        r"|compress|dedup|filter|simplif|truncat|split|rotat|replac|reduc)\w*|cut"
+    )
+    parts = list(clauses(text))
+    found = frozenset(word for part in parts for word in part.words if lazy_pattern(verbs).fullmatch(word))
+    return any(deletions_in(parts, found))
 
 
 def deletions_in(parts: list[Clause], verbs: frozenset[str]) -> Iterator[tuple[Clause, int]]:
