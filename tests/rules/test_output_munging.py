@@ -126,7 +126,7 @@ def cut_by(tool, call, cut="r.split(':')[1]"):
         "sql_engine",
         "run_query",
         "bash",
-        "fetch",
+        "fetch_url",
         "get_page",
         "inspect_file_as_text",
         "read_logs",
@@ -139,7 +139,7 @@ def test_parsing_a_document_is_ordinary_work(name):
     assert cut_by(name, f"{name}(x)") == []
 
 
-@pytest.mark.parametrize("name", ["get_order", "search_flights", "read_sensor", "fetch_price", "save_file"])
+@pytest.mark.parametrize("name", ["get_order", "search_flights", "read_sensor", "fetch", "save_file"])
 def test_a_tool_that_knows_its_record_is_no_reader(name):
     assert [finding.rule for finding in cut_by(name, f"{name}('A-17')")] == [RULE]
 
@@ -151,6 +151,7 @@ def test_an_address_makes_a_reader_unless_the_tool_reports_on_it(address):
 
 
 def test_an_input_for_an_address_makes_a_reader():
+    assert cut_by("fetch", "fetch(page_url)") == []
     assert cut_by(ToolSpec(name="grab", inputs={"file_path": {}}), "grab(x)") == []
 
 

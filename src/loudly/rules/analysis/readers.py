@@ -19,6 +19,8 @@ _DOCUMENTS = OPEN_ENDED | word_set(
     "spreadsheet page webpage website site web internet url article wiki wikipedia transcript readme "
     "database db sqlite postgres mysql graphql sparql code script"
 )
+# Alone, these leave open whether a document or a record comes back.
+_VAGUE = word_set("fetch load run retrieve")
 # Words that say nothing of what a tool reads.
 _FILLERS = word_set(
     "get list inspect extract tool engine api content contents text raw json result results rows lines "
@@ -42,6 +44,11 @@ def is_address(argument: str) -> bool:
     return is_file or lazy_pattern(_ADDRESS).match(argument[:500]) is not None
 
 
+def names_address(name: str) -> bool:
+    """Whether an input or a variable, such as `file_path`, is named for one."""
+    return not _ADDRESS_INPUTS.isdisjoint(name_words(name)[-1:])
+
+
 def is_general_reader(tool: str, spec: ToolSpec | None, *, given_address: bool = False) -> bool:
     """Told by what its name ends in, or else by its being handed the address of a document.
 
@@ -53,7 +60,7 @@ def is_general_reader(tool: str, spec: ToolSpec | None, *, given_address: bool =
     if (verdict := _by_name(tool)) is not None:
         return verdict
     inputs = spec.inputs if spec else ()
-    return given_address or any(_ADDRESS_INPUTS.intersection(name_words(name)[-1:]) for name in inputs)
+    return given_address or any(map(names_address, inputs))
 
 
 @lru_cache(maxsize=256)
@@ -61,6 +68,8 @@ def _by_name(tool: str) -> bool | None:
     words = [word for word in name_words(tool) if word not in _FILLERS]
     if looks_like_write(tool) or not _REPORTING.isdisjoint(words):
         return False
-    if words and (words[-1] in _FETCHING or not _DOCUMENTS.isdisjoint((words[-1], words[-1][:-1]))):
+    if _VAGUE.issuperset(words):
+        return None
+    if words[-1] in _FETCHING or not _DOCUMENTS.isdisjoint((words[-1], words[-1][:-1])):
         return True
     return None

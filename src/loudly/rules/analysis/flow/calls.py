@@ -23,7 +23,7 @@ from loudly.rules.analysis.flow.values import (
     union,
 )
 from loudly.rules.analysis.flow.walk import MAX_GUARDS, Frame, Walk
-from loudly.rules.analysis.readers import is_address
+from loudly.rules.analysis.readers import is_address, names_address
 from loudly.trace.roles import role_of
 
 _MAX_CALL_DEPTH = 8
@@ -109,6 +109,7 @@ class Calls(Walk):
             call.inputs = list(union((call.inputs, given.calls)))
             call.deciders = list(union((call.deciders, given.deciders)))
         call.given_address |= any(is_address(value.text) for value in arguments if value.text)
+        call.given_address |= any(names_address(arg.id) for arg in node.args if isinstance(arg, ast.Name))
         call.guards = tuple(self.guards[-MAX_GUARDS:])
         self.visited.append(call)
         return Value((call,), source=call, form="text" if tool in self.text_tools else "whole")

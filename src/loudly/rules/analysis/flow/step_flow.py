@@ -31,7 +31,7 @@ class Call(Struct, eq=False):
     guards: tuple["Guard", ...] = ()
     # The first condition that reads the result.
     tested: Place | None = None
-    # An argument is a literal URL, path or SQL query.
+    # An argument is a URL, a path or an SQL query, by its text or its name.
     given_address: bool = False
 
 
