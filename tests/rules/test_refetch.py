@@ -72,6 +72,40 @@ def test_it_can_be_raised_to_a_hard_stop():
 
 
 def test_a_step_that_did_other_work_is_not_charged():
-    story = read(Story()).step("text = read_file('a.txt')\nn = len(text)\nm = n * 2\nprint(m)")
+    story = Story(stop_on=["refetch"])
+    story = read(story).step("text = read_file('a.txt')\nn = len(text)\nm = n * 2\nprint(m)")
     (finding,) = story.call("read_file", TEXT, path="a.txt").end("1360").findings("refetch")
     assert finding.waste.tokens is None
+
+
+def test_a_repeat_that_cost_next_to_nothing_is_none():
+    story = read(read(Story()))
+    assert story.step(tokens=50_000).findings("refetch") == []
+
+
+def test_large_results_read_again_and_again_count_in_a_long_run():
+    story = Story()
+    for n in range(3):
+        read(story, TEXT * 10).step(tokens=50_000).call("look", n, at=n)
+    assert [finding.count for finding in story.findings("refetch")] == [2]
+
+
+def test_a_tool_whose_results_vary_is_not_blamed():
+    assert read(read(read(Story()), TEXT), "other").findings("refetch") == []
+
+
+def test_a_timestamp_does_not_hide_it():
+    story = read(read(Story(), f"[10:00:01] {TEXT}"), f"[10:00:09] {TEXT}")
+    assert len(story.findings("refetch")) == 1
+
+
+@pytest.mark.parametrize("tool", ["click", "browser_scroll", "press_key", "wait_for"])
+def test_an_action_is_no_fetch(tool):
+    assert Story().step().call(tool, TEXT, on="a").step().call(tool, TEXT, on="a").findings("refetch") == []
+
+
+def test_what_one_steps_code_repeats_is_left_to_the_loop_rule():
+    story = Story().step("for row in rows: read_file('a')")
+    for _ in range(2):
+        story.call("read_file", TEXT * 100, path="a")
+    assert story.findings("refetch") == []

@@ -42,3 +42,69 @@ def test_without_recorded_calls_the_printed_result_is_used():
         return len(story.findings("same-result-loop"))
 
     assert (count("hits"), count("hits[5:]")) == (1, 0)
+
+
+def page(*numbers):
+    return "\n\n".join(f"[Title {n}](https://example.org/{n})\nText {n}." for n in numbers)
+
+
+MILL = ["who built Ayle Mill", "Ayle Mill builder", "Ayle Mill built by", "history of Ayle Mill builders"]
+FRESH = [page(*range(n, n + 5)) for n in range(0, 20, 5)]
+HALF_KNOWN = [page(0, 1, 2, n, n + 1) for n in range(10, 50, 10)]
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        HALF_KNOWN * 2,
+        [Exception("No results found! Try a shorter query.")] * 3,
+        [[{"doc": d, "score": n / 7} for d in "abc"] for n in range(3)],
+        [
+            "It is an old water mill in Devon.",
+            "An old water mill, in Devon.",
+            "The builder is not mentioned.",
+        ],
+    ],
+)
+def test_rewordings_that_bring_little(results):
+    assert len(found(results, values=[*MILL, "Ayle Mill millwright"], select=["same-result-loop"])) == 1
+
+
+def test_pages_may_be_read_between_the_searches():
+    story = Story()
+    for n, query in enumerate(MILL):
+        story.step().call("search", page(0, 1, 2, 3, 10 + n), query=query)
+        story.step().call("visit", f"Page {n}", url=str(n))
+    (finding,) = story.findings("same-result-loop")
+    assert (finding.count, "read one in full" in finding.help) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("queries", "results"),
+    [
+        (MILL, FRESH),
+        (MILL, [[], [], [], FRESH[0]]),
+        (MILL, [FRESH[0], [], FRESH[1], []]),
+        (["mayor of Rome", "mayor of Oslo", "mayor of Bern"], [[]] * 3),
+        (["sales in 2021", "sales in 2022", "sales in 2023"], HALF_KNOWN),
+        (["tide tables", "bus fares", "opening hours"], [[]] * 3),
+        (
+            [f"population of the city of {city}" for city in ("rome", "oslo", "bern")],
+            [f"The last census counted {n} people living there." for n in (2800, 700, 130)],
+        ),
+    ],
+)
+def test_different_things_and_refinements_that_find_something(queries, results):
+    assert found(results, values=queries) == []
+
+
+def test_a_duration_does_not_make_a_result_new():
+    results = [f"{'Access denied by the site. ' * 6}(took 0.{n}1s)" for n in range(3)]
+    assert len(found(results, "visit", "url", "abc")) == 1
+
+
+def test_quick_calls_of_one_step_are_one_try():
+    story = Story().step("for q in queries: print(search(q))")
+    for query in MILL:
+        story.call("search", FRESH[0], query=query)
+    assert story.findings("same-result-loop") == []

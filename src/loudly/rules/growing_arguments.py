@@ -38,8 +38,8 @@ class GrowingArguments(FetchFold):
 
     N calls in a row of one tool or managed agent (N is `repeats`, by default 3), each longer than the last
     and with four fifths of its words, which grow by half and by 150 characters or more in all. Write tools,
-    shells and `polls` are left out, since a draft or a script rightly grows. Where calls are not recorded,
-    those with literal arguments are compared.
+    typing into a page, shells and `polls` are left out, since a draft or a script rightly grows. Where calls
+    are not recorded, those with literal arguments are compared.
 
     ### Why it matters
 

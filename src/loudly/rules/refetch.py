@@ -12,14 +12,19 @@ from loudly.rules.analysis.syntax import nodes_of
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
+from loudly.settings import covers
 from loudly.trace import events as ev
 from loudly.trace.findings import Waste
 from loudly.trace.patterns import lazy_pattern
 
 _PLAIN_READ = r"\s*(?:cat|head|tail|nl|sed -n) [^;&|<>`$\n]+\s*"
 _NOTHING: tuple[object, ...] = (None, "", "[]", "{}", [], {})
-# A loop over data may well ask twice for a smaller value.
+# A loop over data may well ask twice for a smaller value, even where this rule stops runs.
 _WORTH_KEEPING = 200
+# Any one of these makes the repeats worth a finding.
+_COSTLY_MS = 1000
+_COSTLY_SHARE = 0.1
+_COSTLY_REREAD_TOKENS = 2000
 
 
 class _Had(Struct):
@@ -27,6 +32,7 @@ class _Had(Struct):
     step: int | None
     result_hash: str
     truncated: bool
+    last_step: int | None
 
 
 class _Repeats(Struct):
@@ -36,6 +42,9 @@ class _Repeats(Struct):
     times: int = 0
     tokens: int = 0
     ms: float = 0
+    # The parts of those that are the calls' own, without the model calls that asked for them.
+    reread_tokens: int = 0
+    tool_ms: float = 0
     cut: _Had | None = None
     events: list[str] = []
 
@@ -54,10 +63,14 @@ class Refetch(FetchFold):
 
     ### What it finds
 
-    A call with the same arguments and the same result as an earlier one of the same agent, such as one file
-    read twice. It is none after a write that succeeded, a changed file, a sleep, or a call of a tool that
-    may write, such as a shell. Tools named in `polls`, failures, empty results, and short values asked for
-    twice in one step are left out. Where calls are not recorded, those with literal arguments are compared.
+    A call with the same arguments and the same result as one in an earlier step, such as one file read
+    twice, where that cost something: the first result was truncated, or the repeats took a second, a tenth
+    of the run's tokens, or 2,000 tokens of results over several calls.
+
+    It is none after a write, a click, a wait, a changed file or page, a message from the user, or a shell
+    command that may write. Left out are `polls`, failures, empty results, what one step's code repeats, and
+    a tool that gives different results for the same arguments, as a die does. Where calls are not recorded,
+    those with literal arguments are compared.
 
     The cost is the repeated calls' time, the results that the model read again (at four characters a
     token), and the model call of each step whose only calls were repeats. If the earlier result was
@@ -84,8 +97,8 @@ class Refetch(FetchFold):
 
     ### Remedy
 
-    Let the tool return a part: a range, a page, or the fields asked for. If it may rightly repeat, name it
-    in `polls`.
+    If the result was truncated, let the agent ask for a part: a range, a page, or some fields. Otherwise have
+    it keep the result. If the tool may rightly repeat, name it in `polls`.
     """
 
     name = "refetch"
@@ -96,11 +109,15 @@ class Refetch(FetchFold):
         self._had: Recent[_Had] = Recent()
         self._steps: defaultdict[str, _Step] = defaultdict(_Step)
         self._repeats: dict[str, _Repeats] = {}
+        # Tools whose result changed while nothing else did.
+        self._unpredictable: set[str] = set()
+        self._run_tokens = 0
 
     def world_changed(self) -> None:
         self._had = Recent()
 
     def on_model(self, event: ev.ModelCall) -> None:
+        self._run_tokens += event.tokens or 0
         if event.purpose == "step":
             self._steps[event.agent] = _Step(event)
 
@@ -115,23 +132,33 @@ class Refetch(FetchFold):
         if is_open_ended(fetch.tool) and not _only_reads(fetch):
             self.world_changed()
             return
-        if not _brings_something(fetch):
+        if fetch.tool in self._unpredictable or not _brings_something(fetch):
             return
         key = (fetch.agent, fetch.tool, fetch.arguments_hash)
         had = self._had.get(key)
-        if had is None or (had.result_hash and fetch.result_hash and had.result_hash != fetch.result_hash):
-            had = _Had(fetch.id, fetch.step, fetch.result_hash, is_truncated(fetch.result))
+        differs = had and had.result_hash and fetch.result_hash and had.result_hash != fetch.result_hash
+        if differs and not fetch.inferred:
+            self._unpredictable.add(fetch.tool)
+            self._repeats.pop(fetch.tool, None)
+            return
+        if had is None or differs:
+            had = _Had(fetch.id, fetch.step, fetch.result_hash, is_truncated(fetch.result), fetch.step)
             self._had.put(key, had)
             step.fetched = [*step.fetched[-MAX_CITED_EVENTS:], had]
             return
         later = fetch.step is None or fetch.step != had.step
-        if not later and fetch.size < _WORTH_KEEPING:
+        stops = covers(self.options.stop_on, self.name, fetch.tool)
+        # What one step's code repeats is for `no-progress-loop`, so that it gives one warning at most.
+        if fetch.code and fetch.step == had.last_step and not (stops and fetch.size >= _WORTH_KEEPING):
             return
+        had.last_step = fetch.step
         repeats = self._repeats.setdefault(fetch.tool, _Repeats(fetch))
         repeats.times += 1
         repeats.ms += fetch.ms or 0
+        repeats.tool_ms += fetch.ms or 0
         if fetch.code is None or fetch.inferred:
             repeats.tokens += fetch.size // CHARACTERS_A_TOKEN
+            repeats.reread_tokens += fetch.size // CHARACTERS_A_TOKEN
         if had.truncated and repeats.cut is None:
             repeats.cut = had
             repeats.events.insert(0, had.id)
@@ -141,7 +168,7 @@ class Refetch(FetchFold):
             step.repeated += 1
             step.charged = step.charged or repeats
         # Otherwise it waits for the whole cost. A hard stop cannot wait.
-        if self.options.stop_on:
+        if stops:
             self._tell(fetch.tool, repeats)
 
     def on_step_end(self, event: ev.StepEnd) -> None:
@@ -164,8 +191,16 @@ class Refetch(FetchFold):
         for tool, repeats in self._repeats.items():
             if tool in self.run.looping:
                 self.withdraw(tool)
-            else:
+            elif self._is_costly(repeats):
                 self._tell(tool, repeats)
+
+    def _is_costly(self, repeats: _Repeats) -> bool:
+        return (
+            repeats.cut is not None
+            or repeats.tool_ms >= _COSTLY_MS
+            or 0 < _COSTLY_SHARE * self._run_tokens <= repeats.tokens
+            or (repeats.times > 1 and repeats.reread_tokens >= _COSTLY_REREAD_TOKENS)
+        )
 
     def _tell(self, tool: str, repeats: _Repeats) -> None:
         waste = Waste(
@@ -175,16 +210,14 @@ class Refetch(FetchFold):
         )
         times = "once" if repeats.times == 1 else f"{repeats.times} times"
         message = f"`{tool}` was called again for what the agent already had ({times}{_cost(waste)})"
-        help = f"Have `{tool}` return only what is asked for. If it may rightly repeat, name it in `polls`."
         if repeats.cut:
             where = f" in step {repeats.cut.step}" if repeats.cut.step else ""
             message += f", after its result was truncated{where}"
-            help = f"Give `{tool}` a range or a page argument, so that the agent can ask for the rest."
         line, columns = repeats.first.place()
         self.report(
             tool,
             message,
-            help=help,
+            help=_help(tool, repeats),
             events=repeats.events,
             step=repeats.first.step,
             line=line,
@@ -194,6 +227,20 @@ class Refetch(FetchFold):
             count=repeats.times,
             waste=waste,
         )
+
+
+def _help(tool: str, repeats: _Repeats) -> str:
+    if repeats.cut and is_open_ended(tool):
+        return f"Have `{tool}` say, where it cuts an output, how to get the rest: the same command cannot."
+    if repeats.cut and repeats.first.code:
+        return f"Tell the agent to keep the result of `{tool}` in a variable, and to print a part at a time."
+    if repeats.cut:
+        return f"Give `{tool}` a range or a page argument, so that the agent can ask for the rest."
+    if repeats.first.code:
+        advice = "Tell the agent that its variables last from step to step."
+    else:
+        advice = f"Have `{tool}` answer a repeat with a short note that nothing has changed."
+    return f"{advice} If `{tool}` may rightly repeat, name it in `polls`."
 
 
 def _only_fetches(code: ev.Code | None, calls: int) -> bool:

@@ -1,30 +1,57 @@
 """The rule `same-result-loop`."""
 
-from functools import lru_cache
-from typing import Any
+from collections import deque
 
 from msgspec import Struct, field
 
-from loudly.rules.analysis.contents import words_of
-from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.fetches import Fetch, FetchFold
 from loudly.rules.analysis.history import Recent, Seen
+from loudly.rules.analysis.searches import Query, finds_nothing, hits_of, query_of
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
 from loudly.trace.findings import Waste
-from loudly.trace.patterns import lazy_pattern
 
-_SEARCHING = word_set("search find lookup retrieve retriever query grep ask")
-_QUERY_NAMES = word_set("query q question keyword keywords term terms search pattern 0")
-_NO_HITS = (
-    r"(?i)\W*(?:none|null)?\W*\Z|\W*(?:sorry\W+)?(?:found )?(?:no|0|zero) (?:\w+ ){0,2}"
-    r"(?:results?|match\w*|hits|found|documents?|records?)\b|\W*(?:nothing|not) (?:was )?found"
-)
 # Different items rightly share a value shorter than this, such as "in stock".
 _SHORT = 120
-# The share of a result's hits that must be known for it to bring nothing new.
-_KNOWN = 0.75
+# Shares of a result's hits that were known: from here it brings nothing, and from here little.
+_NOTHING_NEW = 0.75
+_LITTLE_NEW = 0.5
+# The least share of all that a question's rewordings brought which must have been known.
+_KNOWN_OVERALL = 0.4
+# Above this share of terms, two queries ask the same, whatever they find.
+_CLOSE = 0.5
+# A call that a step's code repeats is a further try only if it takes this long.
+_SLOW_MS = 500
+_REMEMBERED_QUESTIONS = 8
+
+
+class _Tries(Struct):
+    """Calls that ask for one thing."""
+
+    events: list[str]
+    step: int | None
+    times: int = 1
+    ms: float = 0
+
+    def add(self, fetch: Fetch) -> None:
+        self.times += 1
+        self.step = fetch.step
+        self.ms += fetch.ms or 0
+        if len(self.events) < MAX_CITED_EVENTS:
+            self.events.append(fetch.id)
+
+    def is_in_step_of(self, fetch: Fetch) -> bool:
+        return fetch.step is not None and fetch.step == self.step
+
+
+class _Question(_Tries, kw_only=True):
+    wordings: deque[Query]
+    # The known shares of the later results, summed: 2.0 is two results' worth of nothing.
+    known: float = 0
+    empty: int = 0
+    # Some rewording brought mostly new hits.
+    bore_fruit: bool = False
 
 
 class _Asked(Struct):
@@ -32,24 +59,24 @@ class _Asked(Struct):
 
     seen: Seen = field(default_factory=Seen)
     last: Fetch | None = None
-    # Since the last call that brought something, that one included.
-    times: int = 0
-    ms: float = 0
-    events: list[str] = []
+    same_results: _Tries | None = None
+    questions: deque[_Question] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_QUESTIONS))
 
 
 class SameResultLoop(FetchFold):
-    """A tool is asked again and again in other words, and brings nothing new.
+    """A tool is asked again and again in other words, and brings little or nothing new.
 
     ### What it finds
 
-    N calls of one tool in a row (N is `repeats`, by default 3), each with new arguments, of which all after
-    the first bring nothing new: the same long result, or for a reworded search no hits, or hits of which
-    three quarters are known. A write or a changed file starts the count again.
+    One question searched for N times or more (N is `repeats`, by default 3), where the rewordings find
+    nothing, or mostly the links, rows or words that the tool gave before. Other calls may come between.
+    Also N calls in a row of any tool, with different arguments and the same long result.
 
-    Different items that give the same short value are no loop. Shells, write tools and `polls` are left
-    out, and failures are for `repeated-error`. Where calls are not recorded, a step counts if it makes one
-    call with literal arguments and prints the result.
+    These are no loop: searches for different names or numbers, a query that finds something after at most N
+    tries, different items with the same short value, and quick calls within one step. A write, a wait or a
+    changed file starts the count again. Shells and `polls` are left out, and failures are for
+    `repeated-error`. With `hashes_only`, only equal results are seen. Where calls are not recorded, a step
+    counts if it makes one call with literal arguments and prints the result.
 
     ### Why it matters
 
@@ -74,7 +101,8 @@ class SameResultLoop(FetchFold):
 
     ### Remedy
 
-    Have the tool say what it covers and how it matches, and offer near matches when it finds nothing.
+    Have the tool say what it covers and how it matches, and offer near matches when it finds nothing. If
+    the hits repeat, give the agent a way to read one in full.
     """
 
     name = "same-result-loop"
@@ -91,108 +119,121 @@ class SameResultLoop(FetchFold):
         if is_open_ended(fetch.tool):
             self.world_changed()
             return
-        if not (fetch.ok and fetch.result_hash and fetch.arguments_hash):
+        if not (fetch.result_hash and fetch.arguments_hash):
             return
         key = (fetch.agent, fetch.tool)
         asked = self._asked.get(key) or self._asked.setdefault(key, _Asked())
-        if not asked.seen.is_new(("asked", fetch.arguments_hash)):
+        is_new_call = asked.seen.is_new(("asked", fetch.arguments_hash))
+        # The very same exchange is for `no-progress-loop` and `refetch`.
+        if not asked.seen.is_new((fetch.arguments_hash, fetch.result_hash)):
             return
-        how = _how_stale(asked, fetch)
-        asked.last = fetch
-        if how:
-            asked.ms += fetch.ms or 0
+        if fetch.ok and is_new_call:
+            self._see_result(asked, fetch)
+        if fetch.whole and (query := query_of(fetch.tool, fetch.arguments)):
+            self._see_search(asked, fetch, query, is_new_call)
+
+    def _see_result(self, asked: _Asked, fetch: Fetch) -> None:
+        last, asked.last, tries = asked.last, fetch, asked.same_results
+        is_known = not asked.seen.is_new(("result", fetch.result_hash))
+        if not (tries and last and fetch.size >= _SHORT and (is_known or fetch.has_result_of(last))):
+            asked.same_results = _Tries([fetch.id], fetch.step)
+        elif not tries.is_in_step_of(fetch) or _is_slow(fetch):
+            tries.add(fetch)
+            if tries.times >= self.options.repeats:
+                self._tell(
+                    fetch,
+                    tries,
+                    f"was asked {tries.times} times with varied arguments, and kept giving the same result",
+                    f"Have `{fetch.tool}` say what it covers, and what to try when it has no more.",
+                )
+
+    def _see_search(self, asked: _Asked, fetch: Fetch, query: Query, is_new_call: bool) -> None:
+        is_empty = finds_nothing(fetch.result)
+        # Some searches raise when they find nothing.
+        if not (fetch.ok or (is_empty and fetch.result)):
+            return
+        known, kind = 1.0, "rows"
+        if not is_empty:
+            hits, kind = hits_of(fetch.result, query)
+            new = [hit for hit in hits if asked.seen.is_new(hash(hit))]
+            # A few words, or a new figure, are a value that was looked up.
+            is_value = kind == "words" and (len(hits) < 3 or any(map(str.isdigit, new)))
+            known = 0 if is_value else 1 - len(new) / len(hits)
+        brings_nothing = known >= _NOTHING_NEW
+        question = self._question_of(asked, query, needs_close_words=kind == "words" or not brings_nothing)
+        if question is None:
+            wordings = deque([query], maxlen=_REMEMBERED_QUESTIONS)
+            asked.questions.append(_Question([fetch.id], fetch.step, wordings=wordings))
+            return
+        # The same words again may turn a page or poll. Only a web search that shuffles its links counts.
+        if query in question.wordings and (is_new_call or kind != "links"):
+            return
+        question.wordings.append(query)
+        if known >= _LITTLE_NEW and question.is_in_step_of(fetch) and not _is_slow(fetch):
+            return
+        question.add(fetch)
+        question.known += 1 if brings_nothing else known
+        question.empty += is_empty
+        if known >= _LITTLE_NEW:
+            self._judge(fetch, question)
+            return
+        question.bore_fruit = True
+        told = self.found.get(fetch.tool)
+        if told and told.events[0] == question.events[0] and told.count <= self.options.repeats:
+            self.withdraw(fetch.tool)
+
+    def _question_of(self, asked: _Asked, query: Query, needs_close_words: bool) -> _Question | None:
+        """The latest question that this query asks again."""
+        for question in reversed(asked.questions):
+            if any(map(query.is_about_another, question.wordings)):
+                continue
+            overlap = max(map(query.overlap, question.wordings))
+            if overlap > (_CLOSE if needs_close_words else 0):
+                return question
+            # An agent that is stuck moves on to synonyms.
+            if not needs_close_words and question is asked.questions[-1] and self._is_stuck(question):
+                return question
+        return None
+
+    def _is_stuck(self, question: _Question) -> bool:
+        enough = self.options.repeats - (not question.bore_fruit)
+        return question.known >= max(enough, _KNOWN_OVERALL * (question.times - 1))
+
+    def _judge(self, fetch: Fetch, question: _Question) -> None:
+        if not self._is_stuck(question):
+            return
+        tool = f"`{fetch.tool}`"
+        if 2 * question.empty >= question.known:
+            how = "found little new" if question.bore_fruit else "found nothing new"
+            help = f"Have {tool} say what it covers and how it matches, and offer near matches."
         else:
-            asked.times, asked.ms, asked.events = 0, 0, []
-        asked.times += 1
-        if len(asked.events) < MAX_CITED_EVENTS:
-            asked.events.append(fetch.id)
+            how = "kept giving what it had given before"
+            help = f"Have {tool} say which hits it gave before, and give the agent a way to read one in full."
+        self._tell(fetch, question, f"was asked one question {question.times} times, and {how}", help)
+
+    def _tell(self, fetch: Fetch, tries: _Tries, what: str, help: str) -> None:
         known = self.found.get(fetch.tool)
-        if asked.times < self.options.repeats or (known and known.count >= asked.times):
+        if known and known.count >= tries.times:
             return
         # The finding stays at the call that proved it.
-        if known and known.events[0] == asked.events[0]:
+        if known and known.events[0] == tries.events[0]:
             step, line, columns = known.step, known.line, known.columns
         else:
             step, (line, columns) = fetch.step, fetch.place()
         self.report(
             fetch.tool,
-            f"`{fetch.tool}` was asked {asked.times} times with varied arguments, and {how}",
-            help=f"Have `{fetch.tool}` say what it covers, and what to try when it has nothing more to give.",
-            events=asked.events,
+            f"`{fetch.tool}` {what}",
+            help=help,
+            events=tries.events,
             step=step,
             line=line,
             columns=columns,
             tool=fetch.tool,
             habit="asks again in other words and gets nothing new",
-            count=asked.times,
-            waste=Waste(seconds=round(asked.ms / 1000, 3) or None, refetches=asked.times - 1),
+            count=tries.times,
+            waste=Waste(seconds=round(tries.ms / 1000, 3) or None, refetches=tries.times - 1),
         )
 
 
-def _how_stale(asked: _Asked, fetch: Fetch) -> str | None:
-    """How the result brings nothing new, if that is so. Either way it is remembered."""
-    same = not asked.seen.is_new(("result", fetch.result_hash))
-    is_whole_search = fetch.whole and _is_search(fetch)
-    hits = _hits(fetch.result) if is_whole_search else set()
-    known = sum(not asked.seen.is_new(hash(hit)) for hit in hits)
-    if asked.last is None:
-        return None
-    if same and fetch.size >= _SHORT:
-        return "kept giving the same result"
-    if not (is_whole_search and _is_reworded(asked.last, fetch)):
-        return None
-    if _is_empty(fetch):
-        return "found nothing new"
-    if same and _shared_words(asked.last, fetch) > 0.5 and len(words_of(fetch.result)) > 3:
-        return "kept giving the same result"
-    return "kept giving hits that it had given before" if 1 < known >= _KNOWN * len(hits) else None
-
-
-def _is_empty(fetch: Fetch) -> bool:
-    result = fetch.result
-    if isinstance(result, str) and lazy_pattern(r'\{"\w+": ?\[\]').match(result):
-        return len(result) < _SHORT
-    if isinstance(result, dict):
-        return not result or (
-            [] in result.values() and not any(isinstance(v, list) and v for v in result.values())
-        )
-    return len(text := str(result)) < 2 * _SHORT and lazy_pattern(_NO_HITS).match(text) is not None
-
-
-def _is_search(fetch: Fetch) -> bool:
-    return _is_named_search(fetch.tool) or not fetch.arguments.keys().isdisjoint(("query", "q", "question"))
-
-
-@lru_cache(maxsize=256)
-def _is_named_search(tool: str) -> bool:
-    return not _SEARCHING.isdisjoint(name_words(tool))
-
-
-def _is_reworded(before: Fetch, after: Fetch) -> bool:
-    """Whether free text changed, not a date or a code. One step may hold a fan-out over items."""
-    changed = [
-        name
-        for name, value in after.arguments.items()
-        if isinstance(value, str) and value != before.arguments.get(name)
-        if name in _QUERY_NAMES or " " in value.strip()
-    ]
-    if after.step is not None and after.step == before.step:
-        return bool(changed) and _shared_words(before, after) >= 0.5
-    return bool(changed)
-
-
-def _shared_words(before: Fetch, after: Fetch) -> float:
-    old, new = words_of(before.arguments), words_of(after.arguments)
-    return len(old & new) / max(1, min(len(old), len(new)))
-
-
-def _hits(result: Any) -> set[str]:
-    """A result's links, else its items or lines."""
-    text = str(result)
-    if links := lazy_pattern(r"https?://[^\s)\]\"'>]+").findall(text):
-        return set(links)
-    if isinstance(result, dict):
-        result = [item for value in result.values() if isinstance(value, list) for item in value]
-    if isinstance(result, list):
-        return set(map(str, result))
-    return {lazy_pattern(r"^\W*\d+[.)] ").sub("", line).strip() for line in text.splitlines()} - {""}
+def _is_slow(fetch: Fetch) -> bool:
+    return (fetch.ms or 0) >= _SLOW_MS

@@ -5,11 +5,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from loudly.rules.analysis.code_hints import SLEEPS, Place, code_hints, place_of_call
+from loudly.rules.analysis.code_hints import SLEEPS, WRITES_FILES, Place, code_hints, place_of_call
 from loudly.rules.analysis.contents import is_partial, shown_output
+from loudly.rules.analysis.english import name_words, word_set
+from loudly.rules.analysis.failures import cause_of
 from loudly.rules.analysis.literal_calls import CallReader
 from loudly.rules.analysis.missing_data import RECORD, to_get_results
-from loudly.rules.analysis.writes import is_open_ended, looks_like_write, may_write
+from loudly.rules.analysis.progress import is_wait_tool, steady_result, waits
+from loudly.rules.analysis.steady_text import without_times
+from loudly.rules.analysis.writes import READING, is_open_ended, looks_like_write, may_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
 from loudly.settings import matches
@@ -17,6 +21,13 @@ from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure
 from loudly.trace.findings import NotChecked
 from loudly.trace.roles import role_of
+
+# In characters: by how much noise may change the size of a result.
+_MOST_NOISE = 8
+# What is done to a page, a screen or a game.
+_INTERACTING = word_set(
+    "click press tap type fill scroll swipe hover drag navigate goto go back forward refresh reload move"
+)
 
 
 class Fetch(Struct):
@@ -29,7 +40,7 @@ class Fetch(Struct):
     code: ev.Code | None
     ok: bool = True
     result: Any = None
-    # Empty when the result is unknown.
+    # Empty when the result is unknown. With the same arguments, noise does not change it.
     result_hash: str = ""
     size: int = 0
     ms: float | None = None
@@ -37,6 +48,15 @@ class Fetch(Struct):
     inferred: bool = False
     # Neither the arguments nor the result were cut or left out when stored.
     whole: bool = True
+    answer: ev.ToolResult | None = None
+
+    def has_result_of(self, other: "Fetch") -> bool:
+        """Whether only noise tells the results apart. Noise hardly changes a size, so most are never read."""
+        if abs(self.size - other.size) > _MOST_NOISE:
+            return False
+        if self.answer and other.answer:
+            return steady_result(self.answer) == steady_result(other.answer)
+        return without_times(str(self.result)) == without_times(str(other.result))
 
     def place(self) -> Place:
         return place_of_call(self.code, self.tool, self.arguments)
@@ -48,6 +68,7 @@ class FetchFold(Rule):
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
         self._reader = CallReader()
+        self._view = ""
         self._unread = self._unanswered = self._answered = False
 
     def see(self, fetch: Fetch) -> None:
@@ -57,6 +78,9 @@ class FetchFold(Rule):
         """From here on, an old question may have a new answer."""
 
     def on_file(self, event: ev.FileChange) -> None:
+        self.world_changed()
+
+    def on_message(self, event: ev.Message) -> None:
         self.world_changed()
 
     def on_code(self, event: ev.Code) -> None:
@@ -78,14 +102,21 @@ class FetchFold(Rule):
             code=self.run.code_of(call),
             ok=event.ok,
             result=event.result,
-            result_hash=event.result_hash,
+            result_hash=self.run.progress.result_key,
+            answer=event,
             size=event.size or 0,
             ms=event.ms,
             whole=not (is_partial(call) or is_partial(event)),
         )
-        self._pass_on(fetch, call.writes)
+        if waits(call):
+            self.world_changed()
+        else:
+            self._pass_on(fetch, call.writes)
 
     def on_step_end(self, event: ev.StepEnd) -> None:
+        if event.view_hash != self._view:
+            self._view = event.view_hash
+            self.world_changed()
         if (code := self.run.code_of(event)) is None:
             return
         if self.run.lacks("tool-calls"):
@@ -120,6 +151,8 @@ class FetchFold(Rule):
                 )
                 if shown and end.output and not failed:
                     fetch.result, fetch.result_hash, fetch.size = output, str(hash(output)), len(output)
+                elif shown and end.error:
+                    fetch.result, fetch.result_hash = cause_of(end.error), end.error.hash
                 self._pass_on(fetch, False)
 
     def _writes(self, tool: str) -> bool:
@@ -136,11 +169,12 @@ class FetchFold(Rule):
 
 @lru_cache(maxsize=256)
 def _acts(tool: str) -> bool:
-    return looks_like_write(tool) or tool in ("sleep", "wait") or role_of(tool) == "answer"
+    verb = next((word for word in name_words(tool) if word in _INTERACTING or word in READING), None)
+    return verb in _INTERACTING or looks_like_write(tool) or is_wait_tool(tool) or role_of(tool) == "answer"
 
 
 def _may_change_things(code: ev.Code) -> bool:
-    return bool(code.hints) or _sleeps_or_writes(code.code)
+    return SLEEPS in code.hints or WRITES_FILES in code.hints or _sleeps_or_writes(code.code)
 
 
 # Cached, since each rule asks at a step's start and again at its end.

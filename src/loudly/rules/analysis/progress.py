@@ -13,6 +13,7 @@ from typing import Any
 from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.history import Recent, Seen
 from loudly.rules.analysis.steady_text import LONGEST_READ, steady_hashes, without_times
+from loudly.rules.analysis.writes import READING
 from loudly.settings import Options, matches
 from loudly.trace import events as ev
 from loudly.trace.hashing import text_hash
@@ -25,7 +26,7 @@ _WAITING = word_set("sleep wait pause")
 _TIMING = word_set(
     "time clock now datetime timestamp stopwatch timer elapsed uptime latency benchmark measure"
 )
-# Writes that hand out the next item: its id is the news.
+# Tools that hand out the next item: its id or its time is the news.
 _TAKING = word_set("next pop take claim dequeue")
 _SHELL_SLEEP = r"""(?i)(?:^|[;&|(\n]|\bdo |\bthen |-l?c ["']) *(?:start-)?sleep +(?!0(?![.\d]))[\d$.-]"""
 _OLD_AND_NEW = (
@@ -115,7 +116,7 @@ class Progress:
 
 def steady_result(result: ev.ToolResult, is_receipt: bool = False) -> str:
     """A hash that leaves noise out, to compare the results of different calls. It reads the whole result."""
-    if result.ok and _is_named(result.tool, _TIMING) and not is_receipt:
+    if result.ok and not is_receipt and (_is_named(result.tool, _TIMING) or _is_named(result.tool, _TAKING)):
         return result.result_hash
     return _steady(result, result.result, is_receipt) or result.result_hash
 
@@ -125,8 +126,10 @@ def waits(call: ev.ToolCall) -> bool:
     return call.sleeps or is_wait_tool(call.tool) or arguments_sleep(call.arguments)
 
 
+@lru_cache(maxsize=256)
 def is_wait_tool(tool: str) -> bool:
-    return _is_named(tool, _WAITING)
+    """The first verb decides: `get_wait_time` reads."""
+    return next((word for word in name_words(tool) if word in _WAITING or word in READING), None) in _WAITING
 
 
 def arguments_sleep(arguments: Mapping[Any, Any]) -> bool:

@@ -23,10 +23,13 @@ _FIELD_OF_TIME = (
     r"|(?:checked|created|updated|fetched|generated|sent|received|retrieved|polled|finished|completed"
     r"|started|queried|failed|saved|posted)_?at|as_?of|last_?checked)"
 )
-# Fields that end like those above, but hold a plan or a countdown.
-_FIELD_OF_DATA = r"(?i)(?:remaining|left|eta|estimated|departure|arrival|due|slot|next|start|end|travel)[_ ]$"
+# Words after which a time is a plan or a countdown, and so the data.
+_BEFORE_DATA = (
+    r"(?i)(?<![a-z])(?:remaining|left|eta|estimated|depart\w*?|arriv\w*?|due|slot|next|starts?|ends?|travel"
+    r"|scheduled|expires|ready|position)(?:[ _](?:time|at|in|is))?[ _:=\"'\\]{1,5}(?:[\d/-]+[T ])?\Z"
+)
 _TIME_FIELD = (
-    rf"(?i)(?:{_FIELD_OF_TIME}|_(?:ms|millis|ns)){_IS}"
+    rf"(?i)(?:{_FIELD_OF_TIME}|(?<=_)(?:ms|millis|ns)){_IS}"
     rf"(?:(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}|datetime\.\w+\([\d, a-z=]+|\d+(?:\.\d+)?(?:e-\d+)?(?![\d:/-]))"
 )
 _DURATION = (
@@ -34,7 +37,6 @@ _DURATION = (
     r"(?! (?:remaining|left|to go))"
 )
 _BEFORE_A_DURATION = r"(?i)(?:\b(?:in|took|after|for|elapsed|duration|time)\W{1,3}|[(\[])$"
-_BEFORE_A_COUNTDOWN = r"(?i)\b(?:eta|remaining|left|(?:ready|starts|expires|available) in|position)\W{1,3}$"
 _TRACING_ID = rf"(?i)(?:request|trace|correlation|span|ray)[ _-]?id(?:{_IS}| )[\w-]+"
 _FRESH_ID = (
     rf"(?:(?<![A-Za-z])(?i:id|uuid|sid|etag|ref|reference)|(?<=[a-z])I[dD]){_IS}[\w.@<>-]+"
@@ -46,7 +48,7 @@ _FRESH_ID = (
 _TIME_TALK = word_set(
     "the it is s now current currently local utc gmt z t am pm time date today timezone zone tz iso unix "
     "elapsed took lap seconds ms datetime execution logs last output from code snippet none "
-    "mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec"
+    "stdout stderr exit result mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec"
 )
 
 
@@ -89,22 +91,22 @@ def without_times(text: str) -> str:
 
 
 def _follows(pattern: str, match: re.Match[str]) -> bool:
-    return lazy_pattern(pattern).search(match.string, max(0, match.start() - 20), match.start()) is not None
+    return lazy_pattern(pattern).search(match.string, max(0, match.start() - 40), match.start()) is not None
 
 
 def _blank_field(match: re.Match[str]) -> str:
-    return match[0] if _follows(_FIELD_OF_DATA, match) else _BLANK
+    return match[0] if _follows(_BEFORE_DATA, match) else _BLANK
 
 
 def _blank_clock(match: re.Match[str]) -> str:
     # A round time inside a line is an appointment. At its start, it is a log's stamp.
     is_round = match[0].endswith(("0:00", "5:00")) and not _follows(r"(?m)(?:^|\[)(?:[\d/-]+[T ])?\Z", match)
-    return match[0] if is_round or _follows(_BEFORE_A_COUNTDOWN, match) else _BLANK
+    return match[0] if is_round or _follows(_BEFORE_DATA, match) else _BLANK
 
 
 def _blank_duration(match: re.Match[str]) -> str:
     is_measured = "." in match[0] or match[0].endswith("ms") or _follows(_BEFORE_A_DURATION, match)
-    return _BLANK if is_measured and not _follows(_BEFORE_A_COUNTDOWN, match) else match[0]
+    return _BLANK if is_measured and not _follows(_BEFORE_DATA, match) else match[0]
 
 
 def _spelled_out(data: Any) -> str:
