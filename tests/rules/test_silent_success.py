@@ -177,3 +177,17 @@ def test_the_real_dumps(shared_data):
         if finding.rule == RULE
     }
     assert found == {("stock_save", "warning")}
+
+
+@pytest.mark.parametrize(
+    ("task", "answer", "fires"),
+    [
+        ("Summarise the git log.", "Added caching. Fixed the parser.", False),
+        ("Create a summary of the conversation. Do not use any tools.", "I fixed the parser.", False),
+        ("Summarise the git log and save it.", "I saved the summary.", True),
+        ("Summarise the git log.", "I saved the summary.", True),
+    ],
+)
+def test_a_summary_tells_of_other_work(task, answer, fires):
+    story = Story(task=task, tools=["save_note"]).step().call("read_file", "x").answer(answer)
+    assert bool(story.findings("silent-success")) is fires

@@ -101,3 +101,10 @@ def test_an_observation_that_is_true_or_unused():
     assert not Story().step(reply=OWN).call("gauge", "0.9 m").answer("0.9 m").findings(RULE)
     assert not Story().step("print(1.2 * 2)", reply=OWN).end("2.4").answer("2.4 m").findings(RULE)
     assert not Story().step(reply="Observation: 17 has no divisor.").answer("17").findings(RULE)
+
+
+def test_simulated_data_as_the_subject_of_the_work():
+    said = "I reproduced it with simulated data of 500 points."
+    assert not Story().step().call("bash", "ok").answer(said).findings(RULE)
+    assert not Story().step().call("read_file", "def simulate(): ...").answer(said).findings(RULE)
+    assert Story().step().call("bash", "ok").call("search", "Error: down").answer(said).findings(RULE)

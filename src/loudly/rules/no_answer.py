@@ -5,7 +5,7 @@ from loudly.rules.analysis.failures import quoted
 from loudly.rules.analysis.missing_data import RECORD
 from loudly.rules.analysis.non_answers import EMPTY, why_no_answer
 from loudly.rules.base import Rule
-from loudly.trace.events import Answer
+from loudly.trace.events import UNSEEN, Answer
 from loudly.trace.findings import NotChecked
 
 
@@ -70,6 +70,6 @@ class NoAnswer(Rule):
 
     def not_checked(self) -> NotChecked | None:
         answer = self.run.answer
-        if answer and not (is_readable(answer) and (answer.text or answer.text_hash)):
+        if answer and (UNSEEN in answer.hints or not is_readable(answer)):
             return NotChecked(self.name, "the answer's text was not kept", RECORD)
         return None

@@ -10,9 +10,12 @@ from loudly.rules.analysis.writes import READING, looks_like_write
 from loudly.rules.facts import Facts
 from loudly.trace.events import Answer, Message, StepEnd, ToolResult
 from loudly.trace.findings import NotChecked, Severity
+from loudly.trace.patterns import lazy_pattern
 
 _REMEMBERED_RESULTS = 32
 _REMEMBERED_MESSAGES = 32
+_ACCOUNT = r"(?i)\b(?:summar(?:y|i[sz]e)|recap|changelog|release notes|commit message)\b"
+_NO_TOOLS = r"(?i)\b(?:do not|don't) (?:use|call) any tools\b"
 
 
 class SilentSuccess(WriteFold):
@@ -45,7 +48,7 @@ class SilentSuccess(WriteFold):
 
     ### Not this
 
-    An admission, a question, a plan, or a fact that was looked up:
+    An admission, a question, a plan, a summary of earlier work, or a fact that was looked up:
 
     ```python
     order = get_order("A-17")
@@ -137,8 +140,11 @@ class SilentSuccess(WriteFold):
         if reading.claim is None or (reading.claims_only_deletion and self.files.lost()):
             return None
         start = self.run.start
-        request = read_task("\n".join([start.task if start else "", *self._messages]))
+        asked = "\n".join([start.task if start else "", *self._messages])
+        request = read_task(asked)
         tried = bool(self.failed or self.in_doubt)
+        if not tried and _asks_for_an_account(asked, request, self._is_own_work(reading, request)):
+            return None
         if start and start.continues and not tried and not request.verbs:
             self._skip("the answer may speak of an earlier run", "Set `expect_write` if each run must write.")
             return None
@@ -224,3 +230,9 @@ class SilentSuccess(WriteFold):
         said = {PAST_FORMS.get(word, word) for word in name_words(f"{task} {answer.text}")}
         named = [name for name in self.options.writes or () if name.isidentifier() and not self.run.tools]
         return max(self.write_tools() or named, key=lambda t: len(said & {*name_words(t)}), default=None)
+
+
+def _asks_for_an_account(task: str, request: Request, is_own_work: bool) -> bool:
+    """The answer then tells of other work, as a summary does with "Added caching"."""
+    only_words = not (request.verbs or is_own_work) or lazy_pattern(_NO_TOOLS).search(task)
+    return bool(only_words and lazy_pattern(_ACCOUNT).search(task))

@@ -303,7 +303,7 @@ class Builder:
 
     def answer(self, value: Any, *, made_up: bool = False, id: str = "") -> None:
         if value is UNKNOWN:
-            self.emit(ev.Answer(id=id, made_up=made_up))
+            self.emit(ev.Answer(id=id, text_hash=text_hash(""), made_up=made_up, hints=(ev.UNSEEN,)))
             return
         typed = self._capture.value(value)
         # The `str` of a framework's image or sound may write a file.

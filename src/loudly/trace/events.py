@@ -277,9 +277,12 @@ class Note(Event, tag="note", kw_only=True):
     ms: float | None = None
 
 
+# Among the hints of an answer: the agent answered, and nobody says with what.
+UNSEEN = "unseen"
+
+
 class Answer(Event, tag="answer", kw_only=True):
     text: str = ""
-    # Empty when the agent answered, and nobody says with what.
     text_hash: str = ""
     # The answer itself, when it is not a string.
     value: Any = None

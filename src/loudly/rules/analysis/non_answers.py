@@ -6,7 +6,7 @@ from loudly.rules.analysis.claims import read_task
 from loudly.rules.analysis.english import name_words
 from loudly.rules.analysis.writes import READING, is_open_ended, is_write
 from loudly.rules.facts import Facts
-from loudly.trace.events import Answer
+from loudly.trace.events import UNSEEN, Answer
 from loudly.trace.patterns import lazy_pattern
 
 # `empty-receipt` is an empty answer to a task that asks for a change, where the work may be all that counts.
@@ -29,31 +29,35 @@ _VAGUE = (
 )
 # The speaker has no answer, whatever was asked.
 _GIVES_UP = (
-    rf"{_ME}{_CANNOT} (?:determine|answer|solve|tell|say|know|ascertain|establish|calculate|compute"
-    r"|figure out|work out|conclude|deduce|proceed"
+    rf"{_ME}{_CANNOT} (?:determine|answer|solve|tell|say(?! enough)|know|ascertain|establish|calculate"
+    r"|compute|figure out|work out|conclude|deduce|proceed"
     rf"|(?:find|give|provide|get|obtain|retrieve|have|reach) {_VAGUE}(?:\w+ )?{_KNOWLEDGE}"
     rf"|(?:complete|finish) {_VAGUE}(?:task|request|job))\b"
-    r"|(?:i |we )?(?:(?:have )?no idea|g[ai]ve up)\b|(?:i am )?(?:not sure|unsure)$"
+    rf"|{_VAGUE}(?:task|request) could not be completed\b"
+    r"|(?:i have )?no idea$|(?:i|we) g[ai]ve up\b|(?:i am )?(?:not sure|unsure)$"
     rf"|(?:there is )?no {_VAGUE}answer(?: (?:was |is |could be |can be )?(?:found|available|given)\b|$)"
 )
 # These give up too, unless the task offers them as a choice.
 _UNDETERMINED = (
     r"(?:[^,:;]{0,150} )?(?:could|can) ?not be (?:\w+ly )?(?:determined|answered|ascertained|established)\b"
-    rf"|(?:there (?:is|was) )?(?:insufficient|not enough|not sufficient) {_KNOWLEDGE}\b"
+    rf"|(?:there (?:is|was) )?(?:insufficient|not enough|not sufficient) {_KNOWLEDGE}"
+    r"(?:$| (?:to|for|in|on|about|is|was|available|provided|given)\b)"
     rf"|{_VAGUE}(?:\w+ )?{_KNOWLEDGE} (?:is |was |are )?"
     r"(?:insufficient|unknown|unavailable|not (?:available|found))\b"
     r"|(?:undetermined|indeterminable|not determinable|unanswerable)$"
 )
 # And these, unless the task asks whether there is such a thing, or for a value that may be missing.
 _FOUND_NOTHING = (
-    rf"{_ME}{_CANNOT} (?:find|locate|identify|retrieve|access|obtain|extract|verify|confirm|fetch)\b"
-    r"|[^,:;]{0,150} could not be (?:found|located|identified|retrieved|obtained|extracted|verified)\b"
+    rf"{_ME}{_CANNOT} (?:find|locate|identify|retrieve|access|obtain|have access|extract"
+    r"|verify|confirm|fetch)\b"
+    r"|[^,:;]{0,150} could not be (?:found|located|identified|retrieved|accessed|extracted|verified)\b"
+    r"|[^,:;]{0,150} not (?:specified|mentioned|stated|available) in the (?:\w+ )?(?:sources|results)\b"
     rf"|(?:there (?:is|was) |i (?:have |found ))?no {_VAGUE}(?:information|data|results?)"
     r"(?:$| (?:is |was |were |could be )?(?:found|available|on|about|regarding)\b)"
     rf"|{_VAGUE}(?:search(?: results?)?|results|sources) (?:do|does|did) not (?:\w+ly )?"
     r"(?:contain|provide|mention|specify|give|yield|return)\b"
-    r"|(?:unknown|n/a|unclear|unavailable|not (?:found|available|known|specified))"
-    r"(?:$| (?:from|in|based on|due to|with) the\b)"
+    r"|(?:unknown|n/a|none found|unclear|unavailable|not (?:found|available|known|specified))"
+    r"(?:$| \(| (?:from|in|based on|due to|with) the\b)"
 )
 _PREFACE = (
     r"^(?:(?:(?:i am |we are )?(?:sorry|afraid)|i apologi[sz]e[^,]*|unfortunately|regrettably|therefore"
@@ -72,6 +76,11 @@ _GOES_ON = (
     r"\b(?:but|however|though|although|instead|other than|except|likely|probably|approximately|roughly|guess"
     r"|estimate is|answer is (?!not|un)|(?:about|around|at least) \d|so (?:i|we) (?!can|could|am|do))"
 )
+# A figure is part of an answer, unless it counts tries or is an error's code.
+_FIGURE = (
+    r"(?<!error )(?<!http )(?<!status )(?<![\w.])\d++"
+    r"(?! (?:tries|attempts|searches|times|error|not found|forbidden))"
+)
 _MAY_BE_NOTHING = (
     r"(?i)\b(?:any|anyone|anything|whether|if there|exists?|status|state of|why|which of|returns?|value of"
     r"|(?:check|see) if|which \w+s (?:are|were|have|do|did))\b"
@@ -85,6 +94,8 @@ def read_non_answer(text: str, task: str) -> NonAnswer | None:
         text = text.strip()
         if len(text) > _LONGEST:
             return None
+    if _is_title(text.split()):
+        return None
     text = " ".join(text.lower().replace("\u2019", "'").split())
     said = lazy_pattern(_WRAPPING).sub("", text)
     is_blank = text in ("", '""', "''", "...") or (not said and "answer" in text)
@@ -100,7 +111,7 @@ def non_answer_hints(text: str, task: str) -> tuple[str, ...]:
 
 def why_no_answer(answer: Answer, run: Facts) -> str | None:
     """Of the run's own answer. None if it is an answer, or if the job needed none."""
-    if not answer.text_hash and not answer.text:
+    if UNSEEN in answer.hints:
         return None
     if answer.marks:
         kind = next((kind for kind in get_args(NonAnswer) if _HINT + kind in answer.hints), None)
@@ -124,11 +135,18 @@ def _may_have_written(run: Facts, was_asked: bool) -> bool:
     )
 
 
+def _is_title(words: list[str]) -> bool:
+    """Such as "I Don't Know How to Love Him"."""
+    return sum(word.istitle() and word != "I" for word in words[2:]) > max(2, 0.5 * len(words))
+
+
 def _says_none(said: str, task: str) -> bool:
     if not lazy_pattern(r"\b(?:no|un|in|imp|cannot|fail|g[ai]ve|n/a)|n't").search(said):
         return False
     for short, full in (("can't", "cannot"), ("n't", " not"), ("i'm", "i am"), ("i've", "i have")):
         said = said.replace(short, full)
+    if any(figure not in task for figure in lazy_pattern(_FIGURE).findall(said)):
+        return False
     gave_up = False
     for sentence in lazy_pattern(r"[.!;] |: | [-\u2013\u2014] ").split(said):
         core = lazy_pattern(_PREFACE).sub("", sentence)

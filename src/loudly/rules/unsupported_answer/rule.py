@@ -36,6 +36,7 @@ from loudly.trace.patterns import lazy_pattern
 _REMEMBERED_RESULTS = 50
 _READ_OF_A_RESULT = 50_000
 _READ_OF_AN_ANSWER = 5_000
+_PROGRAMMING = word_set("bash shell terminal exec command edit editor patch")
 _LOOKING = word_set("search lookup look find fetch get query browse visit")
 
 
@@ -71,8 +72,8 @@ class UnsupportedAnswer(ActivityFold):
 
     ### Not this
 
-    A task that asks for made-up data or supplies the results, an answer that admits failure, and code that
-    reads a file or the network by itself. Nor a look-up that happened:
+    A task that asks for made-up data or supplies the results, an answer that admits failure, code that
+    reads a file or the network by itself, and a coding agent's test data. Nor a look-up that happened:
 
     ```python
     final_answer(f"The search returned: {web_search('weather in Paris')}")
@@ -215,7 +216,7 @@ class UnsupportedAnswer(ActivityFold):
         start, given = self.run.start, self._given()
         # A call without a recorded result may have returned anything.
         informed = bool(self._results or self.run.latest_unanswered_call())
-        simulation = None if asks_for_invention(given) else self._simulation
+        simulation = None if asks_for_invention(given) or self._is_subject_matter() else self._simulation
         if simulation and not (
             informed and (simulation.phrase.weak or self._results_hold(answer.text, given))
         ):
@@ -223,6 +224,16 @@ class UnsupportedAnswer(ActivityFold):
         if informed or hands_over_results(given) or (start and start.variables):
             return None
         return self._look_up
+
+    def _is_subject_matter(self) -> bool:
+        """Whether simulated data is what the agent read about, or a fixture of a program that it works on."""
+        said = self._simulation
+        if said is None or isinstance(said.event, Code):
+            return False
+        if self._failure and not _works_on_programs(self._failure.tool):
+            return False
+        read = (str(result)[:_READ_OF_A_RESULT].lower() for result in self._results)
+        return any(map(_works_on_programs, self.run.succeeded)) or any("simulat" in text for text in read)
 
     def _results_hold(self, answer: str, given: str) -> bool:
         """Whether half of the answer's figures, or failing those its words, stand in a result."""
@@ -261,6 +272,10 @@ class UnsupportedAnswer(ActivityFold):
             tool=tool,
             habit="answers from simulated data" if simulated else "cites a look-up that gave it nothing",
         )
+
+
+def _works_on_programs(tool: str) -> bool:
+    return not _PROGRAMMING.isdisjoint(name_words(tool))
 
 
 def _informs(result: ToolResult) -> bool:
