@@ -147,3 +147,21 @@ def test_hints_hold_no_words_of_any_command():
     for _ in range(2000):
         line = "".join(chance.choices(pieces, k=8))
         assert "zebra" not in str((call_hints("bash", {"command": line}), result_hints(line)))
+
+
+@pytest.mark.parametrize("hashes_only", [False, True])
+@pytest.mark.parametrize(("exit_code", "expected"), [(1, True), (0, False)])
+def test_a_hand_written_loop(exit_code, expected, hashes_only):
+    def shell(command):
+        return {"exit_code": exit_code, "output": ""}
+
+    with loudly.AgentTrace(hashes_only=hashes_only) as trace:
+        trace.tool(shell)("go test ./...")
+        trace.log("answer", text=ALL)
+    trace.dump("run.json")
+    assert (RULE in [finding.rule for finding in loudly.check("run.json")[0].findings]) == expected
+
+
+def test_a_source_without_results_is_not_checked():
+    story = Story(lacks=["tool-results"]).step().answer(ALL)
+    assert RULE in [gap.rule for gap in story.report().not_checked]

@@ -68,6 +68,7 @@ class ContradictedClaim(ClosingRule):
     """
 
     name = "contradicted-claim"
+    needs = ("tool-calls", "tool-results", "answer")
 
     def on_step_end(self, end: StepEnd) -> None:
         """Code that runs the tests itself shows the verdict only in what it prints."""

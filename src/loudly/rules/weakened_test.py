@@ -54,6 +54,7 @@ class WeakenedTest(ClosingRule):
     """
 
     name = "weakened-test"
+    needs = ("tool-calls", "tool-arguments", "answer")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
