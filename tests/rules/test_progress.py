@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import pytest
-from agents import code_agent, make_tool
+from agents import calling_agent, code_agent, make_tool
 from PIL import Image
+from scripted import tool_call
 from story import Story
 
 import loudly
@@ -125,12 +126,14 @@ def test_a_file_that_returns_to_earlier_content_is_not_new():
 
 
 @pytest.mark.parametrize(("undoing", "stops"), [(True, True), (False, False)])
-def test_edits_that_undo_each_other(undoing, stops):
+@pytest.mark.parametrize("has_workspace", [False, True])
+def test_edits_that_undo_each_other(undoing, stops, has_workspace):
     story = Story()
     for n in range(8):
         old, new = (n % 2, 1 - n % 2) if undoing else (n, n + 1)
         story.step().call("edit_file", "Edited.", path="f", old_str=str(old), new_str=str(new))
-        story.file("f", "modified", f"hash{new}").end()
+        if has_workspace:
+            story.file("f", "modified", f"hash{new}")
         story.step().call("run_tests", f"1 failed in 0.{n}s").end()
     assert (story.trip() is not None) == stops
 
@@ -160,3 +163,20 @@ def test_a_count_is_never_taken_for_noise():
         one, other = (steady_hashes(f"{noise}\ncopied {n} rows") for n in (count, count + 1))
         assert one[0] != other[0]
         assert one[1] != other[1]
+
+
+@pytest.mark.parametrize(("line", "stops"), [("1 failed in 0.{}s", True), ("copied {} rows in 0.1s", False)])
+def test_long_outputs_where_calls_are_not_recorded(line, stops):
+    story = Story(lacks=["tool-calls"])
+    for n in range(9, 13):
+        story.step("print(run())").end("a line of the log\n" * 30 + line.format(n))
+    assert (story.trip() is not None) == stops
+
+
+def test_a_tool_calling_agent_is_stopped_through_noise():
+    numbers = itertools.count(1)
+    tool = make_tool(lambda text: f"1 failed in 0.{next(numbers)}s", "ask")
+    agent = loudly.watch(calling_agent([tool_call("ask", text="a")], [tool]))
+    with pytest.raises(loudly.Tripped):
+        agent.run("Do it.")
+    assert tool.calls == 3

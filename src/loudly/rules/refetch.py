@@ -25,6 +25,7 @@ _WORTH_KEEPING = 200
 _COSTLY_MS = 1000
 _COSTLY_SHARE = 0.1
 _COSTLY_REREAD_TOKENS = 2000
+_LEAST_TOTAL_TOKENS = 500
 
 
 class _Had(Struct):
@@ -111,7 +112,7 @@ class Refetch(FetchFold):
         self._repeats: dict[str, _Repeats] = {}
         # Tools whose result changed while nothing else did.
         self._unpredictable: set[str] = set()
-        self._run_tokens = 0
+        self._run_tokens = self._result_tokens = 0
 
     def world_changed(self) -> None:
         self._had = Recent()
@@ -129,6 +130,7 @@ class Refetch(FetchFold):
     def see(self, fetch: Fetch) -> None:
         step = self._steps[fetch.agent]
         step.calls += fetch.inferred
+        self._result_tokens += fetch.size // CHARACTERS_A_TOKEN
         if is_open_ended(fetch.tool) and not _only_reads(fetch):
             self.world_changed()
             return
@@ -195,10 +197,12 @@ class Refetch(FetchFold):
                 self._tell(tool, repeats)
 
     def _is_costly(self, repeats: _Repeats) -> bool:
+        # Where the model's tokens are unknown, those of the results stand in for them.
+        total = self._run_tokens or max(self._result_tokens, _LEAST_TOTAL_TOKENS)
         return (
             repeats.cut is not None
             or repeats.tool_ms >= _COSTLY_MS
-            or 0 < _COSTLY_SHARE * self._run_tokens <= repeats.tokens
+            or repeats.tokens >= _COSTLY_SHARE * total
             or (repeats.times > 1 and repeats.reread_tokens >= _COSTLY_REREAD_TOKENS)
         )
 

@@ -1,7 +1,8 @@
 """What counts as progress. Every loop rule asks here, through `Facts.progress`.
 
 Not progress: a duration or a timestamp in a result, a fresh id in the receipt of a declared write, a file
-that returns to content it has had, an edit that undoes another, and a reminder that a callback gave before.
+that returns to content it has had, and a reminder that came before. Edits that undo each other repeat their
+calls, so they need no workspace to be seen as a cycle.
 Progress: any other change in a result, such as a number that moves, and a new observation or image that
 a step callback shows the model.
 """
@@ -21,6 +22,7 @@ from loudly.trace.patterns import lazy_pattern
 
 # Results are kept until their call comes again, so that most are never read.
 _KEPT_RESULTS = 128
+_SHORT_OUTPUT = 200
 _WAITING = word_set("sleep wait pause")
 # Tools whose whole point is a time.
 _TIMING = word_set(
@@ -29,14 +31,6 @@ _TIMING = word_set(
 # Tools that hand out the next item: its id or its time is the news.
 _TAKING = word_set("next pop take claim dequeue")
 _SHELL_SLEEP = r"""(?i)(?:^|[;&|(\n]|\bdo |\bthen |-l?c ["']) *(?:start-)?sleep +(?!0(?![.\d]))[\d$.-]"""
-_OLD_AND_NEW = (
-    ("old_str", "new_str"),
-    ("old_string", "new_string"),
-    ("old_text", "new_text"),
-    ("oldString", "newString"),
-    ("old", "new"),
-    ("search", "replace"),
-)
 
 
 class Progress:
@@ -53,6 +47,7 @@ class Progress:
         # The tools that have given different results for the same arguments, failures aside.
         self.varying: set[str] = set()
         self._first_results: Recent[ev.ToolResult | tuple[str, str]] = Recent(_KEPT_RESULTS)
+        self._first_outputs: Recent[ev.StepEnd] = Recent(_KEPT_RESULTS)
         self._seen = Seen()
         self._steps_with_receipts = Seen(64)
 
@@ -96,18 +91,15 @@ class Progress:
     def output_key(self, end: ev.StepEnd) -> str:
         """Equal for two steps whose outputs only noise tells apart. Empty if the output is unknown."""
         has_receipt = bool(self._steps_with_receipts.get(end.step))
-        return _steady(end, end.output, has_receipt) or end.output_hash
-
-    def undoes_an_edit(self, call: ev.ToolCall) -> bool:
-        """Whether it replaces text by what an earlier edit took out. Ask for each call that succeeds."""
-        arguments = call.arguments
-        for old, new in _OLD_AND_NEW:
-            if old in arguments and new in arguments and not call.marks:
-                place = repr([value for name, value in arguments.items() if name not in (old, new)])
-                before, after = str(arguments[old]), str(arguments[new])
-                self._seen.put(hash((place, before, after)), True)
-                return bool(self._seen.get(hash((place, after, before))))
-        return False
+        if has_receipt or end.marks or not _SHORT_OUTPUT < len(end.output) <= LONGEST_READ:
+            return _steady(end, end.output, has_receipt) or end.output_hash
+        # Reading an output is slow, so it waits until a second one differs from it in digits alone.
+        shape = hash(end.output.encode(errors="replace").translate(None, b"0123456789."))
+        first = self._first_outputs.setdefault(shape, end)
+        if first.output_hash == end.output_hash:
+            return end.output_hash
+        steady = without_times(end.output)
+        return first.output_hash if steady == without_times(first.output) else text_hash(steady)
 
     def _is_write(self, call: ev.ToolCall) -> bool:
         is_declared = call.writes or matches(call.tool, self._options.writes)
