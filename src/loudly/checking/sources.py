@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from loudly import settings
 from loudly.checking.walking import Skipped, exists, matches, walk
@@ -17,10 +17,12 @@ from loudly.pool import cores, ordered_map
 from loudly.rules.checker import check_run
 from loudly.rules.registry import validate
 from loudly.settings.folders import named_store, using_store
-from loudly.store.base import Store
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run
+
+if TYPE_CHECKING:
+    from loudly.store.base import Store
 
 __all__ = ["EmptyStore", "Found", "Skipped", "Sources", "check"]
 
@@ -81,7 +83,7 @@ class Sources:
         self._seen: set[str] = set()
 
     @cached_property
-    def store(self) -> Store:
+    def store(self) -> "Store":
         from loudly.store.opening import open_store
 
         return open_store(self._store_folder)

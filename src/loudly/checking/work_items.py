@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from loudly.checking.walking import Skipped
 from loudly.importers.reading import read_runs, read_stream
 from loudly.settings import Privacy
-from loudly.store.base import Store
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
+
+if TYPE_CHECKING:
+    from loudly.store.base import Store
 
 T = TypeVar("T")
 
@@ -69,7 +71,7 @@ class ItemReader(Generic[T]):
     store_folder: Path | None = None
 
     @cached_property
-    def _store(self) -> Store:
+    def _store(self) -> "Store":
         from loudly.store.opening import open_store
 
         return open_store(self.store_folder)

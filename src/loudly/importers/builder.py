@@ -26,7 +26,6 @@ from loudly.trace.capture import Capture, text_hash
 from loudly.trace.roles import Role
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage
-from loudly.wording.errors import classify, diagnose
 
 _CUT_SHORT = {"length": "was cut off at the token limit", "refused": "was refused", "paused": "was paused"}
 
@@ -82,10 +81,7 @@ class RunBuilder:
         )
         # The run's own agent first, and last the one that acts.
         self._agents = [_OpenAgent(build, tools)]
-
-    @property
-    def _build(self) -> Builder:
-        return self._agents[-1].build
+        self._build = build
 
     def at(self, time: float | None, *, since: float | None = None) -> None:
         """Date the events that follow, in seconds since the epoch. The first time dates the run's start."""
@@ -134,6 +130,9 @@ class RunBuilder:
         if error is not None and kind:
             failure = ev.StepError(message=error, kind=kind)
         elif error is not None:
+            # Its patterns take long to compile, and most runs have no error.
+            from loudly.wording.errors import diagnose
+
             failure = ev.StepError(message=error, **diagnose(error, error_class, self._agents[-1].code))
         self._build.end_step(output, failure, ms=ms)
 
@@ -222,6 +221,8 @@ class RunBuilder:
 
     def tool_error(self, call: ev.ToolCall, message: str, *, raised: str | None = None) -> None:
         """The call raised. `raised` is the exception's type."""
+        from loudly.wording.errors import classify
+
         self._build.fail_call(call, message, self._took(call), raised or classify(message)[1] or "Exception")
 
     def tool_result_unknown(self, call: ev.ToolCall) -> None:
@@ -242,13 +243,14 @@ class RunBuilder:
         """Hand over to a managed agent. What follows is that agent's, until `end_agent`."""
         tools = list(tools)
         briefing = Briefing(task=task, model=model, agent_type=agent_type, tools=tools, prompt=prompt)
-        self._agents.append(_OpenAgent(self._build.start_agent(name, briefing, id=id), tools))
+        self._build = self._build.start_agent(name, briefing, id=id)
+        self._agents.append(_OpenAgent(self._build, tools))
 
     def end_agent(self, report: Any = None, *, error: str | None = None) -> None:
         if len(self._agents) == 1:
             raise RuntimeError("end_agent without start_agent")
         self.end_step()
-        child = self._agents.pop().build
+        child, self._build = self._agents.pop().build, self._agents[-1].build
         self._build.end_agent(child, UNKNOWN if report is None else report, error)
 
     def message(self, text: str, *, id: str = "") -> None:
@@ -295,8 +297,9 @@ class RunBuilder:
             self.unread(f"what became of the model's request for '{tool}'", "tool-calls", "tool-results")
         if gaps.went_on_without_a_result(events):
             self.lack("tool-results")
-        known = sum(event.tokens or 0 for event in events if type(event) is ev.ModelCall)
-        owed = (e for e in events if e.id not in self._free_calls and e.agent not in self._totalled)
+        models = [event for event in events if type(event) is ev.ModelCall]
+        known = sum(model.tokens or 0 for model in models)
+        owed = (e for e in models if e.id not in self._free_calls and e.agent not in self._totalled)
         if uncounted := gaps.uncounted_replies(owed):
             self.remark(f"the tokens of {uncounted} model call(s) are missing, and the others used {known:,}")
         if uncounted or not known:
@@ -305,6 +308,7 @@ class RunBuilder:
     def _end(self, end: ev.RunEnd) -> None:
         """The open steps and managed agents stay as they are, with no end."""
         del self._agents[1:]
+        self._build = self._agents[0].build
         self._build.step = None
         self._build.emit(end)
 

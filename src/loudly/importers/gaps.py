@@ -30,11 +30,13 @@ def request_without_call(events: Iterable[ev.Event]) -> str | None:
     """A tool that a model asked for, where its agent went on with no call, code, hand-over or error."""
     asked: dict[str, str] = {}
     for event in events:
-        if type(event) is ev.ModelCall:
+        if type(event) is ev.ModelCall and event.requests:
             names = (str(request.get("name")) for request in event.requests)
             if tool := next((name for name in names if role_of(name) is None), None):
                 asked[event.agent] = tool
-        elif type(event) is ev.StepStart and event.agent in asked:
+        elif event.agent not in asked:
+            continue
+        elif type(event) is ev.StepStart:
             return asked[event.agent]
         elif type(event) in (ev.ToolCall, ev.Code, ev.AgentStart) or (
             type(event) is ev.StepEnd and event.error

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 GROUP = "loudly.importers"
 _SAMPLE = 2**20
 _OTLP_JSON = re.compile(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"resource(?:S|_s)pans"\s*:')
+_TEMPO_JSON = re.compile(rb'\s*\{\s*"batches"\s*:\s*\[.*?"(?:scope|instrumentationLibrary)Spans"\s*:', re.S)
 # The first field and its length, then a resource or a scope. Further on, a span's two ids.
 OTLP_REQUEST = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f][\n\x12]")
 _OTLP_IDS = re.compile(rb"\n\x10.{16}\x12\x08", re.S)
@@ -80,7 +81,8 @@ def validate_format(name: str | None) -> None:
 def detect(source: Source) -> str | None:
     """The name of the source's format. An importer is loaded only if those before it decline."""
     # Asking the others first would import them, and have them decode all of an export that is one value.
-    if _OTLP_JSON.match(source.start(256)) or is_otlp_protobuf(source):
+    start = source.start(4096)
+    if _OTLP_JSON.match(start) or _TEMPO_JSON.match(start) or is_otlp_protobuf(source):
         return "otlp"
     if is_large_binary(source):
         # Every other built-in format is text.

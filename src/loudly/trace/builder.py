@@ -405,9 +405,11 @@ def stored_spec(tool: ev.ToolSpec, capture: Capture) -> ev.ToolSpec:
 
 def _stored_schema(schema: Any, capture: Capture) -> Any:
     """Redacted by its text alone: an argument that is called `password` keeps its description."""
+    if isinstance(schema, str):
+        return capture.scrub(schema)
     if isinstance(schema, dict):
         return {str(key): _stored_schema(value, capture) for key, value in schema.items()}
-    if isinstance(schema, list | tuple):
+    if isinstance(schema, (list, tuple)):
         return [_stored_schema(item, capture) for item in schema]
     return schema if schema is None or isinstance(schema, int | float) else capture.scrub(schema)
 

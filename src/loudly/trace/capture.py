@@ -128,7 +128,8 @@ class Capture:
     def scrub(self, text: str) -> str:
         """Redaction alone, for names and descriptions, which are kept even with `hashes_only`."""
         try:
-            return self._redactor.text(text if type(text) is str and text.isascii() else cleaned(str(text)))
+            text = text if type(text) is str and text.isascii() else cleaned(str(text))
+            return self._redactor.text(text, recurs=True)
         except Exception as error:
             self._failed("", error)
             return ""

@@ -28,7 +28,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.total or self.input + self.output or None
 
     def __bool__(self) -> bool:
-        return self.tokens is not None
+        return bool(self.total or self.input + self.output)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(

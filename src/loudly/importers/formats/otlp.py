@@ -33,7 +33,7 @@ def read(source: Source) -> Iterator[Run]:
 
 
 def _read_at_once(source: Source) -> list[Span]:
-    """Empty for what must be read item by item: an array, another encoding, or a fault and its line."""
+    """Empty for what must be read item by item: a large file, another encoding, or a fault and its line."""
     try:
         return spans_from_json_bytes(source.data) if source.in_memory else []
     except BadSpans:

@@ -29,6 +29,7 @@ _ROLES: dict[str, Role] = {
 }
 # The keys under which an envelope lists alternative replies, and those under which it holds the only one.
 _ALTERNATIVES = ("choices", "candidates", "generations")
+_ALTERNATIVE_KEYS = frozenset(_ALTERNATIVES)
 _BODIES = ("message", "content", "parts", "output", "text", "completion")
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata")
 _MODEL_KEYS = ("model", "modelVersion", "model_version")
@@ -204,10 +205,10 @@ def _add_reply(reply: Message, value: Any) -> bool:
         return True
     if is_block and _is_foreign(fields) and "call_id" in fields:
         return False
-    if alternatives := as_list(first(fields, *_ALTERNATIVES)):
+    if not _ALTERNATIVE_KEYS.isdisjoint(fields) and (alternatives := as_list(first(fields, *_ALTERNATIVES))):
         best = alternatives[0]
         known = _add_reply(reply, best[:1] if isinstance(best, list) else best)
-    elif history := as_list(fields.get("messages")):
+    elif "messages" in fields and (history := as_list(fields["messages"])):
         known = _add_reply(reply, history[-1])
     elif "role" in fields or _role_of(fields) or first(fields, "tool_calls", "toolCalls"):
         reply.extend(_with_role("assistant", {"content": first(fields, *_BODIES), **fields}))

@@ -46,7 +46,7 @@ _REPLY_SIGNS = (
     *(OUTPUT_MESSAGES, "gcp.vertex.agent.llm_response"),
 )
 _REPLY_ROLE = "llm.output_messages.0.message.role"
-_KIND_SIGNS = (*_KIND_KEYS, *_TOOL_NAMES, *_MODEL_NAMES, _REPLY_ROLE)
+_KIND_SIGNS = (*_TOOL_NAMES, *_MODEL_NAMES, _REPLY_ROLE)
 FINISH_REASONS = ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason")
 _SDK_ATTRIBUTE_LIMIT = 128
 _STEP = re.compile(r"Step \d+")
@@ -63,7 +63,7 @@ _OUTPUT = (
     *("gen_ai.output", "tool_response", "ai.toolCall.result"),
 )
 _WRAPPED_RESULT = re.compile(r'"(?:tool_call_id|tool_use_id|is_error|isError)"')
-_MESSAGE_KEYS = ("role", "content", "contents", "parts", "tool_calls")
+_MESSAGE_KEYS = frozenset(("role", "content", "contents", "parts", "tool_calls"))
 
 
 class Failure(NamedTuple):
@@ -72,14 +72,14 @@ class Failure(NamedTuple):
 
 
 def kind_of(span: Span) -> Kind:
-    # Most spans of an application are none of ours.
-    if span.attributes.keys().isdisjoint(_KIND_SIGNS):
-        return "other"
     word = text(span, *_KIND_KEYS).lower()
     if word == "chain" and _STEP.fullmatch(span.name):
         return "step"
     if word:
         return _KINDS.get(word, "other")
+    # Most spans of an application are none of ours.
+    if span.attributes.keys().isdisjoint(_KIND_SIGNS):
+        return "other"
     if text(span, *_TOOL_NAMES):
         return "tool"
     if _REPLY_ROLE in span.attributes:
@@ -107,7 +107,7 @@ def finish_reason(span: Span) -> str:
 
 def cut_short(span: Span) -> CutShort | None:
     """By the span's own attributes. Its reply may tell too."""
-    return _cut_short_by(finish_reason(span)[:80])
+    return _cut_short_by(reason[:80]) if (reason := finish_reason(span)) else None
 
 
 @lru_cache(maxsize=32)
@@ -298,7 +298,7 @@ def _listed_messages(span: Span, side: Literal["input", "output"]) -> Iterator[d
         or _unflattened(span, "gen_ai.prompt." if side == "input" else "gen_ai.completion.")
         or as_list(decoded(first(span, f"gen_ai.{side}.messages")))
     )
-    return (entry for entry in map(messages.unwrapped, entries) if not entry.keys().isdisjoint(_MESSAGE_KEYS))
+    return (entry for entry in map(messages.unwrapped, entries) if not _MESSAGE_KEYS.isdisjoint(entry))
 
 
 def _unflattened(span: Span, prefix: str) -> Iterable[dict[str, Any]]:

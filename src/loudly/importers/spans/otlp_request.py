@@ -104,7 +104,7 @@ class _Request(_Shape):
 
 
 _S = TypeVar("_S", bound=_Shape)
-_DECODER = msgspec.json.Decoder(_Request)
+_DECODER = msgspec.json.Decoder(_Request | list[_Request])
 
 
 def is_envelope(value: Any) -> bool:
@@ -125,9 +125,16 @@ def spans_from_json(envelope: Any) -> list[Span]:
 
 
 def spans_from_json_bytes(data: bytes) -> list[Span]:
-    """The spans of one request, or of one a line, with no tree of dicts in between. Raises `BadSpans`."""
+    """The spans of one request, an array of them or one a line, with no tree of dicts in between.
+
+    Raises `BadSpans`.
+    """
     try:
-        return [span for request in _DECODER.decode_lines(data) for span in _spans(request)]
+        spans: list[Span] = []
+        for value in _DECODER.decode_lines(data):
+            for request in value if isinstance(value, list) else [value]:
+                spans += _spans(request)
+        return spans
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadSpans(str(error)) from None
 

@@ -14,7 +14,6 @@ from typing import Any, Protocol
 
 import msgspec
 
-from loudly.importers.screening import Screen
 from loudly.importers.source import Source
 from loudly.trace import events as ev
 from loudly.trace.run import Run
@@ -54,9 +53,10 @@ class _Span(Protocol):
 def run_from_own_spans(source: Source, spans: Iterable[_Span]) -> Run | None:
     """From the spans of one trace, in any order and however often each comes. None if they are not ours."""
     every = [span.attributes for span in spans]
-    headers = Counter(header for span in every if isinstance(header := span.get(RUN), str))
-    if not headers:
+    stated = [header for span in every if isinstance(header := span.get(RUN), str)]
+    if not stated:
         return None
+    headers = Counter(stated)
     header = min(headers, key=lambda text: (-headers[text], text))
     if (start := _start(header)) is None:
         remark = "the `loudly.*` attributes are damaged or from a newer loudly, and were passed over"
@@ -71,6 +71,8 @@ def run_from_own_spans(source: Source, spans: Iterable[_Span]) -> Run | None:
     events = [found.pop(0, start), *(found[number] for number in sorted(found))]
     if not has_all:
         notes.append(_admit_gaps(events, total, _count(ours, TOOL_CALLS)))
+    from loudly.importers.screening import Screen
+
     upgrade(events)
     return Run(Screen(source.privacy).run(events), source.name, notes=notes)
 

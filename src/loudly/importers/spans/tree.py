@@ -112,7 +112,7 @@ def _unique(spans: Iterable[Span]) -> list[Span]:
 
 
 def _start(node: Node) -> int:
-    return node.start
+    return node.span.start or 0
 
 
 def _nodes(parent: str, below: dict[str, list[Span]], depth: int, from_service: bool) -> list[Node]:

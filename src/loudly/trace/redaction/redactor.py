@@ -26,6 +26,7 @@ _MAX_SECRET_LENGTH = 4096
 _TAG_CONTENT = ("text", "items", "repr")
 _MAX_PLAIN_KEYS = 1024
 _MAX_PLAIN_KEY_LENGTH = 100
+_MAX_RECURRING = 4096
 _SEQUENCES = (list, tuple)
 _TEXTLESS = frozenset({int, float, bool, type(None)})
 
@@ -47,8 +48,12 @@ class Redactor:
         if positions := {at for at, argument in enumerate(arguments) if is_secret_name(str(argument))}:
             self._secret_positions = self._secret_positions | {name: positions}
 
-    def text(self, text: str) -> str:
-        spans = self._found(text) if len(text) >= 8 else []
+    def text(self, text: str, *, recurs: bool = False) -> str:
+        """`recurs`: other runs are likely to hold the same text, such as a tool's description."""
+        is_plain = len(text) < 8 or (
+            recurs and len(text) <= _MAX_RECURRING and not self._secret_positions and _is_plain(text)
+        )
+        spans = [] if is_plain else self._found(text)
         for secret in self._from_environment + self._remembered:
             if secret in text:
                 spans += _occurrences(secret, text)
@@ -71,10 +76,7 @@ class Redactor:
         return redacted if self._remembered is known else self._walk(data, "")
 
     def _found(self, text: str) -> list[tuple[int, int]]:
-        lower = text.lower()
-        if len(lower) != len(text):
-            lower = text.encode("ascii", "replace").decode().lower()
-        spans = shaped_secrets(text, lower) + assigned_secrets(text, lower)
+        spans = _telltale_secrets(text)
         if self._secret_positions:
             for tool, positions in self._secret_positions.items():
                 spans += positional_secrets(text, tool, positions)
@@ -142,6 +144,19 @@ class Redactor:
         if _is_distinctive(secret) and secret not in self._remembered:
             self._remembered = (*self._remembered[1 - MAX_REMEMBERED :], secret)
             self._plain_keys = set()
+
+
+def _telltale_secrets(text: str) -> list[tuple[int, int]]:
+    """Those that the text alone gives away."""
+    lower = text.lower()
+    if len(lower) != len(text):
+        lower = text.encode("ascii", "replace").decode().lower()
+    return shaped_secrets(text, lower) + assigned_secrets(text, lower)
+
+
+@lru_cache(maxsize=1024)
+def _is_plain(text: str) -> bool:
+    return not _telltale_secrets(text)
 
 
 def _names_pair(first: str) -> bool:

@@ -18,8 +18,7 @@ _FUNCTION = lazy_pattern(r"^def (\w+)\(([^\n]*)\) -> ([^\n]+):$", re.M)
 _ENTRY = lazy_pattern(r"^- ([\w.-]+): ", re.M)
 _INPUTS = lazy_pattern(r"\n {2,8}(?:- )?Takes inputs: ([^\n]*)\n *(?:- )?Returns an output of type: (\w*)")
 _PARAMETER = lazy_pattern(r"(?:^|, )(\w+): ")
-_IMPORTS_BEGIN = "only from the following list of modules: "
-_IMPORTS = lazy_pattern(_IMPORTS_BEGIN + r"(\[[^\]\n]*\])")
+_IMPORTS = lazy_pattern(r"only from the following list of modules: (\[[^\]\n]*\])")
 
 
 def text_of(content: Any) -> str:
@@ -40,16 +39,25 @@ def code_in(reply: str) -> str | None:
 
 
 def imports_in(prompt: str) -> list[str]:
-    # `find` scans a long prompt far faster than `re`.
-    at = prompt.find(_IMPORTS_BEGIN)
-    listed = _IMPORTS.search(prompt, at) if at >= 0 else None
+    return list(_imports_in(prompt))
+
+
+# The runs of an agent share its prompt.
+@lru_cache(maxsize=8)
+def _imports_in(prompt: str) -> list[str]:
+    listed = _IMPORTS.search(prompt)
     return re.findall(r"'([^']+)'", listed[1]) if listed else []
 
 
 def tools_in(prompt: str) -> list[ToolSpec]:
     """The tools and managed agents of a system prompt, without the made-up tools of its examples."""
+    return list(_listed_tools(_tool_listing(prompt)))
+
+
+@lru_cache(maxsize=8)
+def _tool_listing(prompt: str) -> str:
     begin = _TOOLS_BEGIN.search(prompt)
-    return list(_listed_tools(prompt[begin.end() if begin else 0 :].partition(_RULES_BEGIN)[0]))
+    return prompt[begin.end() if begin else 0 :].partition(_RULES_BEGIN)[0]
 
 
 # Each run of an agent lists the same tools. So the specs are shared, and are never changed.
