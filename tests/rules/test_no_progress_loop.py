@@ -18,7 +18,7 @@ FULL = "Error: disk full"
 
 
 def calls(names, *, one_step=False, code="work()", **options):
-    story = Story(**options)
+    story = Story(**options, stop_on=[RULE] if one_step else [])
     if one_step:
         story.step(code)
     for name in names:
@@ -65,7 +65,7 @@ def test_nothing_trips_while_news_keeps_coming():
 
 
 def test_the_finding_points_at_the_call():
-    story = Story().step('save("other")\nfor _ in "éé":  print("é", save("milk"))')
+    story = Story(stop_on=[RULE]).step('save("other")\nfor _ in "éé":  print("é", save("milk"))')
     for _ in range(3):
         story.call("save", FULL, text="milk")
     (finding,) = story.end().findings()
@@ -140,7 +140,7 @@ def test_a_retry_that_succeeds_is_not_stopped():
     [
         lambda story, n: story.call("edit", "ok", text=n),
         lambda story, n: story.file("a.py", "modified"),
-        lambda story, n: story.message("Try again."),
+        lambda story, n: story.message(f"Try again with {n}."),
         lambda story, n: story.step(f"path.write_text('{n}')").end(),
         lambda story, n: story.build.tool_result_unknown(story.build.tool_call("edit")),
     ],
@@ -191,8 +191,9 @@ def test_sleeping_makes_it_a_warning(code, result):
 def test_other_ways_to_sleep():
     helper = Story().step("def pause():\n    time.sleep(1)").step("while look(): pause()")
     shell = Story()
-    for _ in range(5):
+    for _ in range(120):
         helper.call("look", "running")
+    for _ in range(5):
         shell.step(reply="Waiting.").call("bash", "running", command="sleep 5 && cat status")
     assert helper.end().rules() == shell.end().rules() == calls(["look", "wait"] * 5).rules() == WARNING
 
@@ -267,7 +268,8 @@ def hand_overs(tasks, results, story=None):
 
 
 def test_managed_agents():
-    assert [(f.tool, f.severity) for f in hand_overs("aaa", "xxx").findings()] == [("helper", "error")]
+    assert [(f.tool, f.severity) for f in hand_overs("aaa", "xxx").findings()] == [("helper", "warning")]
+    assert hand_overs("aaa", "xxx", Story(stop_on=[RULE])).trip().tool == "helper"
     assert hand_overs("abc", "xxx").rules() == []
     assert hand_overs("aaa", "xyz").rules() == []
 

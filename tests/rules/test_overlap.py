@@ -34,7 +34,7 @@ def test_a_stop_defers_to_the_refusal_behind_it_live_and_later(steps, options, d
 
 @pytest.mark.parametrize(
     ("times", "pause", "rule"),
-    [(2, "pass", "silent-retry"), (3, "pass", "no-progress-loop"), (4, "time.sleep(0.001)", "silent-retry")],
+    [(2, "pass", "silent-retry"), (10, "pass", "no-progress-loop"), (4, "time.sleep(0.001)", "silent-retry")],
 )
 def test_a_retry_loop_gives_one_finding(times, pause, rule):
     def fetch():

@@ -59,7 +59,7 @@ def test_a_success_starts_the_count_again(between):
 
 
 def test_a_message_gives_new_tries_but_is_no_success():
-    assert tries(9, between=lambda story, n: story.message("Try another day.")).rules() == WARNING
+    assert tries(9, between=lambda story, n: story.message(f"Try day {n}.")).rules() == WARNING
 
 
 def test_another_failure_does_not():
@@ -76,8 +76,10 @@ def test_a_fan_out_is_only_a_warning():
     assert "50 times for different items" in finding.message
 
 
-def test_polls_are_exempt():
-    assert tries(9, ValueError("bad"), polls=["book"]).rules() == []
+def test_a_poll_that_keeps_failing_is_only_a_warning_and_none_once_it_works():
+    assert tries(4, ValueError("bad"), polls=["book"]).rules() == []
+    assert tries(30, ValueError("bad"), polls=["book"]).rules() == WARNING
+    assert tries(9, polls=["book"]).step("book()").call("book", "Booked.").rules() == []
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from loudly.trace.events import (
     Event,
     FileChange,
     Lack,
+    Message,
+    ModelCall,
     RunStart,
     StepEnd,
     ToolAdded,
@@ -128,6 +130,12 @@ class Facts:
     def on_file(self, event: FileChange) -> None:
         self.shows_change = True
         self.progress.see_file(event)
+
+    def on_model(self, event: ModelCall) -> None:
+        self.progress.see_model(event)
+
+    def on_message(self, event: Message) -> None:
+        self.progress.see_message(event)
 
     def on_step_end(self, event: StepEnd) -> None:
         self.progress.see_step_end(event)

@@ -1,8 +1,9 @@
 """What rules would read from content, worked out before it is cut, redacted or left out."""
 
+from loudly.rules.analysis import code_hints as _code
 from loudly.rules.analysis.claims import answer_hints
-from loudly.rules.analysis.code_hints import code_hints
 from loudly.rules.analysis.coding.content_hints import call_hints, result_hints, task_hints
+from loudly.rules.analysis.endless_loops import loop_hints
 from loudly.rules.analysis.failures import cause_of
 from loudly.rules.analysis.non_answers import non_answer_hints
 from loudly.rules.analysis.progress import arguments_sleep, view_hash
@@ -20,3 +21,7 @@ __all__ = [
     "task_hints",
     "view_hash",
 ]
+
+
+def code_hints(code: str) -> tuple[str, ...]:
+    return (*_code.code_hints(code), *loop_hints(code))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+from loudly.rules.analysis.writes import is_open_ended
 from loudly.trace.events import StepError
 from loudly.trace.patterns import lazy_pattern
 
@@ -25,6 +26,16 @@ _REMEDIES = {
     "model": "The call to the model fails: check its key, its quota and the size of the context.",
     "check": "Have the check of the final answer say what a good answer looks like.",
 }
+# Failures that no other arguments or code would mend.
+_OUTAGE = lazy_pattern(
+    r"(?i)rate.?limit|too many requests|quota|(?:enough|insufficient|out of) credits|api.?key|unauthori[sz]ed"
+    r"|\(forbidden\)|service (?:is )?(?:down|unavailable)|bad gateway|internal server error"
+    r"|connection ?(?:error|refused|reset)|disk (?:is )?full|no space left"
+    r"|(?:error|http|status(?: ?code)?)\W{1,3}(?:40[13]|429|50[0234])\b|\b(?:40[13]|429|50[0234]) \w+ error"
+)
+_OUTAGE_REMEDY = "Mend what is behind it (a service, a key, a quota, a disk): no other call will do better."
+# A shorter error, such as "Error: invalid date", leaves the model to guess.
+_FEWEST_CLEAR_WORDS = 5
 # Exceptions that no description of a tool would prevent.
 _OWN_BUGS = ("ZeroDivisionError", "NameError", "UnboundLocalError", "RecursionError")
 
@@ -101,7 +112,29 @@ def quoted(text: Any) -> str:
     return f": {line}" if line else ""
 
 
+def is_outage(failure: Any) -> bool:
+    return failure is not None and _OUTAGE.search(str(failure)[:400]) is not None
+
+
+def remedy_for_tool(tool: str, failure: Any) -> str:
+    """For a tool that fails in one way, whatever it is given."""
+    if is_outage(failure):
+        return _OUTAGE_REMEDY
+    if is_open_ended(tool):
+        return "Rewording the command will not help. Give the agent what it lacks, or say that it is absent."
+    if len(str(failure)[:400].split()) >= _FEWEST_CLEAR_WORDS:
+        return (
+            f"The model does not act on the error. Say in the description of `{tool}` how to check for this "
+            "beforehand, and what to do in its place."
+        )
+    return f"Have the error of `{tool}` say what is wrong and what a right call looks like."
+
+
 def remedy_for(error: StepError) -> str:
+    if error.kind in ("runtime", "tool") and is_outage(stated_cause(error)):
+        return _OUTAGE_REMEDY
+    if error.kind == "policy" and error.undefined:
+        return f"There is no `{error.undefined}`: give the agent such a tool, or tell it which one to use."
     if error.kind == "runtime" and error.type == "ModuleNotFoundError":
         return "Install the module, or take it off the imports that the agent is allowed."
     if error.kind == "runtime" and error.type in _OWN_BUGS:

@@ -44,6 +44,10 @@ class Progress:
         self.file_is_new = False
         # Of a StepEnd: a callback showed the model an observation or an image that it had not seen.
         self.view_is_new = False
+        # Of a Message: it is not a harness's reminder over again.
+        self.message_is_new = False
+        # Since the last message: a call has worked, and the model has spoken after the latest call.
+        self._has_worked = self._has_replied = False
         # The tools that have given different results for the same arguments, failures aside.
         self.varying: set[str] = set()
         self._first_results: Recent[ev.ToolResult | tuple[str, str]] = Recent(_KEPT_RESULTS)
@@ -53,6 +57,7 @@ class Progress:
 
     def see_result(self, call: ev.ToolCall | None, result: ev.ToolResult) -> None:
         self.result_key = exact = result.result_hash
+        self._has_worked, self._has_replied = self._has_worked or result.ok, False
         if call is None or not call.arguments_hash or not exact:
             return
         if is_receipt := result.ok and (call.writes or bool(self._options.writes)) and self._is_write(call):
@@ -81,6 +86,16 @@ class Progress:
             self.file_is_new = not change.content_hash or self._seen.is_new(
                 (change.path, change.content_hash)
             )
+
+    def see_model(self, model: ev.ModelCall) -> None:
+        self._has_replied = not is_empty_reply(model)
+
+    def see_message(self, message: ev.Message) -> None:
+        # Someone who got a report and says "check again" asks for the repeat.
+        is_request = self._has_worked and self._has_replied
+        self._has_worked = self._has_replied = False
+        is_new = not message.text_hash or self._seen.is_new(("message", message.text_hash))
+        self.message_is_new = is_new or is_request
 
     def see_step_end(self, end: ev.StepEnd) -> None:
         self.view_is_new = bool(end.view_hash) and self._seen.is_new(("view", end.agent, end.view_hash))
@@ -111,6 +126,12 @@ def steady_result(result: ev.ToolResult, is_receipt: bool = False) -> str:
     if result.ok and not is_receipt and (_is_named(result.tool, _TIMING) or _is_named(result.tool, _TAKING)):
         return result.result_hash
     return _steady(result, result.result, is_receipt) or result.result_hash
+
+
+def is_empty_reply(model: ev.ModelCall) -> bool:
+    if model.marks:
+        return model.reply_hash == text_hash("")
+    return bool(model.reply_hash) and not model.requests and not model.reply.strip()
 
 
 def waits(call: ev.ToolCall) -> bool:

@@ -2,8 +2,16 @@
 
 from typing import Any, NamedTuple
 
+from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.failures import cause_of, quoted, remedy_for
+from loudly.rules.analysis.writes import is_open_ended, looks_like_write
 from loudly.trace import events as ev
+
+# Tools that are called for their effect, or for a fresh result.
+_ACTIONS = word_set(
+    "click tap press scroll swipe type key hover drag back forward next step go navigate turn toggle refresh "
+    "reload increment decrement pop wait poll roll flip draw random sample shuffle think"
+)
 
 
 class Call(NamedTuple):
@@ -18,6 +26,34 @@ class Call(NamedTuple):
     code: ev.Code | None
 
 
+def is_cacheable(tool: str) -> bool:
+    return _ACTIONS.isdisjoint(name_words(tool)) and not (looks_like_write(tool) or is_open_ended(tool))
+
+
+def about_repeats(call: Call, times: int, ms: float, sleeps: bool, is_over: bool) -> tuple[str, str]:
+    """Of calls within one step. `is_over`: they have passed the limit for their kind of loop."""
+    tool = f"`{call.tool}`"
+    if sleeps:
+        return about_calls(call, times, 0, sleeps=True, sure=False)
+    if not call.ok or call.writes:
+        return about_calls(call, times, 0, sleeps=False, sure=True)
+    message = f"{tool} gave the same result {times} times with the same arguments, in one step"
+    if is_over:
+        return (
+            f"{message} whose loop may never end",
+            f"Have the code sleep between tries and give up after a while. If {tool} waits for something, "
+            "add it to `polls` and set `max_seconds`.",
+        )
+    if type(call.start) is ev.AgentStart:
+        return message, f"Have the agent ask {tool} once, and keep its report in a variable."
+    if not is_cacheable(call.tool):
+        return message, f"If it may rightly repeat, add {tool} to `polls`."
+    return (
+        f"{message}, which took {ms / 1000:.1f} s" if ms >= 100 else message,
+        f"Have the agent call {tool} once and keep the result, or cache it in {tool}.",
+    )
+
+
 def about_calls(call: Call, times: int, lap: int, sleeps: bool, sure: bool) -> tuple[str, str]:
     tool = f"`{call.tool}`"
     declare = f"If it may rightly repeat, add {tool} to `polls`."
@@ -29,7 +65,9 @@ def about_calls(call: Call, times: int, lap: int, sleeps: bool, sure: bool) -> t
     if not sure:
         return (
             f"{tool} keeps being called with the same arguments, and gives the same result",
-            f"Have the agent keep the result in a variable, or cache it in {tool}.",
+            f"Check for duplicates. {declare}"
+            if call.writes
+            else f"Have the agent keep the result in a variable, or cache it in {tool}.",
         )
     how = f"{times} times with the same arguments" + (f", in a cycle of {lap} calls" if lap > 1 else "")
     if not call.ok:
@@ -41,6 +79,11 @@ def about_calls(call: Call, times: int, lap: int, sleeps: bool, sure: bool) -> t
         return (
             f"{tool} made the same write {how}",
             f"Check for duplicates, and have {tool} say in its result that the work is done. {declare}",
+        )
+    if not _ACTIONS.isdisjoint(name_words(call.tool)):
+        return (
+            f"{tool} gave the same result {how}",
+            f"Have {tool} say in its result what it changed, or that nothing did. {declare}",
         )
     return (
         f"{tool} gave the same result {how}",

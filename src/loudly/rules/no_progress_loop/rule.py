@@ -14,17 +14,21 @@ from loudly.rules.analysis.code_hints import (
     place_of_call,
     sleeping_names,
 )
+from loudly.rules.analysis.endless_loops import MOST_ENDLESS_CALLS, MOST_FAILURES
 from loudly.rules.analysis.failures import cause_key
-from loudly.rules.analysis.history import Seen, Sighting
+from loudly.rules.analysis.history import Recent, Seen, Sighting
 from loudly.rules.analysis.missing_data import to_get_results
 from loudly.rules.analysis.progress import is_wait_tool, waits
-from loudly.rules.base import Rule
+from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
-from loudly.rules.no_progress_loop.messages import Call, about_calls, about_steps
-from loudly.rules.no_progress_loop.state import AgentState, StepState
-from loudly.settings import matches
+from loudly.rules.no_progress_loop.messages import Call, about_calls, about_repeats, about_steps, is_cacheable
+from loudly.rules.no_progress_loop.state import AgentState, Repeats, StepState
+from loudly.settings import covers, matches
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Severity
+
+# Repeated reads that take less than this, all together, are not worth a cache.
+_COSTLY_MS = 1000.0
 
 
 class NoProgressLoop(Rule):
@@ -32,22 +36,33 @@ class NoProgressLoop(Rule):
 
     ### What it finds
 
-    The same tool, arguments and result, N times with nothing new between (N is `repeats`, by default 3),
-    inside one step or across steps. Also:
+    **Across steps**, the model is going round in circles. The run stops when the same tool, arguments and
+    result come in N steps with nothing new between (N is `repeats`, by default 3). Also:
 
     - cycles, such as A B A B A B;
-    - the same code or reply, with the same output or error, parsing errors included;
+    - the same code or reply, with the same output or error, empty replies and parsing errors included;
     - the same task handed to a managed agent, with the same report.
 
-    New are a call that has not had this result before, a changed file, and a message from the user. A
-    write is new to the calls around it, but not to itself: the same write N times over is a loop.
-    Tools named in `polls` are exempt, and a result that was not recorded never matches.
+    It is only a warning where the agent waits between the calls, or where a call succeeds and each step
+    shows something new.
 
-    It is only a warning where the code sleeps between the calls, or where a call succeeds and the work
-    around it moves on: each step shows something new, or the other calls of the step form no cycle.
+    **Within one step**, a loop is what the code means to do:
 
-    It also stops identical reads that the code means, when nothing new comes between them: a look-up for
-    each row, as in `[n * rate("EUR") for n in amounts]`, or a poll with no sleep. `polls` is the remedy.
+    | The same call, with nothing new between | Stops the run |
+    |---|---|
+    | succeeds in a `for`, a comprehension or a `map`, in a helper too | never |
+    | succeeds in a `while`, in a `for` over `itertools.count()`, or in a step with no code | at the 100th |
+    | fails, in any loop | at the 10th |
+
+    A loop that sleeps is never stopped. Short of a stop, a step gets one warning at most, and only where N
+    repeats cost something: failures that do not end, declared writes, hand-overs, or over a second of
+    reads. To stop at the Nth call within a step too, pass `stop_on=["no-progress-loop"]`, or
+    `stop_on=["no-progress-loop:send_*"]` for some tools.
+
+    New are a result that the call has not had before, a changed file, and a new message from the user.
+    Editing a file and rerunning the tests is progress. Sending one message in three steps is a loop.
+    A tool whose results are random is not blamed, nor one named in `polls`. A result that was not recorded
+    never matches.
 
     ### Why it matters
 
@@ -57,17 +72,16 @@ class NoProgressLoop(Rule):
     ### Example
 
     ```python
-    for attempt in range(10):
-        print(save_note("buy milk"))  # "Error: disk full", each time
+    while "Error" in save_note("buy milk"):  # "Error: disk full", each time
+        pass
     ```
 
     ### Not this
 
-    The arguments are the same, but each result is new:
+    The code repeats a call on purpose, and comes to an end:
 
     ```python
-    while page := next_page():
-        rows += page
+    total = sum(amount * rate("EUR") for amount in amounts)
     ```
 
     ### Remedy
@@ -97,7 +111,11 @@ class NoProgressLoop(Rule):
 
     def on_model(self, event: ev.ModelCall) -> None:
         if event.purpose == "step":
-            self._agents[event.agent].step.reply = event
+            step = self._agents[event.agent].step
+            if step.reply:
+                # A hand-written loop may ask the model again without opening a step.
+                step.repeats = Recent()
+            step.reply = event
 
     def on_code(self, event: ev.Code) -> None:
         agent, hints = self._agents[event.agent], hints_of(event)
@@ -106,6 +124,7 @@ class NoProgressLoop(Rule):
             self._has_unnamed_sleeper |= not event.code
         step = agent.step
         step.code = event
+        agent.codes.add(event)
         step.sleeps = (
             SLEEPS in hints
             or self._has_unnamed_sleeper
@@ -127,7 +146,13 @@ class NoProgressLoop(Rule):
         key = self.run.exchange
         if agent.manager and event.ok and self._seen_by_managed.is_new(key):
             agent.manager.share_news()
-        self._see_call(agent, key, call, event.tool, event.ok, event.result)
+        tool = event.tool
+        varies = event.ok and tool in self.run.progress.varying
+        if varies and agent.chance.explains((tool, call.arguments_hash), key, self.options.repeats):
+            agent.news()
+        self._see_call(agent, key, call, tool, event.ok, event.result, event.ms)
+        if event.ok and agent.step.cause:
+            self._excuse_repeats(agent, tool, call.arguments_hash)
 
     def on_agent(self, event: ev.AgentStart) -> None:
         manager = self._agents[event.agent]
@@ -157,12 +182,13 @@ class NoProgressLoop(Rule):
                 manager, (start.name, task, report), start, start.name, not event.error, event.error
             )
 
-    def on_file(self, event: ev.FileChange | ev.Message) -> None:
-        if isinstance(event, ev.Message) or self.run.progress.file_is_new:
-            for agent in self._agents.values():
-                agent.news()
+    def on_file(self, event: ev.FileChange) -> None:
+        if self.run.progress.file_is_new:
+            self._tell_all()
 
-    on_message = on_file
+    def on_message(self, event: ev.Message) -> None:
+        if self.run.progress.message_is_new:
+            self._tell_all()
 
     def on_step_end(self, event: ev.StepEnd) -> None:
         agent, error = self._agents[event.agent], event.error
@@ -198,12 +224,23 @@ class NoProgressLoop(Rule):
             to_get_results(self.run),
         )
 
+    def _tell_all(self) -> None:
+        for agent in self._agents.values():
+            agent.news()
+
     def _learn_role(self, tool: str) -> tuple[bool, bool]:
         role = self._roles[tool] = matches(tool, self.options.polls), matches(tool, self.options.writes)
         return role
 
     def _see_call(
-        self, agent: AgentState, key: Hashable, start: ev.Event, tool: str, ok: bool, result: Any
+        self,
+        agent: AgentState,
+        key: Hashable,
+        start: ev.Event,
+        tool: str,
+        ok: bool,
+        result: Any,
+        ms: float | None = None,
     ) -> None:
         self._compared = True
         step, calls = agent.step, agent.calls
@@ -215,18 +252,28 @@ class NoProgressLoop(Rule):
             return
         if step.edits:
             calls.news()
+            agent.news_count += 1
         if step.sleeps or (type(start) is ev.ToolCall and waits(start)):
             calls.sleep()
             agent.steps.sleep()
-        sightings = calls.add(key, start.step, start.id)
         writes = writes or (type(start) is ev.ToolCall and start.writes)
+        arguments = start.arguments if type(start) is ev.ToolCall else {}
+        if start.step is not None and (repeats := step.repeats.get(key)):
+            if not is_wait_tool(tool):
+                self._see_repeat(
+                    agent, Call(start, tool, arguments, ok, writes, result, step.code), repeats, ms
+                )
+            return
+        # Only a step's first such call counts across steps.
+        sightings = calls.add(key, start.step, start.id)
+        agent.news_count += sightings is None
+        step.repeats.put(key, Repeats(agent.news_count, [start.id]))
         if sightings is None:
             agent.steps.news()
             if agent.repeating:
                 agent.repeating.clear()
             agent.cause = None
         elif not is_wait_tool(tool):
-            arguments = start.arguments if type(start) is ev.ToolCall else {}
             call = Call(start, tool, arguments, ok, writes, result, step.code)
             if not ok:
                 agent.failure = (calls.length - 1, call)
@@ -239,6 +286,69 @@ class NoProgressLoop(Rule):
                 agent.repeating.clear()
         if writes and ok:
             agent.wrote_at = calls.length
+
+    def _see_repeat(self, agent: AgentState, call: Call, repeats: Repeats, ms: float | None) -> None:
+        """A call that this step has made before, with the same result."""
+        if repeats.news != agent.news_count:
+            repeats.news, repeats.ids, repeats.times, repeats.ms = agent.news_count, [call.start.id], 1, 0.0
+            return
+        repeats.times += 1
+        repeats.ms += ms or 0.0
+        if repeats.times <= MAX_CITED_EVENTS:
+            repeats.ids.append(call.start.id)
+        step, tool, times = agent.step, call.tool, repeats.times
+        if times < self.options.repeats:
+            return
+        known = self.found.get(step.cause) or self.found.get(tool)
+        if known and known.severity == "error" and not self.run.ignores(known):
+            self.run.looping.add(tool)
+            return
+        sleeps = agent.calls.slept_at > step.calls_before or step.sleeps
+        is_over = times >= (MOST_ENDLESS_CALLS if call.ok else MOST_FAILURES) and (
+            not call.ok or agent.may_never_end(tool)
+        )
+        stops = is_over and not sleeps
+        is_strict = covers(self.options.stop_on, self.name, tool)
+        if not (stops or is_strict):
+            if step.cause and step.cause != tool:
+                return
+            if not (is_over or (not sleeps and self._is_costly(agent, call, repeats))):
+                return
+        elif step.cause and known and known.severity == "warning":
+            self.withdraw(step.cause)
+        step.cause = agent.cause = tool
+        step.blamed = getattr(call.start, "arguments_hash", "")
+        step.blamed_exchange = self.run.exchange
+        line, columns = repeats.place = repeats.place or place_of_call(call.code, tool, call.arguments)
+        message, help = about_repeats(call, times, repeats.ms, sleeps, is_over)
+        self.report(
+            tool,
+            message,
+            help=help,
+            events=repeats.ids,
+            severity="error" if stops else "warning",
+            step=call.start.step,
+            line=line,
+            columns=columns,
+            tool=tool,
+        )
+
+    def _is_costly(self, agent: AgentState, call: Call, repeats: Repeats) -> bool:
+        if not call.ok:
+            return True
+        if call.tool in self.run.progress.varying:
+            return False
+        if call.writes or type(call.start) is ev.AgentStart:
+            return True
+        # A `while` round a slow tool is a wait, and a slow action is no waste.
+        return repeats.ms >= _COSTLY_MS and is_cacheable(call.tool) and not agent.may_never_end(call.tool)
+
+    def _excuse_repeats(self, agent: AgentState, tool: str, arguments_hash: str) -> None:
+        """Take a step's warning back when the call has come good, or has given another result."""
+        step = agent.step
+        if step.cause == tool and step.blamed == arguments_hash and self.run.exchange != step.blamed_exchange:
+            self.withdraw(tool)
+            step.cause = None
 
     def _judge_calls(self, agent: AgentState, call: Call, sightings: list[Sighting]) -> None:
         known = self.found.get(agent.cause or call.tool)
@@ -253,9 +363,12 @@ class NoProgressLoop(Rule):
         lap = 0 if sleeps else calls.lap(sightings, doubt_at)
         if first < agent.wrote_at and not lap and not call.writes:
             return
-        # Inside one step, a loop over data may well ask twice for the same thing, and still come to an end.
-        apart = call.start.step is None or len({each.step for each in cited}) == times
-        sure = bool(lap) or (not sleeps and first >= max(doubt_at, agent.wrote_at) and (apart or not call.ok))
+        sure = bool(lap) or (not sleeps and first >= max(doubt_at, agent.wrote_at))
+        if not (sure or sleeps) and (
+            tool in self.run.progress.varying or not (call.writes or is_cacheable(tool))
+        ):
+            # The work moves on, and the call is an action or has its reasons.
+            return
         agent.cause = agent.cause or tool
         if known and not sure:
             return

@@ -2,18 +2,31 @@
 
 from collections.abc import Hashable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from loudly.rules.analysis.code_hints import (
     Place,
     called_names,
     place_of_call,
 )
+from loudly.rules.analysis.endless_loops import StepCodes
 from loudly.rules.analysis.history import History, Recent, Seen
 from loudly.rules.facts import Facts
+from loudly.rules.no_progress_loop.chance import Chance
 from loudly.rules.no_progress_loop.messages import Call
 from loudly.settings import matches
 from loudly.trace import events as ev
+
+
+class Repeats(Struct, gc=False):
+    """One call with one result, within one step, since the last news."""
+
+    news: int
+    ids: list[str]
+    times: int = 1
+    # The time taken by all but the first.
+    ms: float = 0.0
+    place: Place | None = None
 
 
 class StepState(Struct):
@@ -28,6 +41,11 @@ class StepState(Struct):
     calls: int = 0
     # Of its calls, those with a known result.
     answered: int = 0
+    repeats: Recent[Repeats] = field(default_factory=Recent)
+    # What its one finding about repeats is about: the tool, the arguments' hash, and the exchange.
+    cause: str | None = None
+    blamed: str = ""
+    blamed_exchange: str = ""
 
     @property
     def action_hash(self) -> str:
@@ -63,8 +81,13 @@ class AgentState:
         self.steps = History(repeats)
         self.seen = Seen()
         self.failed_steps: Recent[str] = Recent(64)
-        # Positions among the calls: after the last write, and of the last step that showed something new.
+        self.chance = Chance()
+        # How often something new has come.
+        self.news_count = 0
+        self.codes = StepCodes()
+        # The index of the first call after the latest write.
         self.wrote_at = 0
+        # The index of the first call of the latest step that showed something new.
         self.doubt_at = 0
         # The last call that failed when it was not new, with its position.
         self.failure: tuple[int, Call] | None = None
@@ -73,7 +96,12 @@ class AgentState:
         # The tools that it has called again since the last new call.
         self.repeating: set[str] = set()
 
+    def may_never_end(self, tool: str) -> bool:
+        """Whether this step calls the tool in a `while` or its like. Without code, no end is in sight."""
+        return self.step.code is None or self.codes.may_never_end(tool)
+
     def news(self) -> None:
+        self.news_count += 1
         self.calls.news()
         self.steps.news()
         self.repeating.clear()

@@ -5,21 +5,17 @@ from collections.abc import Hashable
 
 from msgspec import Struct, field
 
-from loudly.rules.analysis.code_hints import called_names, place_of_call
-from loudly.rules.analysis.failures import (
-    cause_key,
-    cause_of,
-    quoted,
-    remedy_for,
-)
+from loudly.rules.analysis.code_hints import SLEEPS, called_names, hints_of, place_of_call
+from loudly.rules.analysis.endless_loops import MOST_FAILURES, StepCodes
+from loudly.rules.analysis.failures import cause_key, cause_of, is_outage, quoted, remedy_for, remedy_for_tool
 from loudly.rules.analysis.history import Recent, Seen
 from loudly.rules.analysis.literal_calls import CallReader
 from loudly.rules.analysis.missing_data import to_get_results
-from loudly.rules.analysis.progress import steady_result
+from loudly.rules.analysis.progress import is_empty_reply, steady_result, waits
 from loudly.rules.analysis.writes import is_open_ended, is_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.repeated_error.streaks import REMEMBERED_FAILURES, Streak, extend, item_of
+from loudly.rules.repeated_error.streaks import REMEMBERED_FAILURES, Streak, extend, item_of, missing_file
 from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure
@@ -36,10 +32,16 @@ class _Agent(Struct):
     steps: Recent[Streak] | None = None
     successes: Seen = field(default_factory=Seen)
     failed_tools: set[str] = set()
+    codes: StepCodes = field(default_factory=StepCodes)
+    # By tool in `polls`, its failures since it last worked.
+    failing_polls: dict[str, Streak] = {}
+    # The causes of the warnings that a success would take back.
+    slips: set[Hashable] = set()
     # Of the current step.
     action_hash: str = ""
     code: ev.Code | None = None
     last_call_failed: bool = False
+    said_nothing: bool = False
 
 
 class RepeatedError(Rule):
@@ -52,13 +54,18 @@ class RepeatedError(Rule):
     step that ends in an error. Line numbers, quoted code and an echo of the call's own arguments
     ("Error: a.txt denied", "Error: b.txt denied") do not make a failure a different one.
 
-    It is a warning from the second time, and a fan-out over different items stays one. The failures of one
-    step count as one try. A failure that echoes its arguments or says "not found" is a further try only
-    if the arguments change a little: in case, punctuation or order, or by added words or an ending.
+    Before that it is a warning from the second time, which is taken back if the agent finds its way within
+    N tries. A warning about a service that is down, or out of credit, stays.
 
-    A changed file counts as a success, and a message from the user gives the agent all its tries again. So
-    does another tool that writes nothing and returns an empty text, such as `think`, which is no success.
-    Tools named in `polls` are exempt. Where nothing varies, `no-progress-loop` is reported in its place.
+    The failures of one step count as one try, since the model has seen none of them. So a `for` over
+    different items gets a warning at most, while a `while` that meets one failure stops at the tenth.
+    A failure that echoes its arguments or says "not found" is a further try only if it is about the same
+    item: `head -n 1 may.csv` and `cat may.csv` both miss `may.csv`, but `june.csv` is another matter.
+
+    A changed file counts as a success, and a new message from the user gives the agent all its tries again.
+    So does another tool that writes nothing and returns an empty text, such as `think`, which is no success.
+    A tool named in `polls` stops nothing, but gets a warning while it has failed N + 2 times in a row.
+    Where nothing varies, `no-progress-loop` is reported in its place.
 
     ### Why it matters
 
@@ -87,7 +94,8 @@ class RepeatedError(Rule):
 
     ### Remedy
 
-    Make the error say what is wrong and what a right call looks like. If no call can succeed, have it say so.
+    Mend the cause, if it lies outside the call. If the error is vague, make it say what is wrong and what a
+    right call looks like. If it is clear, say in the tool's description what to do about it.
     """
 
     name = "repeated-error"
@@ -106,26 +114,33 @@ class RepeatedError(Rule):
         agent.action_hash, agent.code, agent.last_call_failed = "", None, False
 
     def on_model(self, event: ev.ModelCall) -> None:
-        self._agents[event.agent].action_hash = event.reply_hash
+        agent = self._agents[event.agent]
+        agent.action_hash, agent.said_nothing = event.reply_hash, is_empty_reply(event)
 
     def on_code(self, event: ev.Code) -> None:
         agent = self._agents[event.agent]
         agent.action_hash, agent.code = event.code_hash, event
+        agent.codes.add(event)
+        agent.said_nothing = False
 
     def on_tool_result(self, event: ev.ToolResult) -> None:
         agent = self._agents[event.agent]
+        agent.said_nothing = False
         if event.result_hash:
             self._compared = True
         if not event.ok and not _only_says_no(event):
             self._see_failed_call(agent, event)
             return
         agent.last_call_failed = False
+        if agent.failing_polls and agent.failing_polls.pop(event.tool, None):
+            self.withdraw(event.tool)
         if agent.calls is not None:
             if self._is_a_pause(event, agent):
                 for streak in agent.calls.values():
                     streak.tries = 0
             else:
                 agent.calls = None
+                self._forgive(agent, of_calls=True)
         # Code that fetches the same thing again, only to fail on it again, has had no success.
         if not event.result_hash or agent.successes.is_new(self.run.exchange):
             agent.steps = None
@@ -135,26 +150,67 @@ class RepeatedError(Rule):
         arguments_hash = call.arguments_hash if call else ""
         agent.last_call_failed = True
         agent.failed_tools.add(tool)
-        if not event.result_hash or matches(tool, self.options.polls):
+        if matches(tool, self.options.polls):
+            self._see_failed_poll(agent, event)
+            return
+        if not event.result_hash:
             return
         agent.calls = agent.calls or Recent(REMEMBERED_FAILURES)
         # What was cut or redacted may have differed, so then only the hash can tell.
         item = item_of(event.result, call.arguments, [tool]) if call and not event.marks else None
-        streak = extend(agent.calls, (tool, event.raised), steady_result(event), item, event, arguments_hash)
-        if severity := self._severity(tool, streak):
+        if call and not event.marks and (path := missing_file(tool, event.result)):
+            streak = extend(agent.calls, tool, ("missing", path), None, event, arguments_hash)
+            is_fan_out = False
+        else:
+            kind = (tool, event.raised)
+            streak = extend(agent.calls, kind, steady_result(event), item, event, arguments_hash)
+            is_fan_out = item is not None
+        severity = self._severity(agent, tool, streak, event.result)
+        if not is_fan_out and self._fails_without_end(agent, tool, streak):
+            severity = "error"
+        if severity:
             line, columns = place_of_call(agent.code, tool, call.arguments if call else {})
             self.report(
                 tool,
                 f"`{tool}` failed the same way {streak.times} times{_how(streak)}{quoted(event.result)}",
-                help=f"Have the error of `{tool}` say what is wrong and what a right call looks like.",
+                help=remedy_for_tool(tool, event.result),
                 events=streak.events,
                 # Without its arguments, each call may have been about another item.
-                severity=severity if arguments_hash else "warning",
+                severity=severity if call and arguments_hash and not waits(call) else "warning",
                 step=event.step,
                 line=line,
                 columns=columns,
                 tool=tool,
             )
+
+    def _fails_without_end(self, agent: _Agent, tool: str, streak: Streak) -> bool:
+        """Whether a `while` in this step keeps meeting the failure, with other arguments each time."""
+        if streak.in_step < max(MOST_FAILURES, self.options.repeats) or len(streak.variants) < 2:
+            return False
+        code = agent.code
+        return code is not None and SLEEPS not in hints_of(code) and agent.codes.may_never_end(tool)
+
+    def _see_failed_poll(self, agent: _Agent, event: ev.ToolResult) -> None:
+        tool = event.tool
+        streak = agent.failing_polls.setdefault(tool, Streak())
+        streak.add(event, "")
+        if streak.times >= self.options.repeats + _ROOM:
+            self.report(
+                tool,
+                f"`{tool}` is polled, and has failed {streak.times} times in a row{quoted(event.result)}",
+                help=f"Check that what `{tool}` asks is up, and set `max_seconds`: `polls` lets this go on.",
+                events=streak.events,
+                severity="warning",
+                step=event.step,
+                tool=tool,
+            )
+
+    def _forgive(self, agent: _Agent, *, of_calls: bool) -> None:
+        """The agent has found its way. A call's cause is its tool's name, and a step's is a tuple."""
+        for cause in [cause for cause in agent.slips if isinstance(cause, str) == of_calls]:
+            agent.slips.remove(cause)
+            self._worst.pop(cause, None)
+            self.withdraw(cause)
 
     def on_agent_end(self, event: ev.AgentEnd) -> None:
         self._agents.pop(event.id, None)
@@ -171,6 +227,8 @@ class RepeatedError(Rule):
             agent.calls = agent.steps = None
 
     def on_message(self, event: ev.Message) -> None:
+        if not self.run.progress.message_is_new:
+            return
         for agent in self._agents.values():
             for streaks in filter(None, (agent.calls, agent.steps)):
                 for streak in streaks.values():
@@ -178,9 +236,16 @@ class RepeatedError(Rule):
 
     def on_step_end(self, event: ev.StepEnd) -> None:
         agent = self._agents[event.agent]
+        if self.run.progress.view_is_new and agent.calls:
+            for streak in agent.calls.values():
+                streak.tries = 0
         error = event.error or self._returned_failure(agent, event)
+        if error is None and agent.said_nothing:
+            return
         if error is None:
             agent.steps = None
+            if agent.slips:
+                self._forgive(agent, of_calls=False)
             return
         self._compared = True
         # A step that fails after its last call did is that call's failure over again.
@@ -195,7 +260,7 @@ class RepeatedError(Rule):
             calls = CallReader().read(agent.code.code, self.run.tools)
             item = item_of(cause_of(error), [call.arguments for call in calls], [name for name, *_ in calls])
         streak = extend(agent.steps, error.kind, hash(cause), item, event, agent.action_hash)
-        if severity := self._severity((error.kind, error.type), streak):
+        if severity := self._severity(agent, (error.kind, error.type), streak, cause_of(error)):
             self.report(
                 (error.kind, error.type),
                 f"{streak.times} steps failed the same way{quoted(cause_of(error))}",
@@ -236,13 +301,17 @@ class RepeatedError(Rule):
             return False
         return any(matches(name, polls) for name in called_names(agent.code.code))
 
-    def _severity(self, cause: Hashable, streak: Streak) -> Severity | None:
+    def _severity(self, agent: _Agent, cause: Hashable, streak: Streak, failure: object) -> Severity | None:
         """None when there is nothing to add to what has been reported."""
         if streak.varied and streak.tries >= self.options.repeats + _ROOM:
             return "error"
         if streak.times < self._worst.get(cause, 2):
             return None
         self._worst[cause] = streak.times
+        if streak.times >= self.options.repeats or is_outage(failure):
+            agent.slips.discard(cause)
+        elif cause not in self.found:
+            agent.slips.add(cause)
         return "warning"
 
 

@@ -22,6 +22,13 @@ REMEMBERED_FAILURES = 256
 _LONGEST_ECHOING = 4000
 _REMEMBERED_SPELLINGS = 8
 _MISS = r"(?i)not ?found|no such|(?:does not|doesn't) exist|\bno \w+ (?:was )?found|(?:could not|cannot) find"
+# As the shell's programs and Python put it: the path before those words, or after them.
+_NO_SUCH_FILE = (
+    r"No such file or directory: ['\"]([^'\"\n]{1,200})['\"]"
+    r"|['\"‘]([^'\"’\n]{1,200})['\"’](?: for reading)?: (?:\[Errno 2\] )?No such file"
+    r"| ([^\s'\":]{1,200}): No such file"
+)
+_LONGEST_ABOUT_A_FILE = 400
 
 
 class Item(NamedTuple):
@@ -39,6 +46,8 @@ class Streak(Struct):
     times: int = 0
     # The failures of one step are one try: the model has seen none of them yet.
     tries: int = 0
+    # How often it came in the latest step.
+    in_step: int = 0
     first_step: int | None = None
     step: int | None = None
     # Whether a later try had arguments or code that no earlier one had.
@@ -60,7 +69,8 @@ class Streak(Struct):
         self.first_step = self.first_step or event.step
         if event.step is None or event.step != self.step:
             self.tries += 1
-            self.step = event.step
+            self.step, self.in_step = event.step, 0
+        self.in_step += 1
         if variant not in self.variants:
             self.varied = self.varied or self.tries > 1
             if variant and len(self.variants) < REMEMBERED_FAILURES:
@@ -82,6 +92,20 @@ def item_of(failure: Any, arguments: Any, tools: list[str]) -> Item | None:
         echoed = (value for value in leaves(arguments) if str(value) in text)
         return Item(item_words(echoed), blanked, is_missing)
     return Item(item_words(leaves(arguments)), None, is_missing) if is_missing else None
+
+
+def missing_file(tool: str, failure: Any) -> str | None:
+    """The file that a command misses. Each program words that in its own way.
+
+    >>> [missing_file("sh", f"{text}: No such file") for text in ("cat: ./a.csv", "ls: access 'a.csv'")]
+    ['a.csv', 'a.csv']
+    """
+    if not is_open_ended(tool):
+        return None
+    text = "\n".join(map(str, leaves(failure)))
+    # In a longer output, the command has found out other things too.
+    found = lazy_pattern(_NO_SUCH_FILE).search(text) if len(text) <= _LONGEST_ABOUT_A_FILE else None
+    return found[found.lastindex or 0].removeprefix("./") if found else None
 
 
 def extend(
