@@ -25,7 +25,7 @@ _MISS = r"(?i)not ?found|no such|(?:does not|doesn't) exist|\bno \w+ (?:was )?fo
 # As the shell's programs and Python put it: the path before those words, or after them.
 _NO_SUCH_FILE = (
     r"No such file or directory: ['\"]([^'\"\n]{1,200})['\"]"
-    r"|['\"‘]([^'\"’\n]{1,200})['\"’](?: for reading)?: (?:\[Errno 2\] )?No such file"
+    r"|['\"\u2018]([^'\"\u2019\n]{1,200})['\"\u2019](?: for reading)?: (?:\[Errno 2\] )?No such file"
     r"| ([^\s'\":]{1,200}): No such file"
 )
 _LONGEST_ABOUT_A_FILE = 400
