@@ -14,21 +14,18 @@ from loudly.rules.analysis.code_hints import (
     place_of_call,
     sleeping_names,
 )
-from loudly.rules.analysis.endless_loops import MOST_ENDLESS_CALLS, MOST_FAILURES
 from loudly.rules.analysis.failures import cause_key
 from loudly.rules.analysis.history import Recent, Seen, Sighting
 from loudly.rules.analysis.missing_data import to_get_results
 from loudly.rules.analysis.progress import is_wait_tool, waits
-from loudly.rules.base import MAX_CITED_EVENTS, Rule
+from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.no_progress_loop.messages import Call, about_calls, about_repeats, about_steps, is_cacheable
+from loudly.rules.no_progress_loop.messages import Call, about_calls, about_steps, is_cacheable
 from loudly.rules.no_progress_loop.state import AgentState, Repeats, StepState
-from loudly.settings import covers, matches
+from loudly.rules.no_progress_loop.within_step import WithinStep
+from loudly.settings import matches
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Severity
-
-# Repeated reads that take less than this, all together, are not worth a cache.
-_COSTLY_MS = 1000.0
 
 
 class NoProgressLoop(Rule):
@@ -99,6 +96,7 @@ class NoProgressLoop(Rule):
         self._agents: defaultdict[str, AgentState] = defaultdict(partial(AgentState, self.options.repeats))
         self._hand_overs: dict[str, tuple[ev.AgentStart, Hashable]] = {}
         self._seen_by_managed = Seen()
+        self._within_step = WithinStep(self)
         # By tool: whether it is a poll, and whether it is a write.
         self._roles: dict[str, tuple[bool, bool]] = {}
         self._sleepers: set[str] = set()
@@ -151,8 +149,8 @@ class NoProgressLoop(Rule):
         if varies and agent.chance.explains((tool, call.arguments_hash), key, self.options.repeats):
             agent.news()
         self._see_call(agent, key, call, tool, event.ok, event.result, event.ms)
-        if event.ok and agent.step.cause:
-            self._excuse_repeats(agent, tool, call.arguments_hash)
+        if event.ok and (agent.step.failing or agent.step.blamed):
+            self._within_step.see_success(agent.step, (tool, call.arguments_hash), key)
 
     def on_agent(self, event: ev.AgentStart) -> None:
         manager = self._agents[event.agent]
@@ -260,9 +258,8 @@ class NoProgressLoop(Rule):
         arguments = start.arguments if type(start) is ev.ToolCall else {}
         if start.step is not None and (repeats := step.repeats.get(key)):
             if not is_wait_tool(tool):
-                self._see_repeat(
-                    agent, Call(start, tool, arguments, ok, writes, result, step.code), repeats, ms
-                )
+                call = Call(start, tool, arguments, ok, writes, result, step.code)
+                self._within_step.see_repeat(agent, call, key, repeats, ms)
             return
         # Only a step's first such call counts across steps.
         sightings = calls.add(key, start.step, start.id)
@@ -286,69 +283,6 @@ class NoProgressLoop(Rule):
                 agent.repeating.clear()
         if writes and ok:
             agent.wrote_at = calls.length
-
-    def _see_repeat(self, agent: AgentState, call: Call, repeats: Repeats, ms: float | None) -> None:
-        """A call that this step has made before, with the same result."""
-        if repeats.news != agent.news_count:
-            repeats.news, repeats.ids, repeats.times, repeats.ms = agent.news_count, [call.start.id], 1, 0.0
-            return
-        repeats.times += 1
-        repeats.ms += ms or 0.0
-        if repeats.times <= MAX_CITED_EVENTS:
-            repeats.ids.append(call.start.id)
-        step, tool, times = agent.step, call.tool, repeats.times
-        if times < self.options.repeats:
-            return
-        known = self.found.get(step.cause) or self.found.get(tool)
-        if known and known.severity == "error" and not self.run.ignores(known):
-            self.run.looping.add(tool)
-            return
-        sleeps = agent.calls.slept_at > step.calls_before or step.sleeps
-        is_over = times >= (MOST_ENDLESS_CALLS if call.ok else MOST_FAILURES) and (
-            not call.ok or agent.may_never_end(tool)
-        )
-        stops = is_over and not sleeps
-        is_strict = covers(self.options.stop_on, self.name, tool)
-        if not (stops or is_strict):
-            if step.cause and step.cause != tool:
-                return
-            if not (is_over or (not sleeps and self._is_costly(agent, call, repeats))):
-                return
-        elif step.cause and known and known.severity == "warning":
-            self.withdraw(step.cause)
-        step.cause = agent.cause = tool
-        step.blamed = getattr(call.start, "arguments_hash", "")
-        step.blamed_exchange = self.run.exchange
-        line, columns = repeats.place = repeats.place or place_of_call(call.code, tool, call.arguments)
-        message, help = about_repeats(call, times, repeats.ms, sleeps, is_over)
-        self.report(
-            tool,
-            message,
-            help=help,
-            events=repeats.ids,
-            severity="error" if stops else "warning",
-            step=call.start.step,
-            line=line,
-            columns=columns,
-            tool=tool,
-        )
-
-    def _is_costly(self, agent: AgentState, call: Call, repeats: Repeats) -> bool:
-        if not call.ok:
-            return True
-        if call.tool in self.run.progress.varying:
-            return False
-        if call.writes or type(call.start) is ev.AgentStart:
-            return True
-        # A `while` round a slow tool is a wait, and a slow action is no waste.
-        return repeats.ms >= _COSTLY_MS and is_cacheable(call.tool) and not agent.may_never_end(call.tool)
-
-    def _excuse_repeats(self, agent: AgentState, tool: str, arguments_hash: str) -> None:
-        """Take a step's warning back when the call has come good, or has given another result."""
-        step = agent.step
-        if step.cause == tool and step.blamed == arguments_hash and self.run.exchange != step.blamed_exchange:
-            self.withdraw(tool)
-            step.cause = None
 
     def _judge_calls(self, agent: AgentState, call: Call, sightings: list[Sighting]) -> None:
         known = self.found.get(agent.cause or call.tool)

@@ -1,6 +1,7 @@
 """What `no-progress-loop` keeps of each agent, and of the step that it is in."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -28,6 +29,15 @@ class Repeats(Struct, gc=False):
     ms: float = 0.0
     place: Place | None = None
 
+    def restart(self, news: int) -> None:
+        self.news, self.ids, self.times, self.ms = news, [], 0, 0.0
+
+
+class Blame(NamedTuple):
+    tool: str
+    arguments_hash: str
+    exchange: Hashable
+
 
 class StepState(Struct):
     # How many calls the agent had made before it.
@@ -42,10 +52,10 @@ class StepState(Struct):
     # Of its calls, those with a known result.
     answered: int = 0
     repeats: Recent[Repeats] = field(default_factory=Recent)
-    # What its one finding about repeats is about: the tool, the arguments' hash, and the exchange.
-    cause: str | None = None
-    blamed: str = ""
-    blamed_exchange: str = ""
+    # By tool and arguments, the failures that have come again, until the call works.
+    failing: dict[Hashable, Repeats] = {}
+    # What its one finding about repeats is about.
+    blamed: Blame | None = None
 
     @property
     def action_hash(self) -> str:
