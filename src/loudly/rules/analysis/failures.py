@@ -116,13 +116,17 @@ def is_outage(failure: Any) -> bool:
     return failure is not None and _OUTAGE.search(str(failure)[:400]) is not None
 
 
+def is_clear(failure: Any) -> bool:
+    return len(str(failure)[:400].split()) >= _FEWEST_CLEAR_WORDS
+
+
 def remedy_for_tool(tool: str, failure: Any) -> str:
     """For a tool that fails in one way, whatever it is given."""
     if is_outage(failure):
         return _OUTAGE_REMEDY
     if is_open_ended(tool):
         return "Rewording the command will not help. Give the agent what it lacks, or say that it is absent."
-    if len(str(failure)[:400].split()) >= _FEWEST_CLEAR_WORDS:
+    if is_clear(failure):
         return (
             f"The model does not act on the error. Say in the description of `{tool}` how to check for this "
             "beforehand, and what to do in its place."
@@ -133,6 +137,8 @@ def remedy_for_tool(tool: str, failure: Any) -> str:
 def remedy_for(error: StepError) -> str:
     if error.kind in ("runtime", "tool") and is_outage(stated_cause(error)):
         return _OUTAGE_REMEDY
+    if error.kind == "runtime" and error.undefined:
+        return f"Nothing defines `{error.undefined}`: look for an import or an earlier step that failed."
     if error.kind == "policy" and error.undefined:
         return f"There is no `{error.undefined}`: give the agent such a tool, or tell it which one to use."
     if error.kind == "runtime" and error.type == "ModuleNotFoundError":

@@ -129,9 +129,8 @@ def steady_result(result: ev.ToolResult, is_receipt: bool = False) -> str:
 
 
 def is_empty_reply(model: ev.ModelCall) -> bool:
-    if model.marks:
-        return model.reply_hash == text_hash("")
-    return bool(model.reply_hash) and not model.requests and not model.reply.strip()
+    """An imported reply that was not recorded looks the same, so this alone proves no loop."""
+    return not (model.marks or model.requests or model.error or model.reply.strip())
 
 
 def waits(call: ev.ToolCall) -> bool:

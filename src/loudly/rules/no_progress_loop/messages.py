@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from loudly.rules.analysis.english import name_words, word_set
-from loudly.rules.analysis.failures import cause_of, quoted, remedy_for
+from loudly.rules.analysis.failures import cause_of, is_clear, is_outage, quoted, remedy_for, remedy_for_tool
 from loudly.rules.analysis.writes import is_open_ended, looks_like_write
 from loudly.trace import events as ev
 
@@ -73,7 +73,9 @@ def about_calls(call: Call, times: int, lap: int, sleeps: bool, sure: bool) -> t
     if not call.ok:
         return (
             f"{tool} failed {how}{quoted(call.result)}",
-            f"Mend what makes {tool} fail, or have its error say that a retry cannot help and what can.",
+            remedy_for_tool(call.tool, call.result)
+            if is_clear(call.result) and not is_outage(call.result) and not is_open_ended(call.tool)
+            else f"Mend what makes {tool} fail, or have its error say that a retry cannot help and what can.",
         )
     if call.writes:
         return (
@@ -91,8 +93,15 @@ def about_calls(call: Call, times: int, lap: int, sleeps: bool, sure: bool) -> t
     )
 
 
+def about_empty_replies(times: int) -> tuple[str, str]:
+    return (
+        f"the model's reply was empty {times} times in a row, and the same reminder did not help",
+        "Check the limit on output tokens, the stop sequences and the size of the context.",
+    )
+
+
 def about_steps(
-    action: str, error: ev.StepError | None, tool: str | None, times: int, lap: int, sleeps: bool
+    action: str, error: ev.StepError | None, tool: str | None, times: int, lap: int, sleeps: bool, calls: bool
 ) -> tuple[str, str]:
     if sleeps:
         return (
@@ -102,6 +111,12 @@ def about_steps(
     how = f"{times} times" + (f", in a cycle of {lap} steps" if lap > 1 else "")
     if error:
         return f"the same {action} failed {how}{quoted(cause_of(error))}", remedy_for(error)
+    if not (tool or calls):
+        return (
+            f"the same {action} gave the same output {how}",
+            "The model does not move on. Tell it to give its final answer once it has a result, or use a "
+            "stronger model.",
+        )
     return (
         f"the same {action} gave the same output {how}",
         f"Have {f'`{tool}`' if tool else 'the tools'} say what to do next: the output does not move the "

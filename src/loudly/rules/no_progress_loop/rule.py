@@ -17,10 +17,16 @@ from loudly.rules.analysis.code_hints import (
 from loudly.rules.analysis.failures import cause_key
 from loudly.rules.analysis.history import Recent, Seen, Sighting
 from loudly.rules.analysis.missing_data import to_get_results
-from loudly.rules.analysis.progress import is_wait_tool, waits
+from loudly.rules.analysis.progress import is_empty_reply, is_wait_tool, waits
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.rules.no_progress_loop.messages import Call, about_calls, about_steps, is_cacheable
+from loudly.rules.no_progress_loop.messages import (
+    Call,
+    about_calls,
+    about_empty_replies,
+    about_steps,
+    is_cacheable,
+)
 from loudly.rules.no_progress_loop.state import AgentState, Repeats, StepState
 from loudly.rules.no_progress_loop.within_step import WithinStep
 from loudly.settings import matches
@@ -187,6 +193,14 @@ class NoProgressLoop(Rule):
     def on_message(self, event: ev.Message) -> None:
         if self.run.progress.message_is_new:
             self._tell_all()
+        # A message in answer to it shows that the reply was empty, and not just left out of the trace.
+        agent = self._agents[event.agent]
+        if empty := agent.empty_step:
+            agent.empty_step = None
+            agent.empty_replies = [*agent.empty_replies, empty.id][-self.options.repeats :]
+            if len(agent.empty_replies) == self.options.repeats and not self.run.progress.message_is_new:
+                message, help = about_empty_replies(self.options.repeats)
+                self.report(("empty",), message, help=help, events=agent.empty_replies, step=empty.step)
 
     def on_step_end(self, event: ev.StepEnd) -> None:
         agent, error = self._agents[event.agent], event.error
@@ -208,6 +222,12 @@ class NoProgressLoop(Rule):
             if agent.seen.is_new(shown if step.calls else (step.action_hash, shown)):
                 agent.doubt_at = step.calls_before
         outcome = error.hash if error else event.output_hash
+        if step.reply and is_empty_reply(step.reply) and not (step.code or step.calls or error):
+            if not step.action_hash:
+                agent.empty_step = event
+                return
+        else:
+            agent.empty_step, agent.empty_replies = None, []
         if not step.action_hash or not outcome or step.answered < step.calls or step.waits(self.run, error):
             agent.steps.news()
         elif step.code or error or not step.calls:
@@ -343,7 +363,9 @@ class NoProgressLoop(Rule):
         agent.cause = agent.cause or key
         tool, place = step.only_tool(self.run)
         lap = steps.lap(sightings)
-        message, help = about_steps("code" if step.code else "reply", error, tool, times, lap, sleeps)
+        may_call = bool(step.calls) or self.run.lacks("tool-calls")
+        action = "code" if step.code else "reply"
+        message, help = about_steps(action, error, tool, times, lap, sleeps, may_call)
         self.report(
             agent.cause,
             message,

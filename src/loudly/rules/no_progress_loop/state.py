@@ -94,6 +94,9 @@ class AgentState:
         self.chance = Chance()
         # How often something new has come.
         self.news_count = 0
+        # Its last step if that had no reply, and the ids of such steps in a row that a message answered.
+        self.empty_step: ev.StepEnd | None = None
+        self.empty_replies: list[str] = []
         self.codes = StepCodes()
         # The index of the first call after the latest write.
         self.wrote_at = 0
