@@ -139,8 +139,10 @@ def test_good_calls_are_not_stopped(name):
 
 
 @pytest.mark.parametrize("name", NEED_POLLS)
-def test_a_read_that_rightly_repeats_is_stopped_with_a_remedy_that_works(name):
-    steps = [*NEED_POLLS[name], "final_answer(42)"]
+def test_a_strict_stop_of_a_read_that_rightly_repeats_has_a_remedy_that_works(name):
+    steps, strict = [*NEED_POLLS[name], "final_answer(42)"], ["no-progress-loop"]
+    if len(NEED_POLLS[name]) == 1:
+        assert_finishes(code_agent(steps, office()))
     with pytest.raises(loudly.Tripped, match="to `polls`") as stop:
-        loudly.watch(code_agent(steps, office())).run("Go")
-    assert_finishes(code_agent(steps, office()), polls=[stop.value.finding.tool])
+        loudly.watch(code_agent(steps, office()), stop_on=strict).run("Go")
+    assert_finishes(code_agent(steps, office()), stop_on=strict, polls=[stop.value.finding.tool])

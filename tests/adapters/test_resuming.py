@@ -102,7 +102,7 @@ def test_after_a_loop_the_model_gets_the_evidence(sandbox):
     agent = loudly.watch(code_agent(["save(1)\nfinal_answer(k)"], [save]), sandbox=sandbox)
     assert loudly.resume(agent, old) == 4
     assert "no-progress-loop" in told(agent)
-    assert len(save.calls) == 4
+    assert len(save.calls) == 101
 
 
 def test_a_cut_off_managed_agent_goes_on_and_can_be_resumed_again(sandbox):

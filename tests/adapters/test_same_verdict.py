@@ -35,7 +35,9 @@ def test_errors_that_differ_only_in_what_is_redacted_are_different():
 
 @with_and_without_content
 def test_the_same_hand_over_is_stopped(hashes_only):
-    agent = manager("for n in range(9): helper(task='Look')", hashes_only=hashes_only)
+    agent = manager(
+        "for n in range(9): helper(task='Look')", hashes_only=hashes_only, stop_on=["no-progress-loop"]
+    )
     assert stop_of(agent) == ("no-progress-loop", 4)
 
 

@@ -90,7 +90,7 @@ def test_code_that_catches_everything_is_stopped_and_the_agent_runs_again():
     agent = loudly.watch(code_agent(steps, [save]), sandbox=True)
     with pytest.raises(loudly.Tripped, match="no-progress-loop"):
         agent.run("Go.")
-    assert len(save.calls) == 3
+    assert len(save.calls) == 10
     assert agent.run("Again.") == 42
 
 

@@ -51,7 +51,7 @@ def test_no_handler_swallows_a_stop(handler):
     save, after_stop = full_disk(), []
     send = make_tool(lambda x: after_stop.append(x) if len(save.calls) >= 3 else None, "send")
     source = f"for i in range(5000):\n    try:\n        save_note('milk')\n    {handler}\nsend(0)"
-    agent = loudly.watch(code_agent([source], [save, send]))
+    agent = loudly.watch(code_agent([source], [save, send]), stop_on=["no-progress-loop"])
     assert trip_of(agent).rule == "no-progress-loop"
     assert (len(save.calls), after_stop, len(agent.model.calls)) == (3, [], 1)
 
@@ -72,7 +72,7 @@ Path({str(marks / "after")!r}).touch()"""
     if sandbox:
         request.getfixturevalue("confinable")
         arguments["executor"] = loudly.Sandbox(imports=["pathlib"], workspace=marks)
-    agent = loudly.watch(code_agent([source], [full_disk()], **arguments))
+    agent = loudly.watch(code_agent([source], [full_disk()], **arguments), stop_on=["no-progress-loop"])
     assert trip_of(agent).rule == "no-progress-loop"
     assert (len(agent.model.calls), list(marks.iterdir())) == (1, [])
 

@@ -50,7 +50,8 @@ def about_repeats(call: Call, times: int, ms: float, sleeps: bool, is_over: bool
         return message, f"If it may rightly repeat, add {tool} to `polls`."
     return (
         f"{message}, which took {ms / 1000:.1f} s" if ms >= 100 else message,
-        f"Have the agent call {tool} once and keep the result, or cache it in {tool}.",
+        f"Have the agent call {tool} once and keep the result, or cache it in {tool}. If it may rightly "
+        "repeat, add it to `polls`.",
     )
 
 
