@@ -179,4 +179,4 @@ def test_a_tool_calling_agent_is_stopped_through_noise():
     agent = loudly.watch(calling_agent([tool_call("ask", text="a")], [tool]))
     with pytest.raises(loudly.Tripped):
         agent.run("Do it.")
-    assert tool.calls == 3
+    assert len(tool.calls) == 3
