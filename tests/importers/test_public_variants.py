@@ -59,6 +59,8 @@ def test_an_action_in_an_unknown_notation_is_not_zero_calls(save, reply, respons
         ("Like so:\n```bash\nls\n```", "Thanks!"),
         ("Like so:\n```bash\nls\n```", "谢谢。再来"),
         ("Owner: Kim\nAction: book the room", "Shorter, please."),
+        ('{"preview": {"action": "cancel"}, "question": "Shall I?"}', "Yes, do."),
+        ('{"message": "Shall I?", "actions": ["cancel"]}', "Yes, do."),
         ("<answer>4</answer>", "Are you sure?"),
         ('{"message": "Which action do you want?"}', "Cancel it."),
     ],
@@ -175,3 +177,72 @@ def test_a_gemini_patch_fills_in_results_and_masks_none(save):
     patch = {"$patch": {"id": waiting["id"], "toolCalls": [calls[0] | {"result": "masked"}, calls[1]]}}
     path = save(*GEMINI[:2], waiting, patch, GEMINI[-1])
     assert [result.result for result in events(path, ev.ToolResult)] == whole
+
+
+def test_a_log_whose_reply_is_now_read_whole_keeps_its_first_id(save):
+    path = save(
+        " Step 1 ".center(80, "━"),
+        "Output message of the LLM: ".ljust(80, "─"),
+        "Final answer: 78.5",
+        "Error in code parsing:",
+        "Your code snippet is invalid.",
+        "[Step 1: Duration 1.00 seconds| Input tokens: 20 | Output tokens: 6]",
+    )
+    assert [(run.id, run.answer) for run in read_runs(path)] == [("fcac5021e0911437", None)]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"content": "Thought 1: Look.\nAction 1: Search[mill]\nObservation 1: Old.\nAction 2: Finish[1902]"},
+        {"content": "<search>mill</search>\n<information>Old.</information>\n<answer>1902</answer>"},
+        {"content": "```python\nprint(1902)\n```\n```output\n1902\n```\nSo it is 1902."},
+        {"content": "1902", "toolInvocations": [{"toolName": "search"}]},
+        {"content": "1902", "function_calls": [json.loads(CALL)]},
+    ],
+)
+def test_calls_inside_the_only_reply_are_not_zero(save, reply):
+    assert figures(save([*dialogue("Year?"), {"role": "assistant", **reply}]))[0][:2] == (1, None)
+
+
+def test_a_reply_under_text_is_read(save):
+    path = save([*dialogue("Year?"), {"role": "assistant", "text": "1902"}])
+    assert [answer.text for answer in events(path, ev.Answer)] == ["1902"]
+
+
+@pytest.mark.parametrize("error", ["No such city", {"type": "unknown", "message": "No such city"}])
+def test_a_call_named_under_function_and_its_error(save, error):
+    path = save(
+        [
+            *dialogue("Weather?"),
+            {"role": "assistant", "tool_calls": [{"id": "a", "function": "weather", "args": {"city": "X"}}]},
+            {"role": "tool", "tool_call_id": "a", "content": "", "error": error},
+        ]
+    )
+    assert [(c.tool, c.arguments) for c in events(path, ev.ToolCall)] == [("weather", {"city": "X"})]
+    assert [(r.ok, r.result) for r in events(path, ev.ToolResult)] == [(False, "No such city")]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        ["<function=submit>\n</function>", "OBSERVATION:\ndiff --git a b"],
+        ["<function=finish><parameter=command>submit</parameter><parameter=result>ok</parameter></function>"],
+    ],
+)
+def test_a_submission_in_the_last_reply_ends_the_run(save, ending):
+    look = "<function=bash><parameter=command>ls</parameter></function>"
+    path = save(dialogue("Fix it.", look, "Execution output of [bash]:\na.py", *ending))
+    assert figures(path) == [(2, 1, "success")]
+    assert [result.result for result in events(path, ev.ToolResult)] == ["a.py"]
+
+
+def test_tau2_gives_its_model_and_times(save):
+    messages = [
+        message | {"turn_idx": at, "timestamp": f"2025-06-05T14:00:0{2 * at}"}
+        for at, message in enumerate(dialogue("Hello.", "Yes?", "Bye.", "Bye."))
+    ]
+    path = save({"info": {"agent_info": {"llm": "gpt-4.1"}}, "simulations": [{"messages": messages}]})
+    assert events(path, ev.RunStart)[0].model == "gpt-4.1"
+    first, second = events(path, ev.ModelCall)
+    assert second.time - first.time == 4

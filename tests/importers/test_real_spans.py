@@ -119,4 +119,7 @@ def test_figures_agree_with_the_raw_files(shared_data, rows_in):
         got[path.name] = report.steps, report.tool_calls, report.tokens, report.outcome
         outcome = "unknown" if path.name in UNANSWERED else "success"
         expected[path.name] = *counted(list(rows_in(path.read_text(encoding="utf-8")))), outcome
+    # Its model asks for a tool of which there is neither a span nor a result.
+    if figures := expected.get("openinference_live_spans.json"):
+        expected["openinference_live_spans.json"] = figures[0], None, *figures[2:]
     assert got == expected

@@ -19,7 +19,7 @@ _SWE_AGENT_COMMANDS = (
     *("open", "goto", "scroll_up", "scroll_down", "find_file", "search_dir", "search_file", "filemap"),
     *("submit", "str_replace_editor"),
 )
-_FINISH_ARGUMENTS = {"message", "task_completed", "outputs", "summary", "security_risk"}
+_FINISH_ARGUMENTS = {"message", "task_completed", "outputs", "summary", "security_risk", "command", "result"}
 _EXIT_CODE = re.compile(
     r"(?:\A<returncode>|\Aexitcode: |\AExit code: "
     r"|\[(?:The command completed|Command (?:-?\d+ )?finished) with exit code )"
@@ -59,9 +59,10 @@ def with_coding_tools(turns: list[Message]) -> list[Message]:
         return turns
     read: list[Message] = []
     asked: list[Request] = []
+    last_reply = next(turn for turn in reversed(turns) if turn.requests or turn.role == "assistant")
     for turn in turns:
         if turn.requests:
-            asked = [_request(request, turn, turn is turns[-1]) for request in turn.requests]
+            asked = [_request(request, turn, turn is last_reply) for request in turn.requests]
             turn = replace(turn, requests=asked)
         if turn.results:
             tools = {request.id: request.name for request in asked}
@@ -110,7 +111,7 @@ def _request(request: Request, reply: Message, is_last: bool) -> Request:
     finishes = request.name == "finish" and arguments.keys() <= _FINISH_ARGUMENTS
     if finishes or (request.name == "submit" and is_last and not arguments):
         # Older versions take no message, and the words beside the call are the answer.
-        message = arguments.get("message") or reply.text
+        message = arguments.get("message") or arguments.get("result") or reply.text
         return Finish(request.name, {**arguments, "message": message}, request.id)
     if request.name == "edit_file" or (request.name in _EDITORS and arguments.get("command") in _EDITS):
         return replace(request, writes=True)

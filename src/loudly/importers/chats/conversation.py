@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.chats.unknown_notation import seems_to_act
+from loudly.importers.chats.unknown_notation import seems_to_act, shows_results
 from loudly.importers.json_values import as_dict
 from loudly.importers.messages import Message, Request, Result, SubAgent
 from loudly.trace.builder import UNKNOWN
@@ -50,6 +50,8 @@ def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers:
             # Without `answers` the format itself says how the run ended, so a last reply hides nothing.
             if acts := bool(answers or following) and seems_to_act(turn, following):
                 run.unread("a reply that seems to act in an unknown notation", "tool-calls", "tool-results")
+            elif shows_results(turn):
+                run.unread("the actions and results inside a reply", "tool-calls", "tool-results")
             is_last_word = at == last and not (acts or turn.unread or _is_acted_on(turn, following))
             player.reply(turn, may_answer=answers and is_last_word)
         elif turn.role == "tool":
@@ -152,7 +154,8 @@ class _Player:
         for request in turn.requests:
             if request.name == "final_answer" if self._for_id else request.is_answer:
                 final = request
-                self._answer_ids.add(request.id)
+                # Its result may name no call.
+                self._answer_ids.update((request.id, ""))
                 continue
             arguments = UNKNOWN if request.arguments is None else request.arguments
             call = self._run.tool_call(request.name, arguments, writes=request.writes, id=request.id)

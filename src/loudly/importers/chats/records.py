@@ -180,8 +180,11 @@ def _may_open(message: Any) -> bool:
 def _chat(found: Found) -> _Chat:
     messages = training_sets.as_chat(simulation.agents_side(found.messages))
     chat = _read_chat(found, messages)
+    chat.model = chat.model or found.model or None
     if messages != found.messages and not chat.is_request:
         chat.as_written = _read_chat(found, found.messages).turns
+    if found.model:
+        simulation.add_times(chat.turns, messages)
     if found.left_out and chat.turns:
         keys = ", ".join(repr(key[:40]) for key in found.left_out[:5])
         chat.turns[-1].remarks.append(f"the record's other messages, under {keys}, were left out")

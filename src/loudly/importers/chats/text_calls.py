@@ -16,7 +16,8 @@ from loudly.importers.chats.notations import fenced_calls, react_calls, react_se
 from loudly.importers.messages import Message, Request, Result
 
 _HEADING = re.compile(
-    r"\s*(?:EXECUTION RESULT of \[[^\]\n]{1,100}\]|OBSERVATION|Observation(?: \d{1,4})?):\s?"
+    r"\s*(?:(?:EXECUTION RESULT|Execution output) of \[[^\]\n]{1,100}\]"
+    r"|OBSERVATION|Observation(?: \d{1,4})?):\s?"
 )
 _NEXT_HEADING = re.compile(r"\n(?=EXECUTION RESULT of \[)")
 _RESPONSE = re.compile(r"\s*<(tool_response|tool_result|observation|execution_results?)>")

@@ -2,6 +2,7 @@
 
 import re
 
+from loudly.importers.json_values import as_dict, decoded
 from loudly.importers.messages import Message
 
 _ACTS = r"(?:tool|function|invoke|action|execute|command|bash|shell|call)"
@@ -28,14 +29,25 @@ _RESULT = re.compile(
 )
 _THOUGHT = re.compile(r"^[ \t*]*+(?:thought|think)(?: \d++)?\**+:", re.IGNORECASE | re.MULTILINE)
 _ACTION = re.compile(r"^[ \t*]*+(?:action|act)(?: \d++)?\**+:", re.IGNORECASE | re.MULTILINE)
-_JSON_ACTION = re.compile(
-    rf"""\s*+(?:```(?:json)?\s*+)?[\[\s]*+\{{(?:.*?[,{{])??\s*+"{_ACTS}s?(?:_name|_calls?)?":""", re.DOTALL
-)
+_ACTION_KEY = re.compile(rf"{_ACTS}s?(?:_name|_calls?)?")
 _CLOSING_TAG = re.compile(r"</\w++>\Z")
 _OPENING_TAG = re.compile(r"\s*+<\w++>")
 _CODE = re.compile(r"^```(?:bash|sh|shell|py|python)$", re.MULTILINE)
 # Two words in a row, one word alone, or a script that sets no spaces.
 _PROSE = re.compile(r"[a-z][,.:;!?]*+ [a-z]|\A\W*+[a-z']++\W*+\Z|[^\x00-\x7f]", re.IGNORECASE)
+_OWN_RESULT = re.compile(
+    r"^```\s*+```output$|</\w++>\s*+<(?:information|observation|output|tool_(?:response|result|output))>",
+    re.MULTILINE,
+)
+_OBSERVATION = re.compile(r"^Observation(?: \d++)?:", re.MULTILINE)
+
+
+def shows_results(reply: Message) -> bool:
+    """Whether actions and what came of them are written into one reply, as a harness may save a whole run."""
+    if reply.requests or reply.unread:
+        return False
+    text = reply.text
+    return bool(_OWN_RESULT.search(text) or (_OBSERVATION.search(text) and _ACTION.search(text)))
 
 
 def seems_to_act(reply: Message, following: Message | None) -> bool:
@@ -50,10 +62,16 @@ def seems_to_act(reply: Message, following: Message | None) -> bool:
 
 def _is_exchange(reply: str, response: str) -> bool:
     """Whether the two read as an action and a program's report on it."""
-    if _RESULT.match(response) or _JSON_ACTION.match(reply):
+    if _RESULT.match(response) or _is_json_action(reply):
         return True
     if _ACTION.search(reply) and _THOUGHT.search(reply):
         return True
     if _CLOSING_TAG.search(reply[-80:]):
         return bool(_OPENING_TAG.match(response))
     return bool(reply.endswith("```") and _CODE.search(reply) and not _PROSE.search(response))
+
+
+def _is_json_action(reply: str) -> bool:
+    """An object that names an action. One that also has words for a person only proposes it."""
+    fields = as_dict(decoded(reply.removeprefix("```json").strip("`\n ")))
+    return "message" not in fields and any(_ACTION_KEY.fullmatch(key) and fields[key] for key in fields)

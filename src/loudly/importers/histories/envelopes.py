@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from loudly.importers.chats.turns import BadChat
-from loudly.importers.histories import openai_agents
+from loudly.importers.histories import openai_agents, simulation
 from loudly.importers.histories.shapes import is_any_message, read_any
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.importers.messages import Message
@@ -33,6 +33,8 @@ class Found:
     labels: dict[str, Any] = field(default_factory=dict)
     # The keys of other conversations in the record, which are not read.
     left_out: list[str] = field(default_factory=list)
+    # Where an object around the record names it.
+    model: str = ""
 
     @cached_property
     def turns(self) -> list[Message]:
@@ -130,6 +132,7 @@ def _in_object(record: dict[str, Any], depth: int) -> list[Found]:
     labels = {key: record[key] for key in LABELS if key in record}
     for one in found:
         one.labels = labels | one.labels
+        one.model = one.model or simulation.agents_model(record)
         if not one.record or (len(found) == 1 and "request" in by_key):
             one.record = record
     return found

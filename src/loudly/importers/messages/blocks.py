@@ -112,7 +112,7 @@ def is_result(block: Any) -> bool:
 
 def add_request(message: Message, call: Block) -> None:
     function = as_dict(call.get("function") or call.get("custom")) or call
-    if name := as_text(first(function, "name", "toolName")):
+    if name := as_text(first(function, "name", "toolName", "function")):
         call_id = _id(first(call, "call_id", "toolCallId", "toolUseId", "id"))
         message.requests.append(Request(name, _arguments(function, "arguments", "input", "args"), call_id))
     else:

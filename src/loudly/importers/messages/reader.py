@@ -70,6 +70,10 @@ def read_messages(values: Iterable[Any], start: int = 1) -> list[Message]:
             message.unread.append("the turns that a compaction replaced")
         elif message.role == "assistant" and _is_hollow(message, last):
             message.unread.append("a reply without its content")
+        elif message.role == "assistant" and not message.requests:
+            message.unread += [
+                f"the calls under {key[:40]!r}" for key in last if _lists_calls(key, last[key])
+            ]
         if message.role == "unknown" and not (message.unread or message.faults):
             continue
         has_replied |= message.role == "assistant"
@@ -89,6 +93,11 @@ def read_messages(values: Iterable[Any], start: int = 1) -> list[Message]:
     if goes_on and messages and messages[-1].role == "assistant":
         messages[-1].cut_short = "paused"
     return messages
+
+
+def _lists_calls(key: str, value: Any) -> bool:
+    is_objects = isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+    return is_objects and key.lower().endswith(("calls", "invocations", "uses", "actions", "tools_used"))
 
 
 def _is_hollow(reply: Message, fields: dict[str, Any]) -> bool:
@@ -142,7 +151,7 @@ def _role_of(fields: dict[str, Any]) -> Role | None:
 
 def _with_role(role: Role, fields: dict[str, Any]) -> Message:
     message = Message(role, written_role=as_text(fields.get("role")))
-    content = fields.get("parts") or fields.get("content")
+    content = fields.get("parts") or fields.get("content", fields.get("text"))
     if role == "tool" and not any(map(is_result, content if isinstance(content, list) else [content])):
         # What a tool returned is data, however much it looks like blocks.
         contents = [unwrapped(block) for block in as_list(fields.get("contents"))]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
@@ -55,28 +56,36 @@ def read_log(source: Source, text: str, origin: str) -> Iterator[Run]:
     # Rich pads code to the terminal's width, so that shows whether an editor took the spaces off.
     margins = [row for row in rows if row.startswith(" ─")]
     keeps_spaces = any(row.endswith(" ") for row in margins or rows)
-    agents = runs_in(list(blocks(rows)), keeps_spaces=keeps_spaces)
+    printed = list(blocks(rows))
+    agents = as_first_read = runs_in(printed, keeps_spaces=keeps_spaces)
+    if any(agent.is_corrected for agent in agents):
+        as_first_read = runs_in(printed, keeps_spaces=keeps_spaces, for_id=True)
     if not agents:
         raise source.unreadable("no smolagents run or step is printed in it")
     seen: Counter[str] = Counter()
     last: Step | None = None
     last_id = None
-    for agent in agents:
+    for agent, first_read in zip_longest(agents, as_first_read[: len(agents)]):
         steps = agent.steps
         # With `reset=False`, the count of steps and the sums of tokens go on from the run before.
         count = steps[0].count or 0 if steps else 0
         before = last if last and count > 1 and last.count == count - 1 else None
-        builder = _LogBuilder(
-            source, origin, job=agent.name, continues=last_id if before else None, **_briefing(agent)
-        )
-        builder.add_run(agent, before)
-        run = builder.finish()
+        continues = last_id if before else None
+        run = identified = _run(source, origin, agent, before, continues)
+        if first_read and agent.is_corrected:
+            identified = _run(source, origin, first_read, before, continues)
         # A log has no dates, so only their durations and their order tell like runs apart.
-        likeness = f"{run.id} {[step.ms for step in steps]}"
+        likeness = f"{identified.id} {[step.ms for step in steps]}"
         seen[likeness] += 1
         run.start.run_id = text_hash(f"{likeness} {seen[likeness]}")[:16]
         last, last_id = steps[-1] if steps else None, run.start.run_id
         yield run
+
+
+def _run(source: Source, origin: str, agent: Agent, before: Step | None, continues: str | None) -> Run:
+    builder = _LogBuilder(source, origin, job=agent.name, continues=continues, **_briefing(agent))
+    builder.add_run(agent, before)
+    return builder.finish()
 
 
 def _briefing(agent: Agent) -> dict[str, Any]:

@@ -49,14 +49,17 @@ class Agent:
     open: Step | None = None
     made_up: str | None = None
     remarks: list[str] = field(default_factory=list)
+    # The first release ended one of its replies too early.
+    is_corrected: bool = False
 
     @property
     def steps(self) -> list[Step]:
         return [turn for turn in self.turns if isinstance(turn, Step)]
 
 
-def runs_in(blocks: list[Block], *, keeps_spaces: bool) -> list[Agent]:
-    sorter = _Sorter(keeps_spaces)
+def runs_in(blocks: list[Block], *, keeps_spaces: bool, for_id: bool = False) -> list[Agent]:
+    """`for_id` ends replies where the first release did, since the ids of stored runs hash that reading."""
+    sorter = _Sorter(keeps_spaces, for_id)
     for block, step_ends_later in zip(blocks, _unmatched_totals(blocks), strict=True):
         sorter.take(block, step_ends_later)
     return [run for run in sorter.runs if run.has_banner or run.turns]
@@ -80,10 +83,11 @@ def _unmatched_totals(blocks: list[Block]) -> list[bool]:
 
 
 class _Sorter:
-    def __init__(self, keeps_spaces: bool) -> None:
+    def __init__(self, keeps_spaces: bool, for_id: bool) -> None:
         self.runs = [Agent()]
         self._stack = self.runs[:]
         self._keeps_spaces = keeps_spaces
+        self._for_id = for_id
         self._previous = Block("text")
         self._last_number = -1
 
@@ -161,7 +165,9 @@ class _Sorter:
     def _text(self, block: Block) -> None:
         agent, rows, after = self._stack[-1], block.rows, self._previous.kind
         if after == "reply":
-            end = reply_length(rows, block.width)
+            first_ending = next((at for at, row in enumerate(rows) if is_ending(row)), len(rows))
+            end = first_ending if self._for_id else reply_length(rows, block.width)
+            self._stack[0].is_corrected |= end != first_ending
             self._open_step().reply = unwrap_code(rows[:end], block.width)
             rows = rows[end:]
         text = unwrap_text(rows, block.width, keeps_spaces=self._keeps_spaces)
