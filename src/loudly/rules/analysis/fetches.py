@@ -81,7 +81,8 @@ class FetchFold(Rule):
         self.world_changed()
 
     def on_message(self, event: ev.Message) -> None:
-        self.world_changed()
+        if self.run.progress.message_is_new:
+            self.world_changed()
 
     def on_code(self, event: ev.Code) -> None:
         if _may_change_things(event):
