@@ -233,3 +233,15 @@ def test_the_help_fits_the_failure(failure, advice):
         story.step(f"pay({n})").call("pay", failure, card=n).end()
     (finding,) = story.findings(ERRORS)
     assert advice in finding.help
+
+
+@pytest.mark.parametrize(("calls_a_turn", "stops_at"), [(1, 3), (5, 11), (500, 100)])
+def test_a_hand_written_loop_begins_a_step_with_each_reply(calls_a_turn, stops_at):
+    calls = []
+    with pytest.raises(loudly.Tripped), loudly.AgentTrace("job") as trace:
+        look = trace.tool(lambda: calls.append(1) or "same")
+        for turn in range(9):
+            trace.log("model", text=f"Turn {turn}")
+            for _ in range(calls_a_turn):
+                look()
+    assert len(calls) == stops_at

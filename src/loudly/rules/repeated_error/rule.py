@@ -132,7 +132,8 @@ class RepeatedError(Rule):
             self._see_failed_call(agent, event)
             return
         agent.last_call_failed = False
-        if agent.failing_polls and agent.failing_polls.pop(event.tool, None):
+        if event.tool in agent.failing_polls:
+            del agent.failing_polls[event.tool]
             self.withdraw(event.tool)
         if agent.calls is not None:
             if self._is_a_pause(event, agent):
