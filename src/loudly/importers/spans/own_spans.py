@@ -17,7 +17,6 @@ import msgspec
 from loudly.importers.source import Source
 from loudly.trace import events as ev
 from loudly.trace.run import Run
-from loudly.trace.upgrading import upgrade
 
 RUN = "loudly.run"
 EVENTS = "loudly.events"
@@ -71,7 +70,9 @@ def run_from_own_spans(source: Source, spans: Iterable[_Span]) -> Run | None:
     events = [found.pop(0, start), *(found[number] for number in sorted(found))]
     if not has_all:
         notes.append(_admit_gaps(events, total, _count(ours, TOOL_CALLS)))
+    # Only now, since every trace is asked and few are ours.
     from loudly.importers.screening import Screen
+    from loudly.trace.upgrading import upgrade
 
     upgrade(events)
     return Run(Screen(source.privacy).run(events), source.name, notes=notes)
