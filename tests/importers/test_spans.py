@@ -293,7 +293,10 @@ def test_real_files_agree_with_a_count_of_their_spans(shared_data, name, models,
     tools = [name for name, attributes in spans if '"TOOL"' in attributes or '"execute_tool"' in attributes]
     [run] = read_runs(path)
     assert len(run.steps) == (sum(name == models for name, _ in spans) if models else len(tools))
-    assert run.tool_calls == sum(not name.startswith(not_calls) for name in tools)
+    # In this one the model asks for a tool of which there is neither a span nor a result.
+    is_whole = path.stem != "openinference_live_spans"
+    calls = sum(not name.startswith(not_calls) for name in tools)
+    assert run.tool_calls == (calls if is_whole else None)
 
 
 def one_tool_span():
