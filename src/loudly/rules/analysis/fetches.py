@@ -12,7 +12,7 @@ from loudly.rules.analysis.failures import cause_of
 from loudly.rules.analysis.literal_calls import CallReader
 from loudly.rules.analysis.missing_data import RECORD, to_get_results
 from loudly.rules.analysis.progress import is_wait_tool, steady_result, waits
-from loudly.rules.analysis.steady_text import without_times
+from loudly.rules.analysis.steady_text import may_differ_by_noise_alone, without_times
 from loudly.rules.analysis.writes import READING, is_open_ended, looks_like_write, may_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
@@ -53,6 +53,9 @@ class Fetch(Struct):
     def has_result_of(self, other: "Fetch") -> bool:
         """Whether only noise tells the results apart. Noise hardly changes a size, so most are never read."""
         if abs(self.size - other.size) > _MOST_NOISE:
+            return False
+        are_texts = self.whole and other.whole and type(self.result) is type(other.result) is str
+        if are_texts and not may_differ_by_noise_alone(self.result, other.result):
             return False
         if self.answer and other.answer:
             return steady_result(self.answer) == steady_result(other.answer)

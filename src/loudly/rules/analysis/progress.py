@@ -13,7 +13,7 @@ from typing import Any
 
 from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.history import Recent, Seen
-from loudly.rules.analysis.steady_text import LONGEST_READ, steady_hashes, without_times
+from loudly.rules.analysis.steady_text import LONGEST_READ, digitless, steady_hashes, without_times
 from loudly.rules.analysis.writes import READING
 from loudly.settings import Options, matches
 from loudly.trace import events as ev
@@ -109,7 +109,7 @@ class Progress:
         if has_receipt or end.marks or not _SHORT_OUTPUT < len(end.output) <= LONGEST_READ:
             return _steady(end, end.output, has_receipt) or end.output_hash
         # Reading an output is slow, so it waits until a second one differs from it in digits alone.
-        shape = hash(end.output.encode(errors="replace").translate(None, b"0123456789."))
+        shape = hash(digitless(end.output))
         first = self._first_outputs.setdefault(shape, end)
         if first.output_hash == end.output_hash:
             return end.output_hash

@@ -37,7 +37,8 @@ _DURATION = (
     r"(?! (?:remaining|left|to go))"
 )
 _BEFORE_A_DURATION = r"(?i)(?:\b(?:in|took|after|for|elapsed|duration|time)\W{1,3}|[(\[])$"
-_TRACING_ID = rf"(?i)(?:request|trace|correlation|span|ray)[ _-]?id(?:{_IS}| )[\w-]+"
+_TRACED = ("request", "trace", "correlation", "span", "ray")
+_TRACING_ID = rf"(?i)(?:{'|'.join(_TRACED)})[ _-]?id(?:{_IS}| )[\w-]+"
 _FRESH_ID = (
     rf"(?:(?<![A-Za-z])(?i:id|uuid|sid|etag|ref|reference)|(?<=[a-z])I[dD]){_IS}[\w.@<>-]+"
     r"|(?:#|\b(?i:id) |(?<=[a-z]/))\d+\b"
@@ -90,6 +91,24 @@ def without_times(text: str) -> str:
         return text
     words = lazy_pattern(r"[^\W\d_]+").finditer(steady)
     return text if all(word[0].lower() in _TIME_TALK for word in words) else steady
+
+
+def digitless(text: str) -> bytes:
+    """A quick first look: two texts that only times tell apart are the same without their digits."""
+    return text.encode(errors="replace").translate(None, b"0123456789.")
+
+
+def may_differ_by_noise_alone(first: str, second: str) -> bool:
+    """Far quicker than comparing them `without_times`."""
+    if digitless(first) == digitless(second):
+        return True
+    # A tracing id has letters too.
+    lower = first.lower()
+    return (
+        "id" in lower
+        and any(word in lower for word in _TRACED)
+        and bool(lazy_pattern(_TRACING_ID).search(first))
+    )
 
 
 def _follows(pattern: str, match: re.Match[str]) -> bool:
