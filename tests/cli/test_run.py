@@ -209,4 +209,4 @@ def test_progress_is_live_and_ctrl_c_is_clean(endpoint):
         rest = process.stderr.read()
     assert process.returncode == 130
     assert "Traceback" not in rest
-    assert (last().end.outcome, last().end.reason) == ("crashed", "KeyboardInterrupt")
+    assert (last().end.outcome, last().end.reason) == ("interrupted", "KeyboardInterrupt")

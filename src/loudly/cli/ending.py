@@ -27,7 +27,7 @@ def tell(ending: "Ending", output_format: str, fail_on: str) -> int:
         print_json(runs_document([report_document(report) | {"answer": _as_json(ending.answer)}]))
     elif ending.answer is not None:
         print(safe(describe(ending.answer)))
-    if report.outcome == "crashed":
+    if report.outcome in ("crashed", "interrupted"):
         return 2
     return flags.exit_code(report.findings, fail_on)
 

@@ -45,6 +45,8 @@ class LiveRun:
         # Called at the stop, with the lock held, to end work that is under way.
         self.on_trip: list[Callable[[], None]] = []
         self.closed = False
+        # Set by an adapter, to the reason, when a person stops the run or the run waits for one.
+        self.interruption: str | None = None
         # As the run's own agent gave it, for `Tripped`.
         self.answer: Any = None
         self._ids = map(str, itertools.count(1))
@@ -126,6 +128,8 @@ class LiveRun:
         ms = round((time.monotonic() - self._started) * 1000, 1)
         if self.trip is not None:
             return RunEnd(outcome="stopped", reason=f"{self.trip.rule}: {self.trip.message}", ms=ms)
+        if self.interruption or isinstance(error, KeyboardInterrupt):
+            return RunEnd(outcome="interrupted", reason=self.interruption or "KeyboardInterrupt", ms=ms)
         if isinstance(error, GeneratorExit):
             return RunEnd(outcome="unknown", reason="the caller stopped reading the stream", ms=ms)
         if error is not None:

@@ -102,7 +102,7 @@ def format_not_checked(reports: list[Report]) -> list[str]:
 def trouble(report: Report) -> Style | None:
     if report.outcome in ("stopped", "crashed") or any(f.severity == "error" for f in report.findings):
         return "error"
-    return "warning" if report.findings or report.outcome == "gave-up" else None
+    return "warning" if report.findings or report.outcome in ("gave-up", "interrupted") else None
 
 
 def _place(finding: Finding, run: Run) -> str:

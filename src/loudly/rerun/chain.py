@@ -32,7 +32,9 @@ def chain_of(name: str | os.PathLike[str]) -> list[Run]:
     if outcome == "running" or run.alive:
         raise CannotResume(run, "it is still running")
     if outcome in ("success", "gave-up") or (outcome == "unknown" and run.answer):
-        raise CannotResume(run, f"it finished ({outcome}), and only a stopped or crashed run can go on")
+        raise CannotResume(
+            run, f"it finished ({outcome}), and only a stopped, interrupted or crashed run can go on"
+        )
     if later := _resumed_by(run):
         raise CannotResume(
             run, f"run {later} has resumed it, and its calls would be repeated: resume that one"

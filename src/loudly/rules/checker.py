@@ -191,7 +191,7 @@ def _outcome(run: Run, checker: Checker) -> tuple[Outcome, str]:
     decided = checker.outcome()
     if run.end is not None:
         # Options can turn one kind of answer into another, but not undo a stop or a crash.
-        settled = run.end.outcome in ("stopped", "crashed") or decided[0] == "unknown"
+        settled = run.end.outcome in ("stopped", "crashed", "interrupted") or decided[0] == "unknown"
         return (run.end.outcome, run.end.reason) if settled else decided
     trip = run.trip
     if trip is not None:

@@ -14,7 +14,7 @@ from loudly.trace.roles import Role, role_of
 
 FORMAT_VERSION = 2
 
-Outcome = Literal["success", "gave-up", "stopped", "crashed", "running", "unknown"]
+Outcome = Literal["success", "gave-up", "stopped", "crashed", "interrupted", "running", "unknown"]
 
 # How stored content differs from the real thing. `opaque`: only its repr. `omitted`: hashes only.
 Mark = Literal["cut", "redacted", "opaque", "omitted"]

@@ -23,7 +23,7 @@ from loudly.web.templating import url
 
 PAGE_SIZE = 50
 _FILTERS = ("q", "job", "outcome", "rule", "tool", "habit", "since", "until")
-_BAD_ENDS = ("stopped", "crashed", "gave-up")
+_BAD_ENDS = ("stopped", "crashed", "interrupted", "gave-up")
 # Counting visits each match, so it stops this far past the page.
 _MOST_COUNTED = 1000
 _LONGEST_SEARCH = 500

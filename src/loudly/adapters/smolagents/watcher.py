@@ -6,7 +6,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from smolagents import ActionStep, AgentMaxStepsError, FinalAnswerStep, MultiStepAgent, PlanningStep
+from smolagents import (
+    ActionStep,
+    AgentError,
+    AgentMaxStepsError,
+    FinalAnswerStep,
+    MultiStepAgent,
+    PlanningStep,
+)
 
 from loudly.adapters.base import BaseWatcher
 from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely
@@ -149,6 +156,10 @@ class Watcher(BaseWatcher):
         token = _working_for.set((self, live))
         try:
             return next(stream, None)
+        except AgentError as error:
+            if type(error) is AgentError and self._agent.interrupt_switch and not live.agent:
+                live.run.interruption = "agent.interrupt() was called"
+            raise
         finally:
             _working_for.reset(token)
 

@@ -93,8 +93,8 @@ def run_task(task: KnownTask, sandbox: Mapping[str, Any]) -> Judged:
     agent = task.build_agent()
     launching.guard(agent, {"job": task.job}, sandbox, task.job)
     ending = perform(agent, lambda: agent.run(task.task, return_full_result=False))
-    if ending.report.outcome == "crashed":
-        raise UsageError(f"run {short_id(ending.run.id)} crashed: {ending.report.reason}")
+    if ending.report.outcome in ("crashed", "interrupted"):
+        raise UsageError(f"run {short_id(ending.run.id)} {ending.report.outcome}: {ending.report.reason}")
     return Judged(task, ending.run, ending.report, task.judge(ending.answer))
 
 

@@ -21,7 +21,7 @@ from loudly.trace.run import Run
 
 SHARES = ("right", "finished")
 MEASURES = (*SHARES, "steps", "tokens", "seconds", "review_characters")
-_FAILED = ("gave-up", "stopped", "crashed")
+_FAILED = ("gave-up", "stopped", "crashed", "interrupted")
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):

@@ -93,7 +93,7 @@ def _fault(example: Example) -> str:
     run = example.run
     if "tool-calls" in run.start.lacks:
         return "its source does not show tool calls"
-    if run.end and run.end.outcome in ("stopped", "crashed", "gave-up"):
+    if run.end and run.end.outcome in ("stopped", "crashed", "interrupted", "gave-up"):
         return f"its outcome is {run.end.outcome}"
     if run.answer and run.answer.made_up:
         return "it ran out of steps"
