@@ -16,8 +16,8 @@ def attach(agent: Any, setup: Setup, sandbox: bool | Sandbox) -> Any:
         setup = replace(setup, workspace=one_workspace(box, setup.workspace))
         confine(agent, box, setup.workspace)
         if sandbox:
-            confine_managed = partial(confine_team, agent, box, setup.workspace)
-            confine_managed()
+            confine_managed = partial(confine_team, pattern=box, workspace=setup.workspace)
+            confine_managed(agent)
     watcher = Watcher.of(agent)
     watcher.setup, watcher.before_run = setup, confine_managed or watcher.before_run
     return agent

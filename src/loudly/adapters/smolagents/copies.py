@@ -22,11 +22,6 @@ def is_code_agent(value: object) -> bool:
 def fresh_copy(agent: Any) -> Any:
     """Shares the model and the tools, but no memory, variables or sandbox. Managed agents are copied too."""
     made = copy(agent)
-    watcher = Watcher.find(agent)
-    for name, value in vars(agent).items():
-        hook_of = getattr(getattr(value, "func", None), "__self__", None)
-        if watcher is not None and (value is watcher or hook_of is watcher):
-            delattr(made, name)
     made.tools, made.state, made.step_number = dict(agent.tools), dict(agent.state), 0
     made.managed_agents = {name: fresh_copy(each) for name, each in agent.managed_agents.items()}
     made.memory, made.monitor = AgentMemory(made.system_prompt), Monitor(made.model, made.logger)

@@ -116,6 +116,13 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
     def __exit__(self, *exception: object) -> None:
         self.cleanup()
 
+    def __deepcopy__(self, _memo: dict[int, Any]) -> "Sandbox":
+        """A worker cannot be copied, so the copy starts with no variables."""
+        made = self._clone()
+        made._functions = dict(self._functions)
+        made._change(imports=self._policy.imports)
+        return made
+
     def _abort(self) -> None:
         if (box := self._running) is not None:
             self._aborted = box

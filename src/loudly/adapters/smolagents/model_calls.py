@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from smolagents.models import (
 
 from loudly.adapters.smolagents.describe import model_name
 from loudly.adapters.smolagents.proxy import Proxy
+from loudly.adapters.smolagents.retries import with_gated_retries
 from loudly.recorder.calls import ms_since
 from loudly.recorder.live_agent import LiveAgent
 from loudly.trace.builder import Purpose, describe
@@ -34,7 +35,7 @@ class StepModel(Proxy):
         live.run.gate()
         started = time.perf_counter()
         try:
-            reply = live.wait_for("model", lambda: self._real.generate(messages, *args, **kwargs))
+            reply = self._ask(live, lambda: self._real.generate(messages, *args, **kwargs))
         except Exception as error:
             self._record_failure(live, error, started)
             raise
@@ -50,16 +51,17 @@ class StepModel(Proxy):
         started = time.perf_counter()
         deltas = []
         try:
-            stream = live.wait_for(
-                "model", lambda: iter(self._real.generate_stream(messages, *args, **kwargs))
-            )
-            while (delta := live.wait_for("model", lambda: next(stream, None))) is not None:
+            stream = self._ask(live, lambda: iter(self._real.generate_stream(messages, *args, **kwargs)))
+            while (delta := self._ask(live, lambda: next(stream, None))) is not None:
                 deltas.append(delta)
                 yield delta
         except Exception as error:
             self._record_failure(live, error, started)
             raise
         self._record(live, messages, agglomerate_stream_deltas(deltas), started)
+
+    def _ask(self, live: LiveAgent, ask: Callable[[], Any]) -> Any:
+        return live.wait_for("model", lambda: with_gated_retries(live, self._real, ask))
 
     def _record(self, live: LiveAgent, messages: Any, reply: Any, started: float) -> None:
         text = content_text(getattr(reply, "content", None))

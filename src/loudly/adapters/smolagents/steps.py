@@ -4,6 +4,8 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
+from smolagents import AgentError
+
 from loudly.recorder.live_agent import LiveAgent
 from loudly.rules.hints import view_hash
 from loudly.sandbox.errors import CodeError
@@ -49,6 +51,11 @@ def end_step(live: LiveAgent, step: Any) -> None:
         step.observations = f"This step was stopped before it finished: {trip.message}"
         error = StepError(message=f"Stopped by {trip.rule}.", hash="", kind="stopped")
     live.end_step(None if step.observations is None else describe(step.observations), error)
+
+
+def is_interrupt(agent: Any, error: BaseException) -> bool:
+    """Whether the loop raised this because `agent.interrupt()` was called."""
+    return type(error) is AgentError and bool(agent.interrupt_switch)
 
 
 def close_stream(stream: Generator[Any, None, None]) -> None:

@@ -1,6 +1,7 @@
 """Lets us see each call that generated code makes to a tool."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,10 @@ class WatchedTool(Proxy):
         """The stock executor copies this for the code, which must get the tool's attributes and not ours."""
         attributes: dict[str, Any] = vars(self._real)
         return attributes
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """A copy of the agent is sent watched tools of its own."""
+        return deepcopy(self._real, memo)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tool = self._real

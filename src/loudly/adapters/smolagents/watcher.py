@@ -9,6 +9,7 @@ from typing import Any
 from smolagents import (
     ActionStep,
     AgentError,
+    AgentGenerationError,
     AgentMaxStepsError,
     FinalAnswerStep,
     MultiStepAgent,
@@ -27,7 +28,8 @@ from loudly.adapters.smolagents.model_calls import (
     content_text,
 )
 from loudly.adapters.smolagents.proxy import Proxy, proxied
-from loudly.adapters.smolagents.steps import close_stream, end_step, note_view
+from loudly.adapters.smolagents.stepping import SteppedRun, latest_task
+from loudly.adapters.smolagents.steps import close_stream, end_step, is_interrupt, note_view
 from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
 from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.setup import Setup
@@ -44,20 +46,26 @@ class Watcher(BaseWatcher):
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
         # Confines managed agents that were added since `watch`.
-        self.before_run: Callable[[], None] | None = None
+        self.before_run: Callable[[Any], None] | None = None
         self._run_hooks, self._task_hooks = RunHooks(), TaskHooks()
         self._interceptor: CallInterceptor | None = None
         self._agent = agent
         # The observation of the latest step, before callbacks changed it.
         self._own_observation: object = None
         self._live: LiveAgent | None = None
+        self._stepped: SteppedRun | None = None
         wrappers: dict[str, Callable[..., Any]] = {
             "_run_stream": self._run,
+            "step": self._single_step,
             "_step_stream": self._step,
             "_generate_planning_step": self._plan,
             "provide_final_answer": self._closing_answer,
             "execute_tool_call": self._execute_tool_call,
         }
+        # What was set on the agent itself under these names before it was watched.
+        self._overrides = {name: vars(agent)[name] for name in wrappers if name in vars(agent)}
+        # `copy` and `deepcopy` look this up on the instance.
+        agent.__reduce_ex__ = self._reduce
         for name, wrapper in wrappers.items():
             if hasattr(agent, name):
                 setattr(agent, name, partial(wrapper, _original(agent, name)))
@@ -65,6 +73,22 @@ class Watcher(BaseWatcher):
     @staticmethod
     def of(agent: Any) -> "Watcher":
         return Watcher.find(agent) or Watcher(agent)
+
+    def _reduce(self, _protocol: int) -> tuple[Any, ...]:
+        """A copy gets a watcher of its own, since our wrappers would drive the original."""
+        state = {
+            name: value._real if issubclass(type(value), Proxy) else value
+            for name, value in vars(self._agent).items()
+            if value is not self and getattr(getattr(value, "func", value), "__self__", None) is not self
+        }
+        return self._blank_copy, (), state
+
+    def _blank_copy(self) -> Any:
+        made = object.__new__(type(self._agent))
+        vars(made).update(self._overrides)
+        watcher = Watcher(made)
+        watcher.setup, watcher.before_run = self.setup, self.before_run
+        return made
 
     @contextmanager
     def using_hooks(self, hooks: RunHooks) -> Iterator[None]:
@@ -115,10 +139,13 @@ class Watcher(BaseWatcher):
             return self._follow(live, stream)
         return stream if self.setup is None else self._record_run(self.setup, task, stream)
 
-    def _record_run(self, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
+    def _begin_run(self, setup: Setup, task: str) -> LiveAgent:
         agent, previous = self._agent, self.last_recording
+        if self._stepped is not None:
+            self._stepped.close()
+            self._stepped = None
         if self.before_run is not None:
-            self.before_run()
+            self.before_run(agent)
         continues = previous.run_id if previous and len(agent.memory.steps) > 1 else None
         live = begin_run(
             setup,
@@ -127,8 +154,50 @@ class Watcher(BaseWatcher):
             **self._run_hooks.links(continues),
         )
         self.last_recording = live.run
+        return live
+
+    def _record_run(self, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
+        live = self._begin_run(setup, task)
         with live.run:
             yield from self._follow(live, stream)
+
+    def _single_step(self, original: Callable[..., Any], memory_step: Any) -> Any:
+        """`agent.step()`, called from the user's own loop."""
+        agent = self._agent
+        if self.setup is None or self.find_live() is not None:
+            return original(memory_step)
+        if self._stepped is None or not self._stepped.covers_next_step(agent):
+            task = getattr(latest_task(agent), "task", "")
+            self._stepped = SteppedRun(agent, self._begin_run(self.setup, task))
+        live = self._live = self._stepped.live
+        token = _working_for.set((self, live))
+        try:
+            self.send_watched_tools()
+            return self._record_single_step(live, memory_step, original)
+        except BaseException as error:
+            # smolagents' own loop goes on after these, and so may the user's.
+            if isinstance(error, AgentError) and not isinstance(error, AgentGenerationError):
+                raise
+            with live.run:
+                raise
+        finally:
+            _working_for.reset(token)
+            self._live = None
+
+    def _record_single_step(self, live: LiveAgent, memory_step: Any, original: Callable[..., Any]) -> Any:
+        try:
+            output = original(memory_step)
+        except AgentError as error:
+            memory_step.error = error
+            raise
+        finally:
+            if live.step is not None:
+                end_step(live, memory_step)
+            live.run.gate()
+        if output.is_final_answer:
+            live.finish(output.output)
+            live.run.close()
+        return output
 
     def _follow(self, live: LiveAgent, stream: Stream) -> Iterator[Any]:
         """Pass the loop's own stream through, and record each step as it comes out finished."""
@@ -157,7 +226,7 @@ class Watcher(BaseWatcher):
         try:
             return next(stream, None)
         except AgentError as error:
-            if type(error) is AgentError and self._agent.interrupt_switch and not live.agent:
+            if is_interrupt(self._agent, error) and not live.agent:
                 live.run.interruption = "agent.interrupt() was called"
             raise
         finally:
