@@ -17,7 +17,7 @@ import pytest
 
 from loudly.sandbox import launch
 from loudly.sandbox.box import Box, Result
-from loudly.sandbox.errors import CodeError, SandboxUnavailable
+from loudly.sandbox.errors import CodeError, EndStep, SandboxUnavailable
 from loudly.sandbox.policy import Policy
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the worker needs fork()")
@@ -385,3 +385,14 @@ def test_a_python_that_cannot_start_is_reported(make, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(broken))
     with pytest.raises(SandboxUnavailable, match="no luck"):
         make().run("1")
+
+
+@pytest.mark.parametrize("handler", ["except BaseException: x = 3", "finally: x = 3", "finally: continue"])
+def test_a_tool_can_end_the_step_and_keep_what_it_has_set(make, handler):
+    def end():
+        raise EndStep
+
+    box = make({"end": end, "final_answer": lambda answer: answer})
+    ended = box.run(f"x = 2\nprint('so far')\nwhile True:\n    try: end()\n    {handler}\nx = 4")
+    assert ended == Result(None, "so far\n", is_final=False)
+    assert box.run("try: y = x\nfinally: y += 1\nfinal_answer(y)") == Result(3, "", is_final=True)

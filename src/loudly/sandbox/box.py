@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, Self
 
 from loudly.sandbox.endings import explain_ending
-from loudly.sandbox.errors import CodeError, SandboxUnavailable
+from loudly.sandbox.errors import CodeError, EndStep, SandboxUnavailable
 from loudly.sandbox.exceptions import describe_exception
 from loudly.sandbox.link import Interrupted, Link
 from loudly.sandbox.messages import Call, Done, Ready, TookOver, read_message
@@ -205,6 +205,9 @@ class Box:
             # Without a reply, the code cannot get one statement further.
             if not self._aborted.is_set():
                 link.send("returned", call.number, pack(value))
+        except EndStep:
+            if not self._aborted.is_set():
+                link.send("end", call.number)
         except Exception as error:
             if not self._aborted.is_set():
                 link.send("raised", call.number, describe_exception(error))

@@ -41,3 +41,7 @@ class SandboxUnavailable(RuntimeError):
             'executor_type="docker"; or opt in to no confinement with Sandbox(unconfined=True) or '
             "--unconfined, which the run records. `loudly doctor` shows what this machine offers."
         )
+
+
+class EndStep(BaseException):
+    """Raised by a tool to end the step at this call. Unlike an abort, it keeps what the step has set."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Builtins that the additions use. No code can spell these names, so none can clash with them.
 ANSWERED = "<answered>"
 GUARD = "<guard>"
+UNLESS_ENDED = "<unless ended>"
 CALLEE = "<callee>"
 RECLAIM = "<reclaim>"
 
@@ -101,6 +102,8 @@ def _let_answer_through(block: list[Any], guard: bool) -> None:
             node.handlers.insert(
                 0, make(_ast.ExceptHandler, first, type=load(ANSWERED, first), name=None, body=[again])
             )
+        if last := getattr(node, "finalbody", None):
+            last.insert(0, statement(call(load(UNLESS_ENDED, last[0]))))
         if guard and (isinstance(node, _MAY_SWALLOW) or getattr(node, "finalbody", None)):
             item = _ast.withitem(context_expr=call(load(GUARD, node)), optional_vars=None)
             block[index] = make(_ast.With, node, items=[item], body=[node])

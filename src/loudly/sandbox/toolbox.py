@@ -23,6 +23,10 @@ class Answered(BaseException):
     """Unwinds the code once the answer tool has returned."""
 
 
+class Ended(BaseException):
+    """The host's reply to a call was to end the step there."""
+
+
 class Toolbox:
     """The tools live in the code's builtins. A global of the same name hides one, but not for long."""
 
@@ -33,12 +37,15 @@ class Toolbox:
         self.names: dict[str, Callable[..., Any]] = {}
         self._hidden_builtins: dict[str, Any] = {}
         self.answered = False
+        # The step unwinds as it does after an answer, but no `finally` runs.
+        self._ended = False
         self.answer: Any = None
         self._answering = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
         # The names that this step tried to take over, and whether it was for plain data.
         self._taken: dict[str, bool] = {}
         builtins[rewrite.ANSWERED] = Answered
         builtins[rewrite.GUARD] = lambda: _Guard(self)
+        builtins[rewrite.UNLESS_ENDED] = self._unwind_if_ended
         builtins[rewrite.CALLEE] = self._callee
         builtins[rewrite.RECLAIM] = self._reclaim
 
@@ -51,7 +58,7 @@ class Toolbox:
         self._builtins.update(self.names)
 
     def begin_step(self) -> None:
-        self.answered, self.answer = False, None
+        self.answered, self.answer, self._ended = False, None, False
         self._reclaim(everything=True)
         self._taken.clear()
 
@@ -92,8 +99,12 @@ class Toolbox:
         return tool
 
     def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._unwind_if_ended()
         try:
             return self._call_tool(name, args, kwargs)
+        except Ended:
+            self.answered = self._ended = True
+            raise Answered from None
         except Exception as error:
             # The code cannot import a tool's own exception class. An `except` looks its name up only now.
             for stand_in in stand_ins_of(error):
@@ -101,6 +112,10 @@ class Toolbox:
                 if known is None or is_stand_in(known):
                     self._builtins[stand_in.__name__] = stand_in
             raise
+
+    def _unwind_if_ended(self) -> None:
+        if self._ended:
+            raise Answered
 
     def _callee(self, name: str, found: Any) -> Any:
         """What `name(...)` calls. A local or a parameter of that name is left alone."""

@@ -10,6 +10,7 @@ from loudly.sandbox import confinement, wire
 from loudly.sandbox.exceptions import rebuild_exception
 from loudly.sandbox.interpreter import Interpreter
 from loudly.sandbox.snapshot import Snapshots
+from loudly.sandbox.toolbox import Ended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -127,6 +128,8 @@ class _Worker:
                 raise ValueError(f"The arguments of {name} are too large: {error}.") from None
             while (reply := self._host.receive())[1] != number:
                 pass
+        if reply[0] == "end":
+            raise Ended
         if reply[0] == "raised":
             raise rebuild_exception(reply[2])
         return _unpack(reply[2])
