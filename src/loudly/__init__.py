@@ -17,6 +17,7 @@ _HOMES = {
     "check": "loudly.checking.sources",
     "last_run": "loudly.adapters.watching",
     "resume": "loudly.adapters.smolagents.resume.resuming",
+    "tagged": "loudly.recorder.tagging",
     "watch": "loudly.adapters.watching",
 }
 
@@ -34,6 +35,7 @@ __all__ = [
     "check",
     "last_run",
     "resume",
+    "tagged",
     "watch",
 ]
 
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from loudly.checking.sources import check
     from loudly.recorder.agent_trace import AgentTrace
     from loudly.recorder.stop import Tripped
+    from loudly.recorder.tagging import tagged
     from loudly.rules.base import Rule
     from loudly.sandbox.errors import CodeError, SandboxUnavailable
     from loudly.trace.errors import Unreadable

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -70,15 +70,18 @@ class Sources:
         *,
         format: str | None = None,
         local: bool = False,
+        narrow: "Callable[[Store], Collection[str]] | None" = None,
     ) -> None:
         """Without `names` it reads the whole store.
 
         With `local`, the store is the folder where runs are recorded, whatever LOUDLY_STORE names.
+        `narrow` gives the ids that are worth reading of the whole store.
         """
         validate_format(format)
         self._names = names
         self._privacy = privacy or settings.load().privacy
         self._format = format
+        self._narrow = narrow
         self._store_folder = settings.store_folder() if local else None
         self._seen: set[str] = set()
 
@@ -160,7 +163,13 @@ class Sources:
             yield File(name, status.st_size) if stat.S_ISREG(status.st_mode) else Piped(name)
 
     def _whole_store(self) -> Iterator[WorkItem]:
-        yield from map(Stored, self._stored_ids())
+        ids = self._stored_ids()
+        if self._narrow is not None:
+            # Nobody can tell whether a damaged run would have been chosen.
+            yield from self.store.damaged()
+            chosen = self._narrow(self.store)
+            ids = [each for each in ids if each in chosen]
+        yield from map(Stored, ids)
 
     def _stored_ids(self, newest: int | None = None) -> list[str]:
         if ids := self.store.ids(newest):

@@ -110,6 +110,7 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
     """The options of `watch`, but for sending and alerts, which come from the settings."""
     group = parser.add_argument_group("recording")
     flags.add_job(group, "groups runs (default: the agent's name, else its file's)")
+    flags.add_tag(group, "a tag to find the run by; repeatable")
     add = group.add_argument
     add("--workspace", metavar="DIR", help="the code may change this folder, and changes are recorded")
     add("--stop", action=argparse.BooleanOptionalAction, help="--no-stop records and warns, but never stops")
@@ -126,7 +127,12 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
 def watch_options(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as keywords of `watch`. Raises SettingsError for a wrong one."""
     settings.load({"redact": args.redact})
-    return flags.watch_options(args) | flags.stated(args, _RECORDING)
+    tags = {"tags": stated_tags(args)} if args.tag else {}
+    return flags.watch_options(args) | flags.stated(args, _RECORDING) | tags
+
+
+def stated_tags(args: argparse.Namespace) -> dict[str, str]:
+    return {key: value or "" for key, value in args.tag or ()}
 
 
 def _option(text: str) -> tuple[str, Any]:

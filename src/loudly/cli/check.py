@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from loudly.checking.sources import Sources
-from loudly.cli import flags, review_hooks
-from loudly.cli.output import print_json, use_color
+from loudly.cli import filters, flags, review_hooks
+from loudly.cli.output import complain, print_json, use_color
 from loudly.cli.reading import Reading
 from loudly.render.documents import finding_document, report_document
 from loudly.render.lacks import format_lacks, telling_lacks
@@ -34,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
     flags.add_format(parser, "sarif", "github")
     flags.add_fail_on(parser)
+    filters.add_arguments(parser)
     flags.add_watch_options(parser)
     parser.epilog = "Exits 1 on a finding as grave as --fail-on, and 2 on wrong usage or unreadable input."
 
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     given = flags.watch_options(args)
     tasks, writeups = review_hooks.known_tasks(), review_hooks.read_writeups()
     lessons = review_hooks.pointers(writeups)
-    reading = Reading(Sources(args.sources, format=args.from_format), given)
+    reading = filters.reading(args.sources, args.from_format, filters.wanted(args), given)
     condensed = partial(_condensed, args.format == "text", use_color(), lessons, {task.job for task in tasks})
     runs = []
     for checked, text in reading.map(condensed):
@@ -50,7 +50,9 @@ def run(args: argparse.Namespace) -> int:
         print(text, end="")
     lapses = review_hooks.lapsed_jobs(tasks, writeups, [each.heading for each in runs if each.heading], given)
     _print_result(runs, lapses, lessons, reading, args.format)
-    if reading.unreadable:
+    if reading.none_kept:
+        complain("no run meets the filters, so nothing was checked")
+    if reading.unreadable or reading.none_kept:
         return 2
     return flags.exit_code(_findings(runs, lapses), args.fail_on)
 

@@ -10,6 +10,7 @@ from loudly import settings
 from loudly.cli.output import UsageError
 from loudly.importers.registry import FORMATS
 from loudly.rules.registry import learn_project_rules, validate
+from loudly.settings.tags import parse_tag
 from loudly.trace.findings import Finding
 
 RUN = "a file, - for stdin, a run id or its prefix, or `last`"
@@ -57,6 +58,17 @@ def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
 
 def add_job(parser: argparse._ActionsContainer, text: str = "only runs of this job") -> None:
     parser.add_argument("--job", type=name, metavar="JOB", help=text)
+
+
+def add_tag(parser: argparse._ActionsContainer, text: str) -> None:
+    parser.add_argument("--tag", type=_tag, action="append", metavar="KEY=VALUE", help=text)
+
+
+def _tag(text: str) -> tuple[str, str | None]:
+    try:
+        return parse_tag(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_author(parser: argparse._ActionsContainer) -> None:

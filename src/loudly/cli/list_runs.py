@@ -2,21 +2,18 @@
 
 import argparse
 from functools import partial
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from loudly import settings
 from loudly.checking.sources import EmptyStore, Sources
-from loudly.cli import flags, time_flags
-from loudly.cli.output import UsageError, note, print_json, use_color
+from loudly.cli import filters, flags
+from loudly.cli.output import note, print_json, use_color
 from loudly.cli.reading import Reading
 from loudly.render.documents import report_document
 from loudly.render.table import format_runs
 from loudly.render.text import plural, short_id
-from loudly.rules.registry import validate
 from loudly.store.base import EVERY_RUN, Filter
 from loudly.store.opening import open_store
 from loudly.store.rows import meets
-from loudly.trace.events import Outcome
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 
@@ -33,33 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
     flags.add_format(parser)
     parser.add_argument("--limit", type=flags.positive, metavar="N", help="list only the newest N runs")
-    group = parser.add_argument_group("filters", "A run must meet all that are given.")
-    flags.add_job(group)
-    add = group.add_argument
-    add("--outcome", choices=get_args(Outcome), help="only runs that ended so")
-    add("--rule", type=flags.name, metavar="RULE", help="only runs with a finding of this rule")
-    add(
-        "--tool",
-        type=flags.name,
-        metavar="TOOL",
-        help="only runs that called this tool, or have a finding on it",
-    )
-    add(
-        "--since",
-        type=time_flags.since,
-        metavar="WHEN",
-        help=f"only runs that started from then on: {time_flags.WHEN}",
-    )
-    add(
-        "--until",
-        type=time_flags.until,
-        metavar="WHEN",
-        help="only runs that started before then; a date includes its day",
-    )
+    filters.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    wanted = _filter(args)
+    wanted = filters.wanted(args)
     reading = Reading(Sources(args.sources, format=args.from_format))
     listed, matches, total, alike = (_from_sources if args.sources else _from_store)(
         reading, wanted, args.limit
@@ -73,15 +48,6 @@ def run(args: argparse.Namespace) -> int:
     elif not listed and total and wanted != EVERY_RUN:
         note(f"no run meets the filters, out of {plural(total, 'run')}")
     return 2 if reading.unreadable else 0
-
-
-def _filter(args: argparse.Namespace) -> Filter:
-    if args.rule is not None:
-        validate(settings.Options(select=(args.rule,)))
-    if args.since is not None and args.until is not None and args.since >= args.until:
-        raise UsageError("--since must be earlier than --until")
-    names = ("job", "outcome", "rule", "tool", "since", "until")
-    return Filter(**{name: getattr(args, name) for name in names})
 
 
 def _from_sources(reading: Reading, wanted: Filter, limit: int | None) -> _Listing:

@@ -17,17 +17,24 @@ from loudly.trace.run import Run
 
 T = TypeVar("T")
 
+Keep = Callable[[Run, Report], bool]
+
 _SKIPS_NAMED = 10
 
 
 class Reading:
     """Yields each run with its report. Afterwards it knows what could not be read."""
 
-    def __init__(self, sources: Sources, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, sources: Sources, options: Mapping[str, Any] | None = None, keep: Keep | None = None
+    ) -> None:
+        self._keep = keep
         self._sources = sources
         self._options = options
         self.unreadable: list[Unreadable] = []
         self.skipped: list[Skipped] = []
+        # There was a filter, and no run met it.
+        self.none_kept = False
 
     def __iter__(self) -> Iterator[tuple[Run, Report]]:
         return self._results(_pair, parallel=False)
@@ -41,7 +48,8 @@ class Reading:
 
     def _results(self, function: Callable[[Run, Report], T], *, parallel: bool) -> Iterator[T]:
         bar = ProgressBar(sys.stderr)
-        checked = partial(_checked, function, self._options, project_settings())
+        checked = partial(_checked, function, self._options, project_settings(), self._keep)
+        kept = 0
         noted: set[str] = set()
         try:
             for found in self._sources.map(checked, parallel=parallel, progress=bar.show):
@@ -49,6 +57,9 @@ class Reading:
                 if isinstance(found, Skipped | Unreadable):
                     self._tell(found)
                     continue
+                if found is None:
+                    continue
+                kept += 1
                 notes, value = found
                 for text in notes:
                     if text not in noted:
@@ -57,6 +68,7 @@ class Reading:
                 yield value
         finally:
             bar.clear()
+        self.none_kept = self._keep is not None and not kept
         if len(self.skipped) > _SKIPS_NAMED:
             note(f"{len(self.skipped) - _SKIPS_NAMED:,} more, which --format json lists", "skipped")
 
@@ -89,9 +101,12 @@ def _checked(
     function: Callable[[Run, Report], T],
     options: Mapping[str, Any] | None,
     project: Mapping[str, Any],
+    keep: Keep | None,
     run: Run,
-) -> tuple[list[str], T]:
+) -> tuple[list[str], T] | None:
     report = check_run(run, options, project)
+    if keep is not None and not keep(run, report):
+        return None
     return [f"{report.source}: {text}" for text in report.notes], function(run, report)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from loudly.cli import live
 from loudly.cli.output import UsageError, note
+from loudly.recorder.tagging import tagged
 
 if TYPE_CHECKING:
     from loudly.trace.events import RunStart
@@ -32,7 +33,9 @@ def run(args: argparse.Namespace) -> int:
     if start.workspace and not (setup and setup.workspace):
         # A path in a run file is not trusted to open a folder to the code.
         raise UsageError(f"the run worked in {start.workspace}: name its folder with --workspace")
-    return live.follow(agent, resumed_run, args)
+    # The old run's tags win over the agent's, but not over the flags.
+    with tagged(options.get("tags")):
+        return live.follow(agent, resumed_run, args)
 
 
 def _carried(start: "RunStart") -> dict[str, Any]:

@@ -3,32 +3,31 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
-from loudly.checking.sources import EmptyStore, Sources
-from loudly.cli import flags, time_flags
+from loudly.checking.sources import EmptyStore
+from loudly.cli import filters, flags
 from loudly.cli.output import note
 from loudly.cli.reading import Reading
+from loudly.store.base import EVERY_RUN
 from loudly.store.opening import open_store
 from loudly.studies.studied_runs import LooseRuns, Runs, StoredRuns, gist
-
-NO_MATCH = "no run meets the filters: `loudly list` shows each run's job and time"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
-    flags.add_job(parser)
-    parser.add_argument(
-        "--since",
-        type=time_flags.since,
-        metavar="WHEN",
-        help=f"only runs from that week on: {time_flags.WHEN}",
-    )
+    filters.add_arguments(parser, since="only runs from that week on")
 
 
 @contextmanager
 def asked_runs(args: argparse.Namespace) -> Iterator[tuple[Runs, Reading]]:
-    reading = Reading(Sources(args.sources, format=args.from_format))
-    if args.sources:
+    wanted = filters.wanted(args)
+    # Tallies are by job and week, so the studies apply those two. Any other filter needs the runs themselves.
+    is_tallied = replace(wanted, job=None, since=None) == EVERY_RUN
+    reading = filters.reading(
+        args.sources, args.from_format, EVERY_RUN if is_tallied else replace(wanted, since=None)
+    )
+    if args.sources or not is_tallied:
         with closing(LooseRuns(reading.map(gist))) as runs:
             yield runs, reading
         return

@@ -57,6 +57,7 @@ class RunBuilder:
         prompt: str = "",
         imports: Iterable[str] = (),
         continues: str | None = None,
+        tags: Mapping[str, str] | None = None,
         id: str = "",
     ) -> None:
         """Without `run_id` the id comes from the content, and without `job` the job from the file's name."""
@@ -78,6 +79,7 @@ class RunBuilder:
             id=id,
             origin=origin,
             continues=continues,
+            tags=tags or {},
         )
         # The run's own agent first, and last the one that acts.
         self._agents = [_OpenAgent(build, tools)]

@@ -15,6 +15,7 @@ from typing import Any, Literal, Self
 from loudly import settings
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt, Tripped
+from loudly.recorder.tagging import current_tags
 from loudly.recorder.time_limit import TimeLimit
 from loudly.recorder.workspace import Workspace
 from loudly.rules import hints
@@ -80,6 +81,7 @@ class LiveRun:
         """Write the first event. `fields` are further fields of `RunStart`."""
         setup = self.setup
         workspace = self.redact(str(setup.workspace)) if setup.workspace else None
+        fields["tags"] = {**setup.tags, **fields.get("tags", {}), **current_tags()}
         Builder(self.bench).start_run(
             self.run_id, setup.job, briefing, options=setup.options, workspace=workspace, **fields
         )

@@ -23,10 +23,11 @@ class Setup:
     outlets: settings.Outlets
     # Each makes one subscriber for each run.
     subscribers: tuple[Callable[[], Subscriber], ...] = field(default=(), compare=False)
+    tags: dict[str, str] = field(default_factory=dict)
 
     def keywords(self) -> dict[str, Any]:
         """The options again, as `watch` and `AgentTrace` take them."""
-        return asdict(self.options) | asdict(self.privacy) | asdict(self.outlets)
+        return asdict(self.options) | asdict(self.privacy) | asdict(self.outlets) | {"tags": self.tags}
 
 
 def make_setup(job: str | None, workspace: str | os.PathLike[str] | None = None, **given: Any) -> Setup:
@@ -36,7 +37,7 @@ def make_setup(job: str | None, workspace: str | os.PathLike[str] | None = None,
     if given.get("alert_on") and not loaded.outlets.alerts:
         raise settings.SettingsError('`alert_on` needs somewhere to alert, such as alerts=["logging"]')
     folder = settings.writable_folder(workspace)
-    return Setup(job, options, loaded.privacy, folder, loaded.outlets, subscribers)
+    return Setup(job, options, loaded.privacy, folder, loaded.outlets, subscribers, loaded.labels.tags)
 
 
 def _script_name() -> str:

@@ -10,6 +10,7 @@ from loudly.render.terminal import format_figures, format_not_checked, trouble, 
 from loudly.render.text import Style, cells, cut, figure, one_line, paint, plural, short_id, wrapped
 from loudly.settings import store_folder
 from loudly.settings.folders import run_file
+from loudly.settings.tags import spell_tag
 from loudly.store.opening import open_store
 from loudly.trace.errors import Unreadable
 from loudly.trace.findings import Finding
@@ -35,6 +36,8 @@ def format_outline(
         *_labelled(*verdict(report), trouble(report) or "bold", width, color),
         *wrapped(one_line(f"run {short_id(run.id)} ({report.job}): {format_figures(report)}"), width),
     ]
+    if report.tags:
+        head += wrapped(one_line(f"tags: {', '.join(spell_tag(*tag) for tag in report.tags.items())}"), width)
     if run.start.resumes:
         head.append(one_line(f"resumes: run {short_id(run.start.resumes)}", width))
     if run.start.task:

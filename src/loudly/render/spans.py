@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from loudly.importers.spans import own_spans
+from loudly.importers.spans.tags import tag_attributes
 from loudly.render import span_attributes as shown
 from loudly.render.span_attributes import Attributes
 from loudly.trace import events as ev
@@ -77,6 +78,7 @@ class SpanMaker:
     def __init__(self, start: ev.RunStart) -> None:
         self._trace_id = trace_id(start.run_id)
         self._header = shown.to_json(msgspec.to_builtins(_without_content(start)))
+        self._tags = start.tags
         self._number = self._calls = self._now = 0
         self._ids: set[str] = set()
         self._open: dict[tuple[str, object], _Open] = {}
@@ -167,6 +169,7 @@ class SpanMaker:
         span = owner.span
         long = {v: k for k, v in span.attributes.items() if isinstance(v, str) and len(v) > _WORTH_BORROWING}
         carried = [_carried(number, event, long) for number, event in owner.events]
+        span.attributes |= shown.known(tag_attributes(self._tags, root=owner is self._root))
         span.attributes[own_spans.RUN] = self._header
         span.attributes[own_spans.EVENTS] = shown.to_json(msgspec.to_builtins(carried))
         span.end = self._now
@@ -209,7 +212,7 @@ def _carried(number: int, event: ev.Event, long: dict[str, str]) -> own_spans.Ca
 
 
 def _without_content(start: ev.RunStart) -> ev.RunStart:
-    kept = ("id", "time", "version", "run_id", "job", "options", "origin", "lacks", "agent_type")
+    kept = ("id", "time", "version", "run_id", "job", "tags", "options", "origin", "lacks", "agent_type")
     return ev.RunStart(**{name: getattr(start, name) for name in kept})
 
 

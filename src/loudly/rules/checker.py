@@ -127,6 +127,7 @@ def check_run(
         id=run.id,
         source=run.source,
         job=run.start.job,
+        tags=run.start.tags,
         outcome=outcome,
         reason=reason,
         steps=len(run.steps),

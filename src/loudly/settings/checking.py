@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 
 from loudly.settings.names import is_rule_name, suggestion
-from loudly.settings.options import Options, Outlets, Privacy, RuleSource, SettingsError
+from loudly.settings.options import Labels, Options, Outlets, Privacy, RuleSource, SettingsError
+from loudly.settings.tags import checked_tags
 
-_KEYS = {key: group for group in (Options, Privacy, Outlets) for key in group.__struct_fields__}
+_KEYS = {key: group for group in (Options, Privacy, Outlets, Labels) for key in group.__struct_fields__}
 _LISTS = {
     key
     for key, group in _KEYS.items()
@@ -28,6 +29,9 @@ def checked_options(values: Mapping[str, Any], where: str, folder: Path | None =
             if isinstance(value, dict):
                 hint += ' (a job with a dot in its name needs quotes: [jobs."a.b"])'
             raise SettingsError(f"{where}unknown option `{written}`: {hint}")
+        if key == "tags":
+            checked[key] = checked_tags(value, where)
+            continue
         if key == "rules":
             checked[key] = tuple(_as_rule(item, where, folder) for item in _as_list(value))
             continue

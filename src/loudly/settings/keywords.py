@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict, TypeVar, cast, get_args
 
 from loudly.settings.names import suggestion
@@ -32,6 +32,7 @@ class RunOptions(TypedDict, total=False):
         Sequence[type | _Path] | None,
         "Your own rules: subclasses of `loudly.Rule`, or Python files that hold some.",
     ]
+    tags: Annotated[Mapping[str, object] | None, "Names with values, by which each run can be found."]
     redact: Annotated[_Names, "Regular expressions for further secrets."]
     hashes_only: Annotated[bool | None, "Store hashes and figures, but no content."]
     send: Annotated[

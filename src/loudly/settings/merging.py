@@ -7,7 +7,7 @@ import msgspec
 
 from loudly.settings.checking import checked_options
 from loudly.settings.files import project_tables
-from loudly.settings.options import Options, Outlets, Privacy, Settings, SettingsError
+from loudly.settings.options import Labels, Options, Outlets, Privacy, Settings, SettingsError
 
 _NO_OPTIONS = ("jobs", "review", "reviews_dir", "reviews-dir")
 
@@ -31,7 +31,8 @@ def load(
     merged = _over(merged, checked_options(stated, ""))
     rules = tuple(merged.pop("rules", ()))
     options = msgspec.structs.replace(msgspec.convert(merged, Options), rules=rules)
-    return Settings(options, msgspec.convert(merged, Privacy), msgspec.convert(merged, Outlets))
+    privacy, outlets = msgspec.convert(merged, Privacy), msgspec.convert(merged, Outlets)
+    return Settings(options, privacy, outlets, msgspec.convert(merged, Labels))
 
 
 def project_settings() -> dict[str, Any]:
@@ -52,6 +53,8 @@ def project_settings() -> dict[str, Any]:
 def _over(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     """Own rules add up, so that naming one more switches no tripwire off. An empty list clears them."""
     merged = lower | upper
+    if "tags" in upper:
+        merged["tags"] = lower.get("tags", {}) | upper["tags"]
     if upper.get("rules"):
         merged["rules"] = (*lower.get("rules", ()), *upper["rules"])
     return merged

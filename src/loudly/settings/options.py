@@ -57,7 +57,14 @@ class Outlets(msgspec.Struct, frozen=True, kw_only=True):
     alert_on: tuple[str, ...] = ()
 
 
+class Labels(msgspec.Struct, frozen=True, kw_only=True):
+    """What a run is found by. Stored with it, once redacted."""
+
+    tags: dict[str, str] = {}
+
+
 class Settings(msgspec.Struct, frozen=True):
     options: Options
     privacy: Privacy
     outlets: Outlets
+    labels: Labels = Labels()

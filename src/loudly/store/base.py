@@ -24,7 +24,9 @@ class Filter:
     # Of the start: `since` is included and `until` is not. A run with no known time meets neither.
     since: float | None = None
     until: float | None = None
-    # Whole words of the task, the answer and the findings' messages, in any order and case.
+    # Each a name with its value, or with None for any value.
+    tags: tuple[tuple[str, str | None], ...] = ()
+    # Whole words of the task, the answer, the tags and the findings' messages, in any order and case.
     words: str = ""
     # It was over by then. A run with no known time counts from when it was stored.
     ended_before: float | None = None

@@ -15,6 +15,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{1,64}")
 
 def terms_of(run: Run, report: Report) -> set[str]:
     texts = [run.start.task, run.answer.text if run.answer else "", *(f.message for f in report.findings)]
+    texts += [f"{key} {value}" for key, value in report.tags.items()]
     tools = {call.start.tool for call in run.calls} | {f.tool for f in report.findings if f.tool}
     tools.update(called_in_code(run))
     return {
@@ -23,6 +24,7 @@ def terms_of(run: Run, report: Report) -> set[str]:
         *(_label("rule", finding.rule) for finding in report.findings),
         *(_label("habit", repr(habit_key(finding))) for finding in report.findings),
         *(_label("tool", tool) for tool in tools),
+        *(_tag_label(key, value) for key, given in report.tags.items() for value in (given, None)),
         *(word for text in texts for word in _words(text[:MAX_SEARCHED_CHARACTERS])),
     }
 
@@ -33,11 +35,16 @@ def wanted_terms(filter: Filter) -> set[str]:
     if filter.habit is not None:
         key = (filter.rule, name_key(filter.tool or ""), filter.habit)
         named |= {"rule": None, "tool": None, "habit": repr(key)}
-    return _words(filter.words) | {_label(kind, name) for kind, name in named.items() if name is not None}
+    labels = {_label(kind, name) for kind, name in named.items() if name is not None}
+    return _words(filter.words) | labels | {_tag_label(*tag) for tag in filter.tags}
 
 
 def _words(text: str) -> set[str]:
     return set(_WORD.findall(text.casefold()))
+
+
+def _tag_label(key: str, value: str | None) -> str:
+    return _label("tag", digest(ascii((key, value))))
 
 
 def _label(kind: str, name: str) -> str:

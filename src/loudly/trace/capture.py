@@ -30,6 +30,8 @@ MAX_STORED = 1_000_000
 
 # Too small to be cut, even once it is redacted.
 _MAX_FLAT_SIZE = 10_000
+# Characters of a tag's name or value.
+_MAX_TAG = 1000
 
 
 class Stored(NamedTuple):
@@ -133,6 +135,11 @@ class Capture:
         except Exception as error:
             self._failed("", error)
             return ""
+
+    def tags(self, tags: Mapping[str, str]) -> dict[str, str]:
+        """A run's tags: a value is redacted for its own shape, and for a secret name."""
+        shown = self.scrub_data({cleaned(key): cleaned(value) for key, value in tags.items()}) if tags else {}
+        return {self.scrub(key)[:_MAX_TAG]: str(value)[:_MAX_TAG] for key, value in shown.items()}
 
     def scrub_data(self, data: Any) -> Any:
         """As `scrub`, for a description that is plain data, such as a tool's schema."""

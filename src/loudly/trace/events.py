@@ -84,6 +84,8 @@ class RunStart(AgentEvent, tag="run", kw_only=True):
     run_id: str
     job: str
     options: Options = Options()
+    # Redacted, but kept with `hashes_only`. A bare label has an empty value.
+    tags: dict[str, str] = {}
     # "loudly" for a recorded run, else the format that it was imported from.
     origin: str = "loudly"
     lacks: tuple[Lack, ...] = ()

@@ -22,6 +22,7 @@ class Report:
     tokens_estimated: bool = False
     started: float | None = None
     seconds: float | None = None
+    tags: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

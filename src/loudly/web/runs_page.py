@@ -13,6 +13,7 @@ from starlette.routing import Route
 
 from loudly.render.text import figure, one_line
 from loudly.rules.registry import RULES
+from loudly.settings.tags import parse_tag
 from loudly.store.base import EVERY_RUN, Filter, Store
 from loudly.store.terms import wanted_terms
 from loudly.studies.dates import moment_of
@@ -22,7 +23,7 @@ from loudly.web.pages import page, store_of
 from loudly.web.templating import url
 
 PAGE_SIZE = 50
-_FILTERS = ("q", "job", "outcome", "rule", "tool", "habit", "since", "until")
+_FILTERS = ("q", "job", "outcome", "rule", "tool", "habit", "tag", "since", "until")
 _BAD_ENDS = ("stopped", "crashed", "interrupted", "gave-up")
 # Counting visits each match, so it stops this far past the page.
 _MOST_COUNTED = 1000
@@ -34,23 +35,25 @@ def _runs(request: Request) -> Response:
     number = _page_number(asked.pop("page", "1"))
     tallies, offset = store.tallies(summed=True), (number - 1) * PAGE_SIZE
     rules = sorted({row.rule for row in tallies.findings})
-    wanted = _filter(asked, {*rules, *RULES})
+    tags = list(dict.fromkeys(filter(str.strip, request.query_params.getlist("tag"))))
+    wanted = replace(_filter(asked, {*rules, *RULES}), tags=tuple(map(_tag, tags)))
     reports = store.reports(wanted, PAGE_SIZE, offset)
     tasks = store.tasks([report.id for report in reports])
-    is_tallied = asked.keys() <= {"job", "outcome"}
+    is_tallied = not tags and asked.keys() <= {"job", "outcome"}
     most = None if is_tallied else offset + _MOST_COUNTED + 1
     count = store.count(wanted, most)
-    is_front = reports and not asked and number == 1
+    is_front = reports and not asked and not tags and number == 1
     return page(
         "runs.html",
         asked=asked,
+        tags=tags,
         rows=[_row(report, tasks.get(report.id, "")) for report in reports],
         count=count - (count == most),
         is_more=count == most,
         offset=offset,
         page_number=number,
         has_older=offset + PAGE_SIZE < count,
-        address=partial(_address, asked),
+        address=partial(_address, {**asked, "tag": tags}),
         choices={
             "job": sorted(store.jobs()),
             "outcome": list(get_args(Outcome)),
@@ -62,7 +65,7 @@ def _runs(request: Request) -> Response:
     )
 
 
-def _address(asked: dict[str, str], **changes: object) -> str:
+def _address(asked: dict[str, Any], **changes: object) -> str:
     query: dict[str, Any] = {**asked, **changes}
     return url(**query)
 
@@ -72,7 +75,7 @@ def _asked(request: Request) -> dict[str, str]:
     for name, value in request.query_params.multi_items():
         if name not in (*_FILTERS, "page"):
             raise HTTPException(400, f"There is no filter {name!r}. The filters are {', '.join(_FILTERS)}.")
-        if value.strip() and asked.setdefault(name, value) != value:
+        if name != "tag" and value.strip() and asked.setdefault(name, value) != value:
             raise HTTPException(400, f"Give {name} only once.")
     return asked
 
@@ -101,6 +104,13 @@ def _filter(asked: dict[str, str], rules: set[str]) -> Filter:
         raise HTTPException(400, "The time for since must be earlier than that for until.")
     named: dict[str, Any] = {name: asked.get(name) for name in ("job", "outcome", "rule", "tool", "habit")}
     return Filter(**named, since=since, until=until, words=words)
+
+
+def _tag(text: str) -> tuple[str, str | None]:
+    try:
+        return parse_tag(text)
+    except ValueError:
+        raise _wrong("tag", "KEY=VALUE or KEY", text) from None
 
 
 def _moment(name: str, text: str) -> float:

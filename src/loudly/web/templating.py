@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from loudly.render.text import duration, plural, safe, short_id
+from loudly.settings.tags import spell_tag
 
 STATIC = Path(__file__).parent / "static"
 
@@ -39,7 +40,7 @@ def url(*parts: object, fragment: str = "", **query: object) -> str:
     """`url("runs", id, step=3)` is `/runs/ID?step=3`. Empty values are left out."""
     path = "/" + "/".join(quote(str(part), safe="", errors="replace") for part in parts)
     asked = urlencode(
-        {key: value for key, value in query.items() if value not in (None, "")}, errors="replace"
+        {key: value for key, value in query.items() if value not in (None, "")}, doseq=True, errors="replace"
     )
     return path + (f"?{asked}" if asked else "") + (f"#{quote(fragment)}" if fragment else "")
 
@@ -68,7 +69,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals["url"] = url
+    environment.globals.update(url=url, spell_tag=spell_tag)
     environment.filters.update(number=number, duration=duration, moment=moment, plural=plural)
     # `visible` spells out control characters. Jinja's own `safe` would switch escaping off.
     environment.filters.update(visible=safe, short_id=short_id)

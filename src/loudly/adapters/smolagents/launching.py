@@ -59,6 +59,7 @@ def guard(agent: Any, options: Mapping[str, Any], sandbox: Mapping[str, Any], de
         # A job that the file left unnamed took the name of the running script, which is ours.
         job = default_job if setup.job == make_setup(None, None).job else setup.job
         chosen |= {"job": job, "workspace": setup.workspace}
+        options = {**options, "tags": {**setup.tags, **options.get("tags", {})}}
     watch(agent, sandbox=_sandbox_for(agent, sandbox), **(chosen | dict(options)))
 
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from loudly.checking.sources import Sources
-from loudly.cli import flags
+from loudly.cli import filters, flags
 from loudly.cli.output import UsageError, note
 from loudly.cli.reading import Reading
 from loudly.render.otlp import to_otlp_json
 from loudly.render.spans import spans_of
 from loudly.render.text import plural, short_id
+from loudly.store.base import EVERY_RUN, Filter
 from loudly.trace.events import RunEnd
 from loudly.trace.run import Run
 from loudly.trace.runfile import to_document
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--to", metavar="URL", help="send to this OTLP/HTTP server what it has not had yet")
     parser.add_argument("--again", action="store_true", help="with --to: also send what was delivered before")
+    filters.add_arguments(parser)
     parser.epilog = "json and otlp have a line a run. loudly reads both back, with the same findings."
 
 
@@ -42,10 +43,11 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--again needs --to URL")
     if args.to is not None and (args.output or args.format not in (None, "otlp")):
         raise UsageError("--to sends OTLP and writes no file: leave out --format and --output")
-    sources = args.sources or (["last"] if args.format == "html" else [])
+    wanted = filters.wanted(args)
+    sources = args.sources or ([_newest(wanted)] if args.format == "html" else [])
     # Catching up is about this machine's runs: a team's store holds those that have arrived already.
     catching_up = args.to is not None and not (sources or args.store)
-    reading = Reading(Sources(sources, format=args.from_format, local=catching_up))
+    reading = filters.reading(sources, args.from_format, wanted, local=catching_up)
     if args.to is not None:
         from loudly.cli.export.sending import send
 
@@ -58,7 +60,19 @@ def run(args: argparse.Namespace) -> int:
             _save(lines, Path(args.output).expanduser(), reading)
         except OSError as error:
             raise UsageError(f"cannot write {args.output}: {error.strerror or error}") from None
+    if reading.none_kept:
+        note(filters.NO_MATCH)
     return 2 if reading.unreadable else 0
+
+
+def _newest(wanted: Filter) -> str:
+    if wanted == EVERY_RUN:
+        return "last"
+    from loudly.store.opening import open_store
+
+    if not (found := open_store().reports(wanted, 1)):
+        raise UsageError(filters.NO_MATCH)
+    return found[0].id
 
 
 def _json_lines(reading: Reading) -> Iterator[str]:

@@ -3,17 +3,18 @@
 import argparse
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import msgspec
 
 from loudly import settings
-from loudly.checking.sources import Sources
-from loudly.cli import flags
+from loudly.cli import filters, flags
 from loudly.cli.fit.text import format_text, writeup_of
 from loudly.cli.output import UsageError, complain, note, print_json, screen_width
 from loudly.cli.reading import Reading
+from loudly.store.base import EVERY_RUN, Filter
 from loudly.studies import writeups
 from loudly.studies.fit.run_summary import RunSummary, summarise
 from loudly.studies.fit.verdict import Fit, fit_job
@@ -26,7 +27,7 @@ _JOBS_NAMED = 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
     add = parser.add_argument
-    flags.add_job(parser)
+    filters.add_arguments(parser)
     add("--as-job", type=flags.name, metavar="JOB", help="take all the runs as one job of this name")
     add("--no-sandbox", action="store_true", help="the deployment cannot sandbox code")
     add(
@@ -47,7 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.author is not None and not args.save:
         raise UsageError("--author is for the write-up: add --save")
+    wanted = _besides_job(args)
     if args.prompts:
+        if wanted != EVERY_RUN:
+            raise UsageError("--prompts reads no runs: of the filters it takes only --job")
         if args.sources or args.from_format or args.emit_script is not None:
             raise UsageError("--prompts reads no runs: it takes no SOURCE, --from or --emit-script")
         from loudly.cli.fit import prompts
@@ -55,8 +59,10 @@ def run(args: argparse.Namespace) -> int:
         args.job = args.as_job or args.job
         return prompts.run(args)
     author = writeups.author(args.author) if args.save else None
-    reading = Reading(Sources(args.sources, format=args.from_format))
+    reading = filters.reading(args.sources, args.from_format, wanted)
     summaries, runs = _read(reading, args)
+    if reading.none_kept:
+        raise UsageError(filters.NO_MATCH)
     fits = [fit_job(job, summaries[job], no_sandbox=args.no_sandbox) for job in sorted(summaries)]
     if args.emit_script is not None and len(fits) > 1:
         raise UsageError(f"--emit-script drafts one job, and there are {len(fits):,}: choose with --job")
@@ -80,6 +86,11 @@ def run(args: argparse.Namespace) -> int:
     return 1 if any(script["mismatches"] for script in scripts) else 0
 
 
+def _besides_job(args: argparse.Namespace) -> Filter:
+    """`_read` applies the job itself, so that it can suggest another."""
+    return replace(filters.wanted(args), job=None)
+
+
 def _read(reading: Reading, args: argparse.Namespace) -> tuple[dict[str, list[RunSummary]], list[Run]]:
     summaries: defaultdict[str, dict[str, RunSummary]] = defaultdict(dict)
     runs, others = {}, set()
@@ -94,7 +105,8 @@ def _read(reading: Reading, args: argparse.Namespace) -> tuple[dict[str, list[Ru
     if others and not summaries:
         named = sorted(others)[:_JOBS_NAMED]
         hint = settings.suggestion(args.job, sorted(others)) or f"the jobs include {', '.join(named)}"
-        raise UsageError(f"there is no run of the job `{args.job}`: {hint}")
+        among = "" if _besides_job(args) == EVERY_RUN else " that meets the filters"
+        raise UsageError(f"there is no run of the job `{args.job}`{among}: {hint}")
     return {job: list(found.values()) for job, found in summaries.items()}, list(runs.values())
 
 
@@ -123,6 +135,7 @@ def _save(fit: Fit, author: str, args: argparse.Namespace) -> str:
     for flag, value in (("--from", args.from_format), ("--job", job), ("--as-job", args.as_job)):
         if value is not None:
             argv.append(f"{flag}={value}")
+    argv += filters.as_flags(_besides_job(args))
     path = writeups.save(writeup_of(fit, author, provenance.versions(), provenance.command_line(argv)))
     note(str(path), "saved")
     return str(path)

@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 
 from loudly.checking.walking import exists
-from loudly.cli import flags, tallies
+from loudly.cli import filters, flags, tallies
 from loudly.cli.output import UsageError, note, print_json, use_color
 from loudly.cli.tools.text import format_text
 from loudly.cli.tools.ticket import format_markdown
 from loudly.render.documents import finding_document
 from loudly.render.text import plural
+from loudly.store.base import EVERY_RUN
 from loudly.store.opening import open_store
 from loudly.studies.tools.report import ToolReport, tool_report
 from loudly.trace.findings import Finding
@@ -37,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if code := [source for source in args.sources if _is_code(source)]:
-        if len(code) < len(args.sources) or args.job or args.since is not None or args.from_format:
-            raise UsageError(f"{code[0]} holds tools to check: it takes no runs, --job, --since or --from")
+        if len(code) < len(args.sources) or filters.wanted(args) != EVERY_RUN or args.from_format:
+            raise UsageError(f"{code[0]} holds tools to check: it takes no runs, filters or --from")
         from loudly.cli.tools import check
 
         args.fail_on = args.fail_on or "error"
@@ -49,8 +50,8 @@ def run(args: argparse.Namespace) -> int:
         print_json(reading.document(_document(report)))
     elif report.runs:
         print(format_markdown(report) if args.format == "markdown" else format_text(report, use_color()))
-    if not report.runs and (args.job is not None or report.since):
-        note(tallies.NO_MATCH)
+    if not report.runs and filters.wanted(args) != EVERY_RUN:
+        note(filters.NO_MATCH)
     if report.undated_runs:
         note(f"--since leaves out {plural(report.undated_runs, 'run')} with no known time")
     if reading.unreadable:

@@ -4,7 +4,7 @@ import argparse
 
 import msgspec
 
-from loudly.cli import flags, tallies
+from loudly.cli import filters, flags, tallies
 from loudly.cli.output import UsageError, note, print_json, screen_width, use_color
 from loudly.cli.trend.text import format_trend
 from loudly.render.text import plural
@@ -35,6 +35,6 @@ def run(args: argparse.Namespace) -> int:
         note(f"left out {plural(found.undated_runs, 'run')} with no known time, which `loudly tools` counts")
     if found.earlier_runs:
         note(f"left out {plural(found.earlier_runs, 'earlier run')}: see --weeks and --since")
-    if not (found.weeks or found.undated_runs) and args.job is not None:
-        note(tallies.NO_MATCH)
+    if not (found.weeks or found.undated_runs) and (args.job is not None or reading.none_kept):
+        note(filters.NO_MATCH)
     return 2 if reading.unreadable else 0

@@ -21,6 +21,7 @@ from loudly.importers.spans.attributes import (
     usage_attributes,
 )
 from loudly.importers.spans.services import each_run, row_span, run_from_rows
+from loudly.importers.spans.tags import label_tags, metadata_tags, named_tags, tags_in
 from loudly.importers.spans.traces import run_from_spans
 from loudly.trace.run import Run
 from loudly.trace.usage import read_usage
@@ -113,17 +114,34 @@ def _run(source: Source, trace_id: str, trace: _Trace) -> Run:
         originals = list(map(_original, spans, rows))
         # An agent with spans for its own steps says more in its attributes than Langfuse's types do.
         if "step" in map(kind_of, originals):
-            return run_from_spans(source, originals, "langfuse")
+            return run_from_spans(source, originals, "langfuse", tags=_tags(trace))
     for span, row in zip(spans, rows, strict=True):
         _set_kind(span, row)
     _find_untyped_tools(spans)
     _mark_tools_that_run_agents(spans)
     job = as_text(trace.fields.get("name") or first(rows[0], "traceName", "trace_name"))
     given, unknown = decoded(trace.fields.get("input")), {row["type"].upper() for row in rows} - set(_TYPES)
-    run = run_from_rows(source, "langfuse", spans, job=job, given=given, unknown_kinds=unknown)
+    run = run_from_rows(
+        source, "langfuse", spans, job=job, given=given, tags=_tags(trace), unknown_kinds=unknown
+    )
     if len(rows) >= _DOWNLOAD_LIMIT and all(first(row, "input", "output") is None for row in rows):
         run.notes.append(f"Langfuse's download has no content for so large a trace: {_NO_OBSERVATIONS}")
     return run
+
+
+def _tags(trace: _Trace) -> dict[str, str]:
+    """An export of observations alone repeats its trace's fields on each."""
+    tags: dict[str, str] = {}
+    for row in (*reversed(trace.observations.values()), trace.fields):
+        env = row.get("environment")
+        named = {
+            "user": first(row, "userId", "user_id"),
+            "session": first(row, "sessionId", "session_id"),
+            "env": None if env == "default" else env,
+        }
+        tags |= metadata_tags(row.get("metadata")) | tags_in(_attributes(row))
+        tags |= label_tags(first(row, "tags", "traceTags", "trace_tags")) | named_tags(named)
+    return tags
 
 
 def _span(trace_id: str, row: _Row) -> Span:

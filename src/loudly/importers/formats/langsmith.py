@@ -9,6 +9,7 @@ from loudly.importers.source import Source
 from loudly.importers.spans import Span
 from loudly.importers.spans.attributes import KIND, TOOL_DEFINITIONS, usage_attributes
 from loudly.importers.spans.services import each_run, row_span, run_from_rows
+from loudly.importers.spans.tags import label_tags, metadata_tags
 from loudly.trace.run import Run
 from loudly.trace.usage import read_usage
 
@@ -42,11 +43,23 @@ def read(source: Source) -> Iterator[Run]:
 
 def _run(source: Source, trace_id: str, rows: list[_Row]) -> Run:
     unknown = {as_text(row.get("run_type")).lower() for row in rows} - _RUN_TYPES
-    run = run_from_rows(source, "langsmith", [_span(trace_id, row) for row in rows], unknown_kinds=unknown)
+    run = run_from_rows(
+        source, "langsmith", [_span(trace_id, row) for row in rows], tags=_tags(rows), unknown_kinds=unknown
+    )
     if any("run_type" not in row for row in rows):
         run.notes.append("rows without a `run_type`, such as a `patch` without its `post`, are not counted")
         run.start.lacks = tuple(dict.fromkeys((*run.start.lacks, "tool-calls", "tool-results")))
     return run
+
+
+def _tags(rows: list[_Row]) -> dict[str, str]:
+    """A row's own `session_id` is its project. Below the root, LangChain adds labels such as `seq:step:1`."""
+    tags: dict[str, str] = {}
+    for row in sorted(rows, key=lambda row: not _parent(row)):
+        tags |= metadata_tags(as_dict(decoded(row.get("extra"))).get("metadata"))
+        if not _parent(row):
+            tags |= label_tags(row.get("tags"))
+    return tags
 
 
 def _id(row: _Row) -> str:

@@ -5,7 +5,7 @@ A vendor's module turns each row into a span with `row_span`. The trace as a who
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
@@ -71,6 +71,7 @@ def run_from_rows(
     *,
     job: str = "",
     given: Any = None,
+    tags: Mapping[str, str] | None = None,
     unknown_kinds: Iterable[str] = (),
 ) -> Run:
     """The run of one trace. `job` and `given` are the trace's own name and input, where it has them.
@@ -83,7 +84,9 @@ def run_from_rows(
     agent = Node(Span(trace_id=top.trace_id, span_id=""), "agent", calls)
     briefing = briefing_of(agent)
     briefing.task = task_text(given) or task_text(read.input_of(top)) or briefing.task
-    run = RunBuilder(source, origin, job=job or top.name, run_id=_run_id(top.trace_id), **briefing.keywords())
+    run = RunBuilder(
+        source, origin, job=job or top.name, run_id=_run_id(top.trace_id), tags=tags, **briefing.keywords()
+    )
     if any(root.parent_id for root in roots):
         run.remark("the file holds only part of this trace: a parent of some of its calls is missing")
     if any(call.span.start is None for call in calls):

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.formats.smolagents import spans as smolagents
@@ -12,13 +12,16 @@ from loudly.importers.source import Source
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans import own_spans
 from loudly.importers.spans.span import BadSpans, Span
+from loudly.importers.spans.tags import tags_of_spans
 from loudly.importers.spans.tree import Node, branches, top_agent
 from loudly.importers.spans.walk import Walker, briefing_for
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
 
 
-def run_from_spans(source: Source, spans: Iterable[Span], origin: str = "otlp") -> Run:
+def run_from_spans(
+    source: Source, spans: Iterable[Span], origin: str = "otlp", *, tags: Mapping[str, str] | None = None
+) -> Run:
     """The run of one trace, whose spans may be repeated, out of order or without their root.
 
     Raises `NotATrace` if none of them is an agent's, a model's or a tool's, and else `Unreadable`.
@@ -30,7 +33,7 @@ def run_from_spans(source: Source, spans: Iterable[Span], origin: str = "otlp") 
         tops = smolagents.rejoined(branches(spans))
         if not tops:
             raise NotATrace(source.name, "spans, but none has OpenInference or GenAI attributes of an agent")
-        return _run(source, spans, *top_agent(tops), origin)
+        return _run(source, spans, *top_agent(tops), origin, tags or {})
     except BadSpans as error:
         raise source.unreadable(str(error)) from None
     except RecursionError:
@@ -58,7 +61,9 @@ def runs_from_spans(
         raise (broken or faults)[0]
 
 
-def _run(source: Source, spans: list[Span], agent: Node, beside: list[Node], origin: str) -> Run:
+def _run(
+    source: Source, spans: list[Span], agent: Node, beside: list[Node], origin: str, tags: Mapping[str, str]
+) -> Run:
     span, briefing = agent.span, briefing_for(agent, smolagents)
     if agent.missing and not briefing.task and (members := agent.of_kind("agent")):
         briefing.task = briefing_for(members[0], smolagents).task
@@ -69,6 +74,7 @@ def _run(source: Source, spans: list[Span], agent: Node, beside: list[Node], ori
         job=briefing.name or (None if service.startswith("unknown_service") else service),
         run_id=_run_id(span.trace_id),
         imports=imports_in(briefing.prompt),
+        tags={**tags_of_spans(spans), **tags},
         id=span.span_id,
         **briefing.keywords(),
     )

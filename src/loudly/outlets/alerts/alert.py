@@ -1,9 +1,10 @@
 """What an alert says. All of it is taken from the run's record, which is already redacted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from loudly.render.text import one_line, plural, short_id
+from loudly.settings.tags import spell_tag
 from loudly.trace.findings import Finding
 from loudly.trace.run import Run, Step
 
@@ -36,12 +37,15 @@ class Alert:
     steps: tuple[AlertStep, ...]
     # Repeats of this job, rule and tool that were not sent since the last alert.
     held_back: int = 0
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
         finding = self.finding
         place = f"job {self.job}, run {short_id(self.run_id)}"
         if finding.step is not None:
             place += f", step {finding.step}"
+        if self.tags:
+            place += f"; {', '.join(spell_tag(*tag) for tag in self.tags.items())[:_CHARACTERS]}"
         if self.held_back:
             place += f"; {plural(self.held_back, 'repeat')} held back"
         return one_line(f"{finding.rule}: {finding.message[:_CHARACTERS]} ({place})")
@@ -54,6 +58,7 @@ def alert_for(finding: Finding, run: Run) -> Alert:
         run_id=run.id,
         path=Path(run.source),
         finding=finding,
+        tags=dict(run.start.tags),
         steps=tuple(map(_summary, steps[-_STEPS:])),
     )
 

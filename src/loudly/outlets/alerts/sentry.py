@@ -36,6 +36,7 @@ def _event(alert: Alert) -> dict[str, Any]:
         for step in alert.steps
     ]
     tags = {"job": alert.job, "rule": finding.rule, "tool": finding.tool, "run_id": alert.run_id}
+    tags |= {f"tag.{key}": value or "true" for key, value in alert.tags.items()}
     return {
         "message": str(alert),
         "level": finding.severity,

@@ -19,6 +19,7 @@ def send(url: str, alert: Alert) -> None:
     body = {
         "text": inert(f"loudly: {alert}"),
         "job": alert.job,
+        "tags": alert.tags,
         "run_id": alert.run_id,
         "path": str(alert.path),
         "finding": msgspec.to_builtins(alert.finding),

@@ -37,7 +37,8 @@ class Resumption(RunHooks):
         self._handed: dict[int, Conversation] = {}
 
     def links(self, continues: str | None) -> dict[str, Any]:
-        return {"resumes": self.run.id, "continues": self.run.start.continues}
+        start = self.run.start
+        return {"resumes": self.run.id, "continues": start.continues, "tags": start.tags}
 
     def resumes_hand_over(self, agent: Any, task_hash: str) -> bool:
         conversation = self.checkpoint.cut_off(agent.name, task_hash)

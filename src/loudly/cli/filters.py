@@ -1,0 +1,89 @@
+"""The flags that choose runs, for `list`, `check`, `tools`, `trend`, `fit` and `export`."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, get_args
+
+from loudly import settings
+from loudly.checking.sources import Sources
+from loudly.cli import flags, time_flags
+from loudly.cli.output import UsageError
+from loudly.cli.reading import Reading
+from loudly.rules.registry import validate
+from loudly.settings.tags import spell_tag
+from loudly.store.base import EVERY_RUN, Filter, Store
+from loudly.trace.events import Outcome
+
+NO_MATCH = "no run meets the filters: `loudly list` shows each run's job and time"
+
+_NAMES = ("job", "outcome", "rule", "tool")
+
+
+def add_arguments(
+    parser: argparse.ArgumentParser, since: str = "only runs that started from then on"
+) -> None:
+    group = parser.add_argument_group("filters", "A run must meet all that are given.")
+    flags.add_job(group)
+    add = group.add_argument
+    add("--outcome", choices=get_args(Outcome), help="only runs that ended so")
+    add("--rule", type=flags.name, metavar="RULE", help="only runs with a finding of this rule")
+    add(
+        "--tool",
+        type=flags.name,
+        metavar="TOOL",
+        help="only runs that called this tool, or have a finding on it",
+    )
+    flags.add_tag(group, "only runs with this tag; a bare KEY takes any value; repeatable")
+    add("--since", type=time_flags.since, metavar="WHEN", help=f"{since}: {time_flags.WHEN}")
+    add(
+        "--until",
+        type=time_flags.until,
+        metavar="WHEN",
+        help="only runs that started before then; a date includes its day",
+    )
+
+
+def wanted(args: argparse.Namespace) -> Filter:
+    if args.rule is not None:
+        own = tuple(getattr(args, "rules", None) or ())
+        validate(settings.Options(select=(args.rule,), rules=own))
+    if args.since is not None and args.until is not None and args.since >= args.until:
+        raise UsageError("--since must be earlier than --until")
+    named = {name: getattr(args, name) for name in (*_NAMES, "since", "until")}
+    return Filter(**named, tags=tuple(args.tag or ()))
+
+
+def reading(
+    names: Sequence[str],
+    format: str | None,
+    filter: Filter,
+    options: Mapping[str, Any] | None = None,
+    *,
+    local: bool = False,
+) -> Reading:
+    """Of the runs in these sources that meet the filter."""
+    if filter == EVERY_RUN:
+        return Reading(Sources(names, format=format, local=local), options)
+    from loudly.store.rows import meets
+
+    # The index has the findings and outcomes under the runs' own options, and others may change them.
+    indexed = replace(filter, outcome=None, rule=None, tool=None) if options else filter
+    sources = Sources(names, format=format, local=local, narrow=partial(_ids, indexed))
+    return Reading(sources, options, partial(meets, filter))
+
+
+def _ids(filter: Filter, store: Store) -> set[str]:
+    return {report.id for report in store.reports(filter)}
+
+
+def as_flags(filter: Filter) -> list[str]:
+    """The flags that choose the same runs again. An age has become a time."""
+    given = [(name, getattr(filter, name)) for name in _NAMES]
+    given += [("tag", spell_tag(*tag)) for tag in filter.tags]
+    for name, moment in (("since", filter.since), ("until", filter.until)):
+        if moment is not None:
+            given.append((name, datetime.fromtimestamp(max(moment, 0), UTC).isoformat(timespec="seconds")))
+    return [f"--{name}={value}" for name, value in given if value is not None]
