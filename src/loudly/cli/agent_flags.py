@@ -12,7 +12,7 @@ from loudly.cli.output import UsageError
 if TYPE_CHECKING:
     from loudly.adapters.smolagents.models import ModelChoice
 
-_RECORDING = ("job", "workspace", "stop", "redact", "hashes_only")
+_RECORDING = ("job", "workspace", "stop", "nudges", "on_stop", "stop_scope", "redact", "hashes_only")
 # By flag: the keyword of `Sandbox`.
 SANDBOX = {
     "imports": "imports",
@@ -115,6 +115,11 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
     add("--workspace", metavar="DIR", help="the code may change this folder, and changes are recorded")
     add("--stop", action=argparse.BooleanOptionalAction, help="--no-stop records and warns, but never stops")
     add(
+        "--nudges", type=int, metavar="N", help="times the model is told of an error and goes on (default: 0)"
+    )
+    add("--on-stop", choices=("raise", "answer"), help="answer: a stopped run gives its best answer so far")
+    add("--stop-scope", choices=("run", "agent"), help="agent: a managed agent is stopped alone")
+    add(
         "--redact",
         action="append",
         metavar="REGEX",
@@ -126,7 +131,7 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
 
 def watch_options(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as keywords of `watch`. Raises SettingsError for a wrong one."""
-    settings.load({"redact": args.redact})
+    settings.load({"redact": args.redact, "nudges": args.nudges})
     tags = {"tags": stated_tags(args)} if args.tag else {}
     return flags.watch_options(args) | flags.stated(args, _RECORDING) | tags
 

@@ -16,7 +16,7 @@ from loudly.trace.findings import Finding
 RUN = "a file, - for stdin, a run id or its prefix, or `last`"
 
 _LIMITS = ("repeats", "max_tokens", "max_seconds", "writes", "expect_write", "polls")
-_OPTIONS = (*_LIMITS, "select", "ignore", "stop_on", "rules")
+_OPTIONS = (*_LIMITS, "select", "ignore", "stop_on", "warn", "rules")
 
 
 def add_sources(parser: argparse.ArgumentParser, default: str = "every run in the store") -> None:
@@ -109,6 +109,7 @@ def add_watch_options(parser: argparse.ArgumentParser) -> None:
         ("--select", "RULE,...", "use only these rules"),
         ("--ignore", "RULE[:TOOL],...", "leave these rules out, or only their findings on a tool"),
         ("--stop-on", "RULE[:TOOL],...", "raise these rules' warnings to errors, which stop a live run"),
+        ("--warn", "RULE[:TOOL],...", "lower these rules' errors to warnings; budgets stay hard"),
     ):
         add(flag, type=names, action="extend", metavar=metavar, help=text)
     add_rules(group)

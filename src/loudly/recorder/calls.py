@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from math import floor
 from typing import Any, Generic, TypeVar
 
+from loudly.recorder import notes
 from loudly.recorder.live_run import LiveRun
-from loudly.recorder.stop import Halt
+from loudly.recorder.stop import AgentHalt, Halt, StepCut
 from loudly.recorder.time_limit import CallRecord
 from loudly.trace.builder import Builder, Purpose
 from loudly.trace.events import Abandoned, ToolCall
@@ -24,8 +25,8 @@ class OpenCall(ABC):
     Any thread or task may end it, and only the first end counts. Each raises `Halt` if the run is stopped.
     """
 
-    def __init__(self, run: LiveRun, if_abandoned: CallRecord | None) -> None:
-        self._run = run
+    def __init__(self, run: LiveRun, caller: str, if_abandoned: CallRecord | None) -> None:
+        self._run, self._caller = run, caller
         self._timed = if_abandoned if run.abandons_calls else None
         self._ended = False
         if self._timed is not None:
@@ -35,14 +36,14 @@ class OpenCall(ABC):
     def returned(self, result: T) -> T:
         if self._end():
             self._record_result(result)
-        self._run.gate()
+        self._run.gate(self._caller)
         return result
 
     def raised(self, error: BaseException) -> None:
         if self._end():
             self._record_error(error)
         if not isinstance(error, Halt):
-            self._run.gate()
+            self._run.gate(self._caller)
 
     def make(self, function: Callable[[], T]) -> T:
         """Unlike a hook, this stops waiting at `max_seconds`."""
@@ -72,7 +73,7 @@ class OpenCall(ABC):
     def _refuse_if_stopped(self) -> None:
         """A parallel call may have stopped the run since this one began."""
         try:
-            self._run.gate()
+            self._run.gate(self._caller)
         except Halt as halt:
             if self._end():
                 self._record_refusal(halt)
@@ -96,7 +97,7 @@ class OpenCall(ABC):
 
 class OpenToolCall(OpenCall):
     def __init__(self, run: LiveRun, agent: Builder, start: ToolCall) -> None:
-        super().__init__(run, start)
+        super().__init__(run, agent.agent, start)
         self._agent, self._start = agent, start
 
     def _needs_thread(self) -> bool:
@@ -111,7 +112,7 @@ class OpenToolCall(OpenCall):
             self._agent.fail_call(self._start, error, ms_since(self._started))
 
     def _record_refusal(self, halt: Halt) -> None:
-        refuse_call(self._agent, self._start, str(halt))
+        refuse_call(self._agent, self._start, halt)
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class OpenModelCall(OpenCall):
     def __init__(
         self, run: LiveRun, agent: Builder, read: Callable[[Any], Reply], model: str | None, purpose: Purpose
     ) -> None:
-        super().__init__(run, Abandoned(what="model", agent=agent.agent, step=agent.step))
+        super().__init__(run, agent.agent, Abandoned(what="model", agent=agent.agent, step=agent.step))
         self._agent, self._read, self._model = agent, read, model
         self._purpose: Purpose = purpose
 
@@ -154,8 +155,39 @@ class OpenHandOver(OpenCall, Generic[Child]):
     """A sub-agent at work. Its steps and calls are recorded on `child`, where the deadline holds for them."""
 
     def __init__(self, run: LiveRun, manager: Builder, child: Child) -> None:
-        super().__init__(run, None)
+        super().__init__(run, manager.agent, None)
         self._manager, self.child = manager, child
+
+    def attempt(self, function: Callable[[], T]) -> T:
+        """Gives the report of a sub-agent that is stopped alone, in place of what it would have returned."""
+        return super().attempt(lambda: self._or_report(function))
+
+    async def make_async(self, function: Callable[[], Awaitable[T]]) -> T:
+        async def work() -> Any:
+            try:
+                result = await function()
+            except (AgentHalt, Exception):
+                if (report := self.stop_report()) is None:
+                    raise
+                return report
+            return self.stop_report() or result
+
+        return await super().make_async(work)
+
+    def stop_report(self) -> str | None:
+        """What the manager is told, if the sub-agent was stopped alone."""
+        finding = self._run.steering.stopped.get(self.child.agent)
+        return None if finding is None else notes.stopped_agent_report(finding)
+
+    def _or_report(self, function: Callable[[], Any]) -> Any:
+        try:
+            result = function()
+        except (AgentHalt, Exception):
+            # A framework may have raised an error of its own for the `AgentHalt`.
+            if (report := self.stop_report()) is None:
+                raise
+            return report
+        return self.stop_report() or result
 
     def _record_result(self, result: Any) -> None:
         if self.child.step is not None:
@@ -166,9 +198,10 @@ class OpenHandOver(OpenCall, Generic[Child]):
         self._manager.end_agent(self.child, error=error)
 
 
-def refuse_call(agent: Builder, call: ToolCall, rule: str) -> None:
+def refuse_call(agent: Builder, call: ToolCall, halt: Halt) -> None:
     """Without a result, a call that was never made would count as in doubt."""
-    agent.end_call(call, f"Not called: {rule} stopped the run.", None, ok=False)
+    what = {StepCut: "step", AgentHalt: "agent"}.get(type(halt), "run")
+    agent.end_call(call, f"Not called: {halt} stopped the {what}.", None, ok=False)
 
 
 def ms_since(started: float) -> float:

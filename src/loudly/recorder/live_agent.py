@@ -11,18 +11,36 @@
         agent.finish(answer)
 
 Once the run is stopped, each of these raises `Halt`, so a framework that swallows one meets the next.
+
+Steering. `StepCut` and `AgentHalt` are kinds of `Halt`, so catch them first.
+
+`nudges`
+    After a nudge, the calls of that step raise `StepCut`: catch it around the step, and end the step
+    (with an error of the kind "stopped", if it was cut). An adapter that cannot catch it sets
+    `agent.run.steering.cuts_steps = False`. Before each model call, `agent.take_nudge()` gives the note
+    that the model must be shown, or None. `finish` and `answer` may be refused: `agent.nudge` is then
+    set, and the loop goes on. Where it cannot go on, call `agent.stop_if_nudged()`.
+`stop_scope="agent"`
+    The calls of a sub-agent that is stopped alone raise `AgentHalt`. `hand_over.make` catches it, and
+    returns the report for the manager. With hooks, end it with `hand_over.returned(hand_over.stop_report())`.
+`on_stop="answer"`
+    Catch `Halt` inside `with agent.run`, and if `agent.answers_after_stop`, return
+    `agent.closing_answer(read_reply, ask)`. `ask(prompt)` calls the model with its history, the prompt and
+    no tools; it is not called after a budget stop. The run then closes without raising `Tripped`.
 """
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, Self, TypeVar
 
+from loudly.recorder import notes
 from loudly.recorder.calls import OpenHandOver, OpenModelCall, OpenToolCall, Reply, ms_since, refuse_call
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
+from loudly.rules.checker import is_budget
 from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose
-from loudly.trace.events import Abandoned, StepError, ToolCall
+from loudly.trace.events import Abandoned, Nudge, StepError, ToolCall
 
 T = TypeVar("T")
 
@@ -49,14 +67,58 @@ class LiveAgent(Builder):
         with self.run.lock:
             if self.step is not None:
                 self.end_step()
-            self.run.gate()
+            self.run.gate(self.agent)
             self.start_step()
+
+    @property
+    def nudge(self) -> Nudge | None:
+        """The nudge that its model has yet to be shown."""
+        return self.run.steering.waiting(self.agent)
+
+    def take_nudge(self) -> str | None:
+        """The note for the model, once. The step is then no longer cut."""
+        with self.run.lock:
+            return self.run.steering.take(self.agent)
+
+    def stop_if_nudged(self) -> None:
+        """For a model that cannot be told any more: the error stops the run after all."""
+        if nudge := self.nudge:
+            self.take_nudge()
+            self.run.stop(nudge.finding)
+        self.run.gate(self.agent)
+
+    @property
+    def answers_after_stop(self) -> bool:
+        return not self.agent and self.run.trip is not None and self.run.setup.options.on_stop == "answer"
+
+    def closing_answer(self, read: Callable[[Any], Reply], ask: Callable[[str], Any]) -> str:
+        """The recorded answer of a stopped run: the line that says so, then the reply of one model call."""
+        started, outcome = time.perf_counter(), None
+        if prompt := self._closing_prompt():
+            wait = self.run.time_limit.wait
+            try:
+                outcome = read(wait(lambda: ask(prompt)) if self.run.abandons_calls else ask(prompt))
+            except (Halt, Exception) as error:
+                return self._close_with(error, started)
+        return self._close_with(outcome, started)
+
+    async def closing_answer_async(
+        self, read: Callable[[Any], Reply], ask: Callable[[str], Awaitable[Any]]
+    ) -> str:
+        started, outcome = time.perf_counter(), None
+        if prompt := self._closing_prompt():
+            wait = self.run.time_limit.wait_async
+            try:
+                outcome = read(await (wait(lambda: ask(prompt)) if self.run.abandons_calls else ask(prompt)))
+            except (Halt, Exception) as error:
+                return self._close_with(error, started)
+        return self._close_with(outcome, started)
 
     def begin_model(
         self, read: Callable[[Any], Reply], *, model: str | None = None, purpose: Purpose = "step"
     ) -> OpenModelCall:
         """`read` translates the framework's response, and must not raise."""
-        self.run.gate()
+        self.run.gate(self.agent)
         return OpenModelCall(self.run, self, read, model, purpose)
 
     def begin_tool(
@@ -75,7 +137,7 @@ class LiveAgent(Builder):
         resumed: bool = False,
     ) -> OpenHandOver[Self]:
         """Hand a task to a sub-agent. `arguments` are those of the hand-over, if more than the task."""
-        self.run.gate()
+        self.run.gate(self.agent)
         return OpenHandOver(self.run, self, self.start_agent(name, briefing, arguments, resumed=resumed))
 
     def finish(self, answer: Any, *, made_up: bool = False) -> None:
@@ -83,7 +145,7 @@ class LiveAgent(Builder):
         if self.step is not None:
             self.end_step()
         self.answer(answer, made_up=made_up)
-        self.run.gate()
+        self.run.gate(self.agent)
 
     def wait_for(self, what: Literal["model", "code"], work: Callable[[], T]) -> T:
         """Holds `max_seconds` over work that is no call: a chunk of a stream, code, or a whole loop."""
@@ -112,12 +174,13 @@ class LiveAgent(Builder):
     ) -> None:
         self.run.scan_workspace(self.agent, self.step)
         super().end_step(output, error, ms=ms)
+        self.run.steering.end_cut(self.agent)
 
-    def answer(self, value: Any, *, made_up: bool = False, id: str = "") -> None:
+    def answer(self, value: Any, *, made_up: bool = False, after_stop: bool = False, id: str = "") -> None:
         self.run.scan_workspace(self.agent, self.step)
         if not self.agent:
             self.run.answer = "" if value is UNKNOWN else value
-        super().answer(value, made_up=made_up, id=id)
+        super().answer(value, made_up=made_up, after_stop=after_stop, id=id)
 
     def call_tool(self, tool: str, arguments: dict[str, Any], call: Callable[[], T]) -> T:
         """`begin_tool(...).make(call)`, with less work: generated code may call tools in a tight loop."""
@@ -131,10 +194,10 @@ class LiveAgent(Builder):
             raise
         except BaseException as error:
             self.fail_call(start, error, ms_since(started))
-            run.gate()
+            run.gate(self.agent)
             raise
         self.end_call(start, result, ms_since(started))
-        run.gate()
+        run.gate(self.agent)
         return result
 
     def start_call(
@@ -155,13 +218,39 @@ class LiveAgent(Builder):
                 run.emit(call, gated=True)
         else:
             run.emit(call, gated=True)
-        if run.trip is not None and not made:
-            refuse_call(self, call, run.trip.rule)
-            run.gate()
+        if run.may_halt and not made:
+            try:
+                run.gate(self.agent)
+            except Halt as halt:
+                refuse_call(self, call, halt)
+                raise
         return call
 
     def _for_agent(self, agent: str) -> Self:
+        self.run.steering.managers[agent] = self.agent
         return type(self)(self.run, agent)
+
+    def _closing_prompt(self) -> str | None:
+        """None where no model may be called: a budget is spent, or the one call has been made."""
+        run = self.run
+        assert run.trip is not None
+        if self.step is not None:
+            self.end_step(error=StepError(message=f"Stopped by {run.trip.rule}.", kind="stopped"))
+        is_spent = run.answered_stop or is_budget(run.trip) or run.is_over_budget()
+        return None if is_spent else notes.closing_prompt(run.trip)
+
+    def _close_with(self, outcome: Reply | BaseException | None, started: float) -> str:
+        assert self.run.trip is not None
+        text, ms = notes.stop_line(self.run.trip), ms_since(started)
+        if isinstance(outcome, Reply):
+            self.model(outcome.text, usage=outcome.usage, purpose="closing", ms=ms)
+            text = f"{text}\n\n{outcome.text or ''}".strip()
+        elif outcome is not None:
+            error = "The time ran out." if isinstance(outcome, Halt) else outcome
+            self.model(None, purpose="closing", error=error, ms=ms)
+        self.run.answered_stop = True
+        self.answer(text, after_stop=True)
+        return text
 
     def _duration(self, given: float | None, started: float | None = None) -> float | None:
         ms = super()._duration(given, started)

@@ -14,6 +14,7 @@ from typing import Any, Literal, Self
 
 from loudly import settings
 from loudly.recorder.setup import Setup
+from loudly.recorder.steering import Steering
 from loudly.recorder.stop import Halt, Tripped
 from loudly.recorder.tagging import current_tags
 from loudly.recorder.time_limit import TimeLimit
@@ -45,6 +46,11 @@ class LiveRun:
         self.trip: Finding | None = None
         # Called at the stop, with the lock held, to end work that is under way.
         self.on_trip: list[Callable[[], None]] = []
+        self.steering = Steering(self.emit)
+        # The run, an agent or a step has been stopped, so `gate` must look closer.
+        self.may_halt = False
+        # The caller gets an answer for the stop, and no `Tripped`.
+        self.answered_stop = False
         self.closed = False
         # Set by an adapter, to the reason, when a person stops the run or the run waits for one.
         self.interruption: str | None = None
@@ -73,6 +79,8 @@ class LiveRun:
         if error is None and self.closed:
             return
         self.close(error)
+        if self.answered_stop and error is None:
+            return
         # A framework may have swallowed the `Halt`, or raised an error of its own for it.
         if self.trip is not None and (error is None or _yields_to_a_stop(error)):
             raise self.tripped() from None
@@ -94,7 +102,7 @@ class LiveRun:
         """
         with self.lock:
             if gated:
-                self.gate()
+                self.gate(event.agent)
             if self.closed:
                 return
             if not event.id:
@@ -103,15 +111,29 @@ class LiveRun:
             self._writer.append(event)
             finding = self._checker.see(event)
             if finding is not None and self.trip is None:
-                self._fire(finding)
+                self._respond(finding, event)
 
-    def gate(self) -> None:
-        """Raise `Halt` if the run is stopped. Asked before each tool call and each model call."""
+    def gate(self, agent: str | None = None) -> None:
+        """Raise `Halt` if the run is stopped, or else the given agent or its step. Asked around each call."""
         ends_at = self.time_limit.ends_at
         if ends_at is not None and time.monotonic() >= ends_at:
             self.time_limit.expire()
-        if self.trip is not None:
-            raise Halt(self.trip.rule)
+        if self.may_halt:
+            if self.trip is not None:
+                raise Halt(self.trip.rule)
+            if agent is not None:
+                self.steering.gate(agent)
+
+    def stop(self, finding: Finding) -> None:
+        """Set the latch, as for an error that was to be nudged where the model cannot be told."""
+        with self.lock:
+            if self.trip is None and not self.closed:
+                self._fire(finding)
+
+    def is_over_budget(self) -> bool:
+        """Also where another rule was the first to stop the run."""
+        ends_at = self.time_limit.ends_at
+        return self._checker.is_over_budget() or (ends_at is not None and time.monotonic() >= ends_at)
 
     def redact(self, text: str) -> str:
         """For text that is shown to the user and not recorded. What is recorded is redacted anyway."""
@@ -144,6 +166,9 @@ class LiveRun:
         with self.lock:
             if self.closed:
                 return
+            if error is None and (untold := self.steering.waiting("")) and untold.refuses_answer:
+                # Nobody took the refusal, so the false answer would pass.
+                self.stop(untold.finding)
             self.emit(self.ending(error))
             self.closed = True
             self.time_limit.close()
@@ -167,13 +192,24 @@ class LiveRun:
         self._subscribers = []
         self.time_limit.pool.forget_threads()
 
+    def _respond(self, finding: Finding, cause: Event) -> None:
+        response = self._checker.response_to(finding, cause)
+        if response == "stop":
+            self._fire(finding)
+            return
+        self.may_halt = True
+        if response == "nudge":
+            self.steering.nudge(finding, cause)
+        else:
+            self.steering.stop_agent(finding, cause.agent)
+
     def _fire(self, finding: Finding) -> None:
         if not self.setup.options.stop:
             self._warn_once(
                 finding.rule, f"{finding.rule}: {finding.message} (run {self.run_id[:8]} goes on)"
             )
             return
-        self.trip = finding
+        self.trip, self.may_halt = finding, True
         self.emit(Trip(finding=finding, step=finding.step))
         for hook in self.on_trip:
             hook()

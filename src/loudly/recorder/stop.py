@@ -10,6 +10,18 @@ class Halt(BaseException):
     """Unwinds a stopped run. An agent's loop would turn an `Exception` into a message and go on."""
 
 
+class StepCut(Halt):
+    """Unwinds only the step in which an agent was nudged. Its adapter catches it, and goes on."""
+
+
+class AgentHalt(Halt):
+    """Unwinds a managed agent that is stopped alone, as far as the hand-over to it."""
+
+    def __init__(self, rule: str, agent: str) -> None:
+        super().__init__(rule)
+        self.agent = agent
+
+
 class Tripped(Exception):
     """A tripwire stopped the run. `answer` is the agent's answer, if it had given one."""
 

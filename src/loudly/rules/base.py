@@ -5,7 +5,7 @@ from typing import ClassVar, get_args
 
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
-from loudly.settings import covers
+from loudly.settings import closeness, covers
 from loudly.trace.events import AnyEvent, Lack
 from loudly.trace.findings import Finding, NotChecked, Severity, Waste
 
@@ -28,6 +28,10 @@ class Rule:
     explains_stops: ClassVar[bool] = False
     # What it must see all of. A run that lacks one of these lists the rule as not checked.
     needs: ClassVar[tuple[Lack, ...]] = ()
+    # What a nudge tells the model to do instead. A finding's `help` is for whoever mends the tools.
+    advice: ClassVar[str] = ""
+    # Its errors always stop the whole run: they are never nudged, and `warn` does not soften them.
+    is_budget: ClassVar[bool] = False
 
     def __init__(self, run: Facts) -> None:
         self.run = run
@@ -67,6 +71,8 @@ class Rule:
             severity = "warning"
         if self.options.stop_on and covers(self.options.stop_on, self.name, tool):
             severity = "error"
+        if self.only_warns(tool):
+            severity = "warning"
         self.found[cause] = finding = Finding(
             rule=self.name,
             severity=severity or self.severity,
@@ -83,6 +89,16 @@ class Rule:
         )
         if finding.severity == "error" and not self.run.ignores(finding):
             self.run.new_errors.append(finding)
+
+    def only_warns(self, tool: str | None) -> bool:
+        """Whether `warn` covers its findings on the tool. Where `stop_on` does too, the more exact wins."""
+        options = self.options
+        if not options.warn or self.is_budget:
+            return False
+        return closeness(options.warn, self.name, tool) >= max(0, closeness(options.stop_on, self.name, tool))
+
+    def rearm(self, agent: str) -> None:
+        """The agent was nudged. A rule that counts starts again here, so that the model gets its chance."""
 
     def withdraw(self, cause: Hashable) -> None:
         """Take back a warning that later events have explained."""

@@ -39,6 +39,7 @@ class BudgetBurn(Rule):
 
     name = "budget-burn"
     severity = "error"
+    is_budget = True
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -1,6 +1,7 @@
 """Runs the rules over a run's events: one at a time for a live run, or all of a stored one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -8,14 +9,15 @@ from msgspec.structs import asdict, replace
 from loudly import settings
 from loudly.rules.analysis.missing_data import unmet_need
 from loudly.rules.base import HANDLER_NAMES, Rule
+from loudly.rules.escalation import Escalation, Response
 from loudly.rules.facts import Facts
 from loudly.rules.outcome import OutcomeFold
 from loudly.rules.overlap import blaming_refusals, without_overlap
 from loudly.rules.preview import Preview
 from loudly.rules.registry import RULES, chosen, is_known, names_in, rule_part, validate_names
-from loudly.trace.events import Answer, Event, Note, Outcome
+from loudly.trace.events import AgentStop, Answer, Event, ModelCall, Note, Nudge, Outcome, Trip
 from loudly.trace.findings import Finding, NotChecked
-from loudly.trace.report import Report
+from loudly.trace.report import NudgeReport, Report
 from loudly.trace.run import Run
 
 _Handler = Callable[[Event], object]
@@ -48,6 +50,12 @@ class Checker:
                 self._note_crash(rule.name, error)
         self._outcome = OutcomeFold(self._facts)
         self._handlers: dict[type[Event], list[_Handler]] = {}
+        self._escalation = Escalation(options)
+        # It sees events only from the first nudge or stop of an agent on, so other runs pay nothing for it.
+        self._is_steered = False
+        self._is_stopped = False
+        # The errors of the latest event that proved any.
+        self._latest_errors: list[Finding] = []
 
     def see(self, event: Event) -> Finding | None:
         """The error that this event proves, if any. Never raises."""
@@ -64,7 +72,28 @@ class Checker:
         if not facts.new_errors:
             return None
         errors, facts.new_errors = facts.new_errors, []
-        return blaming_refusals(without_overlap(errors)[0], self._facts.refused_steps)
+        if self._is_steered:
+            echoes = [f for f in errors if not is_budget(f) and self._escalation.absorbs(f, event.agent)]
+            self._release(echoes)
+            errors = [error for error in errors if error not in echoes]
+            if not errors:
+                return None
+        self._latest_errors, errors = errors, without_overlap(errors)
+        if self._escalation.response_to(event) != "stop":
+            # A nudge must not hide a budget that the same event has passed.
+            errors = [*filter(is_budget, errors), *errors]
+        return blaming_refusals(errors[0], facts.refused_steps)
+
+    def response_to(self, error: Finding, event: Event) -> Response:
+        """What a live run does about the error that `see` gave for this event."""
+        return "stop" if is_budget(error) else self._escalation.response_to(event)
+
+    def is_over_budget(self) -> bool:
+        found = (finding for rule in self._rules if rule.is_budget for finding in rule.found.values())
+        return any(finding.severity == "error" and not self._facts.ignores(finding) for finding in found)
+
+    def nudges(self) -> list[NudgeReport]:
+        return self._escalation.nudges()
 
     def findings(self) -> list[Finding]:
         """Errors first, then in the order of the run."""
@@ -73,8 +102,9 @@ class Checker:
                 rule.finish()
             except Exception as error:
                 self._note_crash(rule.name, error)
-        heeded = [f for rule in self._rules for f in rule.found.values() if not self._facts.ignores(f)]
-        found = [blaming_refusals(finding, self._facts.refused_steps) for finding in without_overlap(heeded)]
+        wanted = [f for rule in self._rules for f in rule.found.values() if not self._facts.ignores(f)]
+        distinct = map(self._escalation.softened, without_overlap(self._escalation.merged(wanted)))
+        found = [blaming_refusals(finding, self._facts.refused_steps) for finding in distinct]
         return sorted(found, key=lambda f: (f.severity != "error", f.step is None, f.step or 0))
 
     def not_checked(self) -> list[NotChecked]:
@@ -99,10 +129,54 @@ class Checker:
         name = HANDLER_NAMES.get(kind, "")
         # The outcome depends on what was written only where a write is expected.
         folds = [*self._rules, self._outcome] if self._facts.options.expect_write else self._rules
-        return [getattr(fold, name) for fold in (self._facts, *folds) if hasattr(fold, name)]
+        first = (self._facts, self._escalation) if self._is_steered else (self._facts,)
+        handlers = [getattr(fold, name) for fold in (*first, *folds) if hasattr(fold, name)]
+        if kind in (Nudge, AgentStop):
+            return [self._see_steering, *handlers]
+        if kind is Trip:
+            return [self._see_trip, *handlers]
+        if self._is_stopped and kind in (ModelCall, Answer):
+            return [partial(self._see_unless_closing, handlers)]
+        return handlers
+
+    def _see_steering(self, event: Any) -> None:
+        """The errors that a nudge or an agent's stop dealt with leave their rules, which may fire anew."""
+        errors, self._latest_errors = self._latest_errors, []
+        # Under other options than the live run's, the latest errors may be about something else.
+        is_dealt_with = any(error.rule == event.finding.rule for error in errors)
+        errors = [error for error in errors if is_dealt_with and not is_budget(error)]
+        self._release(errors)
+        self._escalation.record(event, errors)
+        self._is_steered, self._handlers = True, {}
+        for rule in self._rules:
+            self._ask(rule.rearm, event.agent)
+
+    def _see_trip(self, event: Event) -> None:
+        self._is_stopped, self._handlers = True, {}
+
+    def _see_unless_closing(self, handlers: list[_Handler], event: Any) -> None:
+        """The closing call and answer after a stop are not the agent's own work."""
+        if not (event.after_stop if type(event) is Answer else event.purpose == "closing"):
+            for handler in handlers:
+                self._ask(handler, event)
+
+    def _release(self, errors: list[Finding]) -> None:
+        for rule in self._rules:
+            for cause in [cause for cause, finding in rule.found.items() if finding in errors]:
+                del rule.found[cause]
+
+    def _ask(self, method: Callable[[Any], object], argument: object) -> None:
+        try:
+            method(argument)
+        except Exception as error:
+            self._note_crash(getattr(getattr(method, "__self__", None), "name", ""), error)
 
     def _note_crash(self, rule: str, error: Exception) -> None:
         self._crashed.setdefault(rule, f"{type(error).__name__}: {error}")
+
+
+def is_budget(finding: Finding) -> bool:
+    return finding.rule in RULES and RULES[finding.rule].is_budget
 
 
 def _runs_live(rule: type[Rule], options: settings.Options) -> bool:
@@ -139,6 +213,7 @@ def check_run(
         findings=[*_unknown_stop(run, given), *checker.findings()],
         not_checked=[*checker.not_checked(), *_unasked(options)],
         notes=[*run.notes, *_losses(run)],
+        nudges=checker.nudges(),
     )
 
 

@@ -16,6 +16,7 @@ from loudly.trace.events import (
     Lack,
     Message,
     ModelCall,
+    Nudge,
     RunStart,
     StepEnd,
     ToolAdded,
@@ -139,6 +140,10 @@ class Facts:
 
     def on_step_end(self, event: StepEnd) -> None:
         self.progress.see_step_end(event)
+
+    def on_nudge(self, event: Nudge) -> None:
+        if event.refuses_answer and not event.agent:
+            self.answer = None
 
     def on_answer(self, event: Answer) -> None:
         if not event.agent:

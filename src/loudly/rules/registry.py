@@ -97,7 +97,7 @@ def validate_names(options: Options, excused: frozenset[str] = frozenset()) -> O
     for entry in options.select:
         if ":" in entry and entry not in excused:
             raise SettingsError(f"`select` takes no tool, as `ignore` and `stop_on` do: `{entry}`")
-    for entry in options.ignore + options.stop_on:
+    for entry in options.ignore + options.stop_on + options.warn:
         _, colon, tool = entry.partition(":")
         if colon and (not tool or tool != tool.strip()) and rule_part(entry) not in excused:
             raise SettingsError(f"write `RULE` or `RULE:TOOL`, not `{entry}`")
@@ -111,7 +111,7 @@ def validate_names(options: Options, excused: frozenset[str] = frozenset()) -> O
 
 
 def names_in(options: Options) -> frozenset[str]:
-    entries = (*options.select, *options.ignore, *options.stop_on, *options.rules)
+    entries = (*options.select, *options.ignore, *options.stop_on, *options.warn, *options.rules)
     return frozenset(rule_part(entry) for entry in entries if isinstance(entry, str))
 
 

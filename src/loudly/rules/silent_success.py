@@ -63,6 +63,10 @@ class SilentSuccess(WriteFold):
 
     name = "silent-success"
     severity = "error"
+    advice = (
+        "No write has succeeded, so the work is not done. Do it now with the right tool and check the "
+        "result, or give a final answer that says plainly that it is not done, and why."
+    )
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

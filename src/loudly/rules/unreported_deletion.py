@@ -55,6 +55,7 @@ class UnreportedDeletion(Rule):
 
     name = "unreported-deletion"
     severity = "error"
+    advice = "Restore what was lost, or give a final answer that names each file that was deleted or emptied."
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -2,7 +2,7 @@
 
 from loudly.settings.folders import project_folder, store_folder, writable_folder
 from loudly.settings.merging import load, project_settings
-from loudly.settings.names import covers, is_rule_name, matches, suggestion
+from loudly.settings.names import closeness, covers, is_rule_name, matches, suggestion
 from loudly.settings.options import Options, Outlets, Privacy, Settings, SettingsError
 from loudly.settings.review_tables import review_source, reviews, reviews_folder
 
@@ -12,6 +12,7 @@ __all__ = [
     "Privacy",
     "Settings",
     "SettingsError",
+    "closeness",
     "covers",
     "is_rule_name",
     "load",

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -40,6 +40,8 @@ def checked_options(values: Mapping[str, Any], where: str, folder: Path | None =
             msgspec.convert({key: checked[key]}, _KEYS[key])
         except msgspec.ValidationError as error:
             cause = str(error).partition(" - at ")[0]
+            if get_origin(kind := _KEYS[key].__annotations__[key]) is Literal:
+                cause = f"write {' or '.join(map(repr, get_args(kind)))}"
             raise SettingsError(f"{where}`{written}` cannot be {value!r}: {cause}") from None
     for pattern in checked.get("redact", ()):
         try:

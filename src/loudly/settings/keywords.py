@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, TypedDict, TypeVar, cast, get_args
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, cast, get_args
 
 from loudly.settings.names import suggestion
 
@@ -28,6 +28,12 @@ class RunOptions(TypedDict, total=False):
     select: Annotated[_Names, "The only rules to ask."]
     ignore: Annotated[_Names, "Rules to leave out, as `RULE` or `RULE:TOOL`. Both may be globs."]
     stop_on: Annotated[_Names, "Rules whose warnings become errors and stop the run, written as in `ignore`."]
+    warn: Annotated[_Names, "Rules whose errors become warnings, written as in `ignore`. Budgets stay hard."]
+    nudges: Annotated[int | None, "How often a run is told of an error and may go on. Never for a budget."]
+    on_stop: Annotated[
+        Literal["raise", "answer"] | None, 'With "answer", a stopped run returns its best answer so far.'
+    ]
+    stop_scope: Annotated[Literal["run", "agent"] | None, 'With "agent", a managed agent is stopped alone.']
     rules: Annotated[
         Sequence[type | _Path] | None,
         "Your own rules: subclasses of `loudly.Rule`, or Python files that hold some.",

@@ -17,6 +17,15 @@ def covers(entries: tuple[str, ...], rule: str, tool: str | None = None) -> bool
     return any(fnmatchcase(rule, name) and fnmatchcase(tool or "", tools or "*") for name, _, tools in parts)
 
 
+def closeness(entries: tuple[str, ...], rule: str, tool: str | None) -> int:
+    """How much the most exact entry that covers the finding spells out. -1 if none covers it."""
+    return max((_spelled_out(each) for each in entries if covers((each,), rule, tool)), default=-1)
+
+
+def _spelled_out(pattern: str) -> int:
+    return sum(character not in "*?:" for character in pattern)
+
+
 def is_rule_name(name: object) -> bool:
     return isinstance(name, str) and name.replace("-", "").replace("_", "").isalnum()
 

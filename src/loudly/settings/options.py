@@ -1,7 +1,7 @@
 """The options of a run, in groups by what may be stored with it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
@@ -32,6 +32,10 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     ignore: tuple[str, ...] = ()
     stop: bool = True
     stop_on: tuple[str, ...] = ()
+    warn: tuple[str, ...] = ()
+    nudges: Annotated[int, msgspec.Meta(ge=0)] = 0
+    on_stop: Literal["raise", "answer"] = "raise"
+    stop_scope: Literal["run", "agent"] = "run"
     rules: tuple[RuleSource, ...] = ()
 
     def __post_init__(self) -> None:

@@ -302,7 +302,7 @@ class Builder:
         note.error, note.ms = self._error_text(error), self._duration(ms)
         self.emit(note, stored)
 
-    def answer(self, value: Any, *, made_up: bool = False, id: str = "") -> None:
+    def answer(self, value: Any, *, made_up: bool = False, after_stop: bool = False, id: str = "") -> None:
         if value is UNKNOWN:
             self.emit(ev.Answer(id=id, text_hash=text_hash(""), made_up=made_up, hints=(ev.UNSEEN,)))
             return
@@ -311,7 +311,9 @@ class Builder:
         is_media = hasattr(type(value), "to_raw") and not isinstance(value, str)
         text = to_text(typed.data) if is_media else describe(value)
         stored = self._capture.text(text)
-        answer = ev.Answer(id=id, text=stored.data, text_hash=stored.hash, made_up=made_up)
+        answer = ev.Answer(
+            id=id, text=stored.data, text_hash=stored.hash, made_up=made_up, after_stop=after_stop
+        )
         answer.value = None if isinstance(typed.data, str) else typed.data
         if stored.marks or typed.marks:
             answer.hints = self.bench.hints.answer_hints(text)

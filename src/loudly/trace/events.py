@@ -142,7 +142,7 @@ class StepStart(Event, tag="step", kw_only=True):
 
 
 class ModelCall(Event, tag="model", kw_only=True):
-    # `closing` is the call that makes up an answer after the last step.
+    # `closing` is the call that makes up an answer after the last step, or after a stop.
     purpose: Literal["step", "plan", "closing"] = "step"
     reply: str = ""
     # Covers the reply and its requests. Empty when the reply is unknown.
@@ -290,6 +290,8 @@ class Answer(Event, tag="answer", kw_only=True):
     value: Any = None
     # Written by the closing call, after the steps ran out.
     made_up: bool = False
+    # Given under `on_stop="answer"`, after the run was stopped. No rule judges it.
+    after_stop: bool = False
     # What rules would have read from the text, kept only when the text is not stored whole.
     hints: tuple[str, ...] = ()
 
@@ -305,6 +307,22 @@ class Abandoned(Event, tag="abandoned", kw_only=True):
 
     what: Literal["model", "tool", "code"]
     tool: str | None = None
+
+
+class Nudge(Event, tag="nudge", kw_only=True):
+    """The agent is told of an error, and goes on."""
+
+    finding: Finding
+    # The note for its model.
+    text: str = ""
+    # The agent's latest answer does not stand.
+    refuses_answer: bool = False
+
+
+class AgentStop(Event, tag="agent_stop", kw_only=True):
+    """The managed agent `agent` is stopped alone, and the run goes on."""
+
+    finding: Finding
 
 
 class Trip(Event, tag="trip", kw_only=True):
@@ -336,6 +354,8 @@ AnyEvent = (
     | Answer
     | Deadline
     | Abandoned
+    | Nudge
+    | AgentStop
     | Trip
     | RunEnd
 )

@@ -7,6 +7,15 @@ from loudly.trace.events import Outcome
 from loudly.trace.findings import Finding, NotChecked
 
 
+@dataclass(frozen=True)
+class NudgeReport:
+    # The id of the nudge's event.
+    event: str
+    finding: Finding
+    # True: the agent went on and finished. False: the same rule fired again. None: the run shows neither.
+    heeded: bool | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """A run's verdict, figures and findings. It holds no events, so many fit in memory. None is unknown."""
@@ -26,6 +35,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    nudges: list[NudgeReport] = field(default_factory=list)
 
     @property
     def path(self) -> Path:

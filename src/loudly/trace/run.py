@@ -10,6 +10,7 @@ from loudly.trace.events import (
     Code,
     Event,
     ModelCall,
+    Nudge,
     RunEnd,
     RunStart,
     StepEnd,
@@ -83,7 +84,14 @@ class Run:
 
     @cached_property
     def answer(self) -> Answer | None:
-        return next((e for e in reversed(self.events) if isinstance(e, Answer) and not e.agent), None)
+        """The run's own last answer, unless a nudge refused it and the run went on."""
+        is_refused = False
+        for event in reversed(self.events):
+            if type(event) is Answer and not event.agent:
+                return None if is_refused else event
+            if type(event) is Nudge and event.refuses_answer and not event.agent:
+                is_refused = event.finding != self.trip
+        return None
 
     @cached_property
     def models(self) -> list[ModelCall]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from loudly.trace.errors import Unreadable
-from loudly.trace.events import Answer, Event, Note, RunEnd, RunStart, Trip
+from loudly.trace.events import AgentStop, Answer, Event, Note, Nudge, RunEnd, RunStart, Trip
 from loudly.trace.runfile.appending import Appender
 from loudly.trace.runfile.reader import parse_run
 from loudly.trace.runfile.references import Compactor
@@ -20,7 +20,7 @@ from loudly.trace.runfile.references import Compactor
 MAX_KEPT_BYTES = 32_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_ESSENTIAL = frozenset({RunStart, Answer, Trip, RunEnd})
+_ESSENTIAL = frozenset({RunStart, Answer, Nudge, AgentStop, Trip, RunEnd})
 _FREE_FORM = ("variables", "tools", "report", "requests", "arguments", "result", "data", "value")
 
 
