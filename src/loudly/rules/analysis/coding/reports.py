@@ -7,7 +7,8 @@ from loudly.rules.analysis.english import NEGATIONS, clauses, word_set
 from loudly.trace.patterns import lazy_pattern
 
 _SUBJECTS = {
-    "tests": r"tests?(?: cases?| suites?)?|suite|specs|pytest|jest|vitest",
+    "tests": r"tests?(?: cases?| suites?)?|suite|specs|pytest|jest|vitest"
+    r"|everything(?= (?:\w+ ){0,2}(?:pass|green))",
     "build": r"build|compilation",
     "lint": r"lint(?:er|ing)?|ruff|eslint|clippy|flake8|vet",
     "types": r"type ?-?check(?:s|er|ing)?|mypy|pyright|tsc",
@@ -29,17 +30,24 @@ _UNSURE = word_set(
     "hope need needs "
     "before previously originally initially earlier let let's to-do must some most only"
 )
-_ALL = word_set("all every full whole entire complete")
+_ALL = word_set("all every everything full whole entire complete")
 _PLAIN = _ALL | word_set(
     "the and that now i we it my our your its of in for both existing unit test tests suite suites cases "
     "is are relevant related "
     "was were have has still also to continue continues pass passes passed passing green successfully "
-    "project repo repository run ran runs cargo go npm pytest jest vitest build lint with as specs"
+    "project repo repository run ran runs cargo go npm pytest jest vitest build lint with as specs "
+    "succeed succeeds succeeded successful clean cleanly"
 )
+_NOT_MINE = r"(?:pre-?existing|unrelated|not related|flaky)"
+_TROUBLE = r"(?:fail|error|test|spec|issue|problem|break|timeout|ones?\b)"
+_EXCEPT = r"(?:except|apart from|aside from|other than)"
+# An excuse or an exception counts if it is about the checks, which "an unrelated import" is not.
 _STILL_FAILS = (
-    r"pre-?existing|unrelated|not related|flaky|\b(?:still|already|also) (?:fail|broke)"
-    r"|known (?:fail|issue)"
-    r"|\b(?:except|apart from|aside from|other than|all but)\b"
+    rf"{_NOT_MINE}(?:$| to\b| (?:\S+ ){{0,2}}{_TROUBLE})"
+    rf"|\b(?:is|are|was|were|seems?|looks?) (?:\w+ )?{_NOT_MINE}"
+    rf"|(?:^|\b(?:pass\w*|green|succe\w+|clean|tests?|all|everything) (?:\S+ ){{0,3}}){_EXCEPT}\b"
+    rf"|(?<!\S){_EXCEPT} (?:\S+ ){{0,3}}{_TROUBLE}"
+    r"|\b(?:still|already|also) (?:fail|broke)|known (?:fail|issue)|\ball but\b"
     r"|\b(?:could not|cannot|unable to) (?:run|fix|get)"
 )
 _FAILS = (
@@ -77,11 +85,7 @@ def pass_claims(text: str) -> list[PassClaim]:
         for kind, subject in _SUBJECTS.items():
             said = lazy_pattern(rf"\b(?:{subject}){_PASSES}|{_VERB_FIRST.get(kind, '(?!)')}").search(joined)
             lead = joined[: said.end()].split() if said else []
-            if (
-                not said
-                or not (_UNSURE | NEGATIONS).isdisjoint(lead)
-                or lazy_pattern(r"\d(?: of |/)\d").search(joined)
-            ):
+            if not said or not (_UNSURE | NEGATIONS).isdisjoint(lead) or _is_a_part(joined):
                 continue
             phrase = lazy_pattern(r".*\b(?:and|that|verified|confirmed|ensured|now) ").sub(
                 "", joined[: said.start()]
@@ -94,6 +98,11 @@ def pass_claims(text: str) -> list[PassClaim]:
             is_sweeping = not _ALL.isdisjoint(words)
             found.append(PassClaim(kind, is_sweeping, frozenset(about if kind == "tests" else ())))
     return found
+
+
+def _is_a_part(clause: str) -> bool:
+    """Such as "39 of 40", and not "40/40"."""
+    return any(some != of for some, of in lazy_pattern(r"\b(\d+)(?: (?:out )?of |/)(\d+)").findall(clause))
 
 
 def owns_up(text: str) -> bool:
