@@ -108,3 +108,19 @@ def test_quick_calls_of_one_step_are_one_try():
     for query in MILL:
         story.call("search", FRESH[0], query=query)
     assert story.findings("same-result-loop") == []
+
+
+def test_names_added_to_one_subject_are_rewordings_while_the_hits_repeat():
+    queries = [f"Mill Trust founder {added}" for added in ("", "Director", "1979", "Wikipedia", "President")]
+    assert found([page(1, 2, 3, 4, 5, 6, 7, 10 * n, 11 * n) for n in range(1, 6)], values=queries)
+    assert not found([page(1, 10 * n, 11 * n, 12 * n) for n in range(1, 6)], values=queries)
+    assert not found([[]] * 5, values=queries)
+
+
+@pytest.mark.parametrize("row", ["[score {:.3f}] Part {}", "{{'similarity': {}, 'text': 'Part {}'}}"])
+def test_a_new_score_does_not_make_a_hit_new(row):
+    def results(moves):
+        return ["\n".join(row.format(0.9 - n / 7, moves * n + at) for at in range(4)) for n in range(4)]
+
+    assert found(results(moves=0))
+    assert not found(results(moves=4))

@@ -160,7 +160,8 @@ class SameResultLoop(FetchFold):
             is_value = kind == "words" and (len(hits) < 3 or any(map(str.isdigit, new)))
             known = 0 if is_value else 1 - len(new) / len(hits)
         brings_nothing = known >= _NOTHING_NEW
-        question = self._question_of(asked, query, needs_close_words=kind == "words" or not brings_nothing)
+        same_hits = not is_empty and kind != "words" and known >= _LITTLE_NEW
+        question = self._question_of(asked, query, kind == "words" or not brings_nothing, same_hits)
         if question is None:
             wordings = deque([query], maxlen=_REMEMBERED_QUESTIONS)
             asked.questions.append(_Question([fetch.id], fetch.step, wordings=wordings))
@@ -182,10 +183,15 @@ class SameResultLoop(FetchFold):
         if told and told.events[0] == question.events[0] and told.count <= self.options.repeats:
             self.withdraw(fetch.tool)
 
-    def _question_of(self, asked: _Asked, query: Query, needs_close_words: bool) -> _Question | None:
+    def _question_of(
+        self, asked: _Asked, query: Query, needs_close_words: bool, same_hits: bool
+    ) -> _Question | None:
         """The latest question that this query asks again."""
         for question in reversed(asked.questions):
-            if any(map(query.is_about_another, question.wordings)):
+            # Names that are added to the same subject, and bring the same hits, are only further wording.
+            subject = question.wordings[0].names
+            keeps_subject = same_hits and subject and subject <= query.terms
+            if not keeps_subject and any(map(query.is_about_another, question.wordings)):
                 continue
             overlap = max(map(query.overlap, question.wordings))
             if overlap > (_CLOSE if needs_close_words else 0):

@@ -22,6 +22,7 @@ _NO_HITS = (
     r"|.*\b(?:not (?:\w+ly )?(?:mentioned|specified|stated)"
     r"|(?:not|n't) (?:contain|find|provide) (?:any )?information)"
 )
+_SCORE = r"(?:[Ss]core|[Ss]imilarity|[Rr]elevance|[Dd]istance|[Rr]ank)[\"':= ]{1,4}-?\d[\d.e-]*"
 _LONGEST_NO_HITS = 300
 _LONGEST_QUERY = 500
 _STEM = 5
@@ -83,15 +84,13 @@ def hits_of(result: Any, query: Query) -> Hits:
         return Hits(set(map(_without_score, result)))
     lines = lazy_pattern(r"(?m)^\W{0,4}\d+[.)] ").sub("", text).splitlines()
     if len(rows := set(map(str.strip, lines)) - {""}) > 3:
-        return Hits(rows)
+        return Hits(set(map(_without_score, rows)))
     return Hits(set(map(_stem, _words(without_times(text)))) - query.terms, "words")
 
 
 def _without_score(hit: Any) -> str:
     """A retriever scores the same document differently for each query."""
-    if isinstance(hit, dict):
-        hit = {key: value for key, value in hit.items() if key not in ("score", "rank", "distance")}
-    return str(hit)
+    return lazy_pattern(_SCORE).sub("", str(hit))
 
 
 def _words(text: str) -> list[str]:
