@@ -245,3 +245,14 @@ def test_a_hand_written_loop_begins_a_step_with_each_reply(calls_a_turn, stops_a
             for _ in range(calls_a_turn):
                 look()
     assert len(calls) == stops_at
+
+
+@pytest.mark.parametrize(
+    ("result", "stops"),
+    [("Error: <HTTPConnection object at 0x7f{}b0>: refused", True), ("<Image object at 0x7f{}b0>", False)],
+)
+def test_an_address_in_an_error_is_noise(result, stops):
+    story = Story()
+    for address in ("1a", "2c", "e3", "4f", "d5"):
+        story.step().call("fetch", result.format(address), url="a").end()
+    assert (story.trip() is not None) is stops

@@ -87,6 +87,9 @@ def without_times(text: str) -> str:
     steady = lazy_pattern(rf"(?<![\d:]){_CLOCK}(?!:?\d)").sub(_blank_clock, steady)
     steady = lazy_pattern(_DURATION).sub(_blank_duration, steady)
     steady = lazy_pattern(_TRACING_ID).sub(_BLANK, steady)
+    # Elsewhere an address may be all that tells two objects apart.
+    if " at 0x" in steady and "Error" in steady:
+        steady = lazy_pattern(r" at 0x[0-9a-fA-F]+").sub(_BLANK, steady)
     if steady == text:
         return text
     words = lazy_pattern(r"[^\W\d_]+").finditer(steady)

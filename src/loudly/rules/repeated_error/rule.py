@@ -18,7 +18,7 @@ from loudly.rules.facts import Facts
 from loudly.rules.repeated_error.streaks import REMEMBERED_FAILURES, Streak, extend, item_of, missing_file
 from loudly.settings import matches
 from loudly.trace import events as ev
-from loudly.trace.failure import reports_failure
+from loudly.trace.failure import command_succeeded, reports_failure
 from loudly.trace.findings import NotChecked, Severity
 from loudly.wording.observations import read_observation
 
@@ -317,10 +317,10 @@ class RepeatedError(Rule):
 
 
 def _only_says_no(result: ev.ToolResult) -> bool:
-    """A silent exit with 1 is the answer of `grep`, `diff -q` or `test`, and no failure."""
+    """Some harnesses flag every exit code but 0 as an error, even that of a `grep` with no match."""
     if result.exit_code != 1 or result.marks or not result.result_hash:
         return False
-    return str(result.result or "").strip().lower() in ("", "exit code 1")
+    return command_succeeded(1, str(result.result or "").strip().lower().removeprefix("exit code 1"))
 
 
 def _how(streak: Streak) -> str:
