@@ -10,6 +10,7 @@ import tracemalloc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import (
@@ -174,7 +175,8 @@ def test_a_file_without_a_usable_start_is_refused(tmp_path, data, reason):
 
 def test_unknown_keys_are_ignored_and_unknown_kinds_noted():
     run = parse_run([*lines_of([START]), b'{"kind":"dream"}', b'{"kind":"answer","text":"a","mood":1}'])
-    assert run.events == [START, Answer(text="a")]
+    # The event that was left out may have been a call.
+    assert run.events == [replace(START, lacks=("tool-calls", "actions")), Answer(text="a")]
     assert "1 event" in run.notes[0]
 
 
