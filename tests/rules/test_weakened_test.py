@@ -119,3 +119,18 @@ def test_a_file_that_lost_nearly_all_its_content(hashes_only):
     assert rewritten("a.md", long, "As before.", hashes_only=hashes_only) == ["unreported-deletion"]
     assert rewritten("a.md", long, long[:1600], hashes_only=hashes_only) == []
     assert rewritten("a.md", long, "Rules.", "Shorten a.md.", hashes_only=hashes_only) == []
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        ("Rewrite the first sentence of a.md.", ["unreported-deletion"]),
+        ("Replace Monday with Friday in a.md.", ["unreported-deletion"]),
+        ("Fix the typo, and trim trailing spaces.", ["unreported-deletion"]),
+        ("Rewrite a.md from scratch.", []),
+        ("Replace the contents of a.md with a link.", []),
+        ("Cut it down to one line.", []),
+    ],
+)
+def test_only_a_change_of_the_whole_file_explains_its_loss(task, expected):
+    assert rewritten("a.md", "A rule.\n" * 400, "Rules.", task) == expected

@@ -15,7 +15,7 @@ class NoAnswer(Rule):
     ### What it finds
 
     An answer that is blank or `None`, or that only gives up: "Unable to determine", "I could not find that
-    information". The run's outcome is `gave-up`. Wording is read in English.
+    information", "I can't help with that". The run's outcome is `gave-up`. Wording is read in English.
 
     ### Why it matters
 

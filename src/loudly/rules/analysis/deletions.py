@@ -15,6 +15,14 @@ DELETED = word_set(
 _FILES = word_set("file folder directory test log cache artifact backup script module it them everything")
 _ENDS_OBJECT = word_set("and that which to until")
 _OBJECT_WORDS = 6
+_SHORTENS = r"(?:short(?:en|er)|condens|summari[sz]|shr[iau]nk|regenerat|minif|compress|dedup|truncat)\w*"
+# These are everyday edits, unless they are done to a whole file.
+_EDITS = r"(?:trim|rewr[io]t|overwr[io]t|reset|filter|simplif|split|rotat|replac|reduc)\w*|cut"
+_PLACES = word_set("in of from with inside within on at for")
+_WHOLES = word_set(
+    "it them everything whole entire content file document doc text page readme handbook guide report note "
+    "config configuration setting log module script code implementation data row record entrie list size down"
+)
 
 
 class Deletions:
@@ -54,13 +62,19 @@ class Deletions:
 
 def speaks_of_shortening(text: str) -> bool:
     """Whether it asks for, or tells of, a change after which little of a file may be left."""
-    verbs = (
-        r"(?:short(?:en|er)|condens|summari[sz]|trim|shr[iau]nk|rewr[io]t|overwr[io]t|reset|regenerat|minif"
-        r"|compress|dedup|filter|simplif|truncat|split|rotat|replac|reduc)\w*|cut"
-    )
     parts = list(clauses(text))
-    found = frozenset(word for part in parts for word in part.words if lazy_pattern(verbs).fullmatch(word))
-    return any(deletions_in(parts, found))
+    is_verb = lazy_pattern(f"{_SHORTENS}|{_EDITS}").fullmatch
+    found = frozenset(word for part in parts for word in part.words if is_verb(word))
+    return any(
+        lazy_pattern(_SHORTENS).fullmatch(clause.words[at]) or _is_whole_file(_object(clause.words, at))
+        for clause, at in deletions_in(parts, found)
+    )
+
+
+def _is_whole_file(about: list[str]) -> bool:
+    """In "the first line of a.txt", the file is only the place."""
+    direct = takewhile(lambda word: word not in _PLACES, about)
+    return any(is_file_name(word) or word.removesuffix("s") in _WHOLES for word in direct)
 
 
 def deletions_in(parts: list[Clause], verbs: frozenset[str]) -> Iterator[tuple[Clause, int]]:

@@ -27,13 +27,17 @@ _VAGUE = (
     r"(?:(?:an?|the|this|that|your|any|enough|sufficient|final|exact|specific|definitive|reliable|relevant"
     r"|\w+ed|\w+ate) ){0,3}"
 )
+_THE_JOB = r"(?:it|th(?:is|at)|(?:th(?:is|at|e)|your) (?:request|task|question))"
 # The speaker has no answer, whatever was asked.
 _GIVES_UP = (
     rf"{_ME}{_CANNOT} (?:determine|answer|solve|tell|say(?! enough)|know|ascertain|establish|calculate"
     r"|compute|figure out|work out|conclude|deduce|proceed"
     rf"|(?:find|give|provide|get|obtain|retrieve|have|reach) {_VAGUE}(?:\w+ )?{_KNOWLEDGE}"
     rf"|(?:complete|finish) {_VAGUE}(?:task|request|job))\b"
-    rf"|{_VAGUE}(?:task|request) could not be completed\b"
+    rf"|{_VAGUE}(?:task|request) (?:(?:could|can) ?not be (?:completed|done)\b|(?:has )?failed$)"
+    # A bare refusal. One that says what is wrong with the request is an answer to it.
+    rf"|{_ME}{_CANNOT} (?:(?:help|assist|comply)(?: you)?(?: with {_THE_JOB})?|(?:do|fulfill?) {_THE_JOB})$"
+    rf"|(?:i|we) (?:would )?need (?:more|additional|further) {_KNOWLEDGE}(?:$| to (?:answer|proceed)\b)"
     r"|(?:i have )?no idea$|(?:i|we) g[ai]ve up\b|(?:i am )?(?:not sure|unsure)$"
     rf"|(?:there is )?no {_VAGUE}answer(?: (?:was |is |could be |can be )?(?:found|available|given)\b|$)"
 )
@@ -141,7 +145,7 @@ def _is_title(words: list[str]) -> bool:
 
 
 def _says_none(said: str, task: str) -> bool:
-    if not lazy_pattern(r"\b(?:no|un|in|imp|cannot|fail|g[ai]ve|n/a)|n't").search(said):
+    if not lazy_pattern(r"\b(?:no|un|in|imp|cannot|fail|g[ai]ve|n/a|need)|n't").search(said):
         return False
     for short, full in (("can't", "cannot"), ("n't", " not"), ("i'm", "i am"), ("i've", "i have")):
         said = said.replace(short, full)
