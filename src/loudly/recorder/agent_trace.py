@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import json
 import os
 import sys
@@ -16,6 +17,7 @@ from loudly.recorder.calls import OpenToolCall
 from loudly.recorder.function_tools import Namesakes, describe_function, named_arguments
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.loop import Loop
+from loudly.recorder.open_traces import WRAPS, OpenTraces, first_wrapped, is_being_recorded, recorded_once
 from loudly.recorder.setup import make_setup
 from loudly.recorder.stop import Halt
 from loudly.settings.keywords import RunOptions, takes_run_options
@@ -23,6 +25,8 @@ from loudly.trace.builder import Briefing, describe
 from loudly.trace.runfile import to_document
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_numbers = itertools.count()
 
 
 class AgentTrace:
@@ -41,6 +45,10 @@ class AgentTrace:
         recording.start(Briefing(task=describe(task), agent_type="AgentTrace"))
         self._loop = Loop(recording)
         self._namesakes = Namesakes()
+        self._number = next(_numbers)
+        # By an earlier trace's wrapper, this one's for the same function.
+        self._joined: dict[object, Callable[..., Any]] = {}
+        _open_traces.add(self)
         self.job = setup.job
         self.run_id = recording.run_id
         self.path = recording.path
@@ -48,6 +56,7 @@ class AgentTrace:
         weakref.finalize(self, _close_forgotten, self._loop, _last_uncaught())
 
     def __enter__(self) -> Self:
+        _open_traces.add(self)
         return self
 
     def __exit__(
@@ -68,12 +77,30 @@ class AgentTrace:
             yield
 
     def tool(self, function: F, *, writes: bool = False) -> F:
-        """Wrap a plain or async function, so that each call to it is recorded and can be stopped."""
+        """Wrap a plain or async function, so that each call to it is recorded and can be stopped.
+
+        Once this trace is finished, a call joins the trace that is open in its thread or task, or warns.
+        """
         spec, names = describe_function(function, self._recording.redact)
         name, loop = spec.name, self._loop
         with self._recording.lock:
             loop.add_tool(spec, writes)
             namesake = self._namesakes.number(name, function)
+
+        original, target = first_wrapped(function) or function, recorded_once(function)
+
+        def successor() -> Callable[..., Any] | None:
+            """What to call instead, now that this trace is finished."""
+            if is_being_recorded(original):
+                return function
+            later = _open_traces.innermost()
+            if later is not None and (self._recording.closed or later._number > self._number):
+                if begin not in later._joined:
+                    later._joined[begin] = later.tool(function, writes=writes)
+                return later._joined[begin]
+            if self._recording.closed and self._recording.trip is None:
+                self._recording.warn_unguarded(name)
+            return None
 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenToolCall:
             loop.before_call()
@@ -82,10 +109,12 @@ class AgentTrace:
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if self._is_finished() and (instead := successor()):
+                return instead(*args, **kwargs)
             # Not `_stopping`: a context manager costs as much as hashing the result.
             try:
                 open_call = begin(args, kwargs)
-                result = open_call.attempt(lambda: function(*args, **kwargs))
+                result = open_call.attempt(lambda: target(*args, **kwargs))
                 if isinstance(result, CoroutineType):
                     # An async function behind a lambda or a plain decorator: its work is yet to come.
                     return self._await_coroutine(open_call, result)
@@ -95,13 +124,17 @@ class AgentTrace:
 
         @functools.wraps(function)
         async def call_async(*args: Any, **kwargs: Any) -> Any:
+            if self._is_finished() and (instead := successor()):
+                return await instead(*args, **kwargs)
             with self._stopping():
-                return await begin(args, kwargs).make_async(lambda: function(*args, **kwargs))
+                return await begin(args, kwargs).make_async(lambda: target(*args, **kwargs))
 
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
             type(function).__call__
         )
-        return cast(F, call_async if is_async else call)
+        wrapper = call_async if is_async else call
+        setattr(wrapper, WRAPS, original)
+        return cast(F, wrapper)
 
     def dump(self, path: str | os.PathLike[str] | None = None) -> str:
         """The run so far as one JSON document. It is also written to `path`, if one is given."""
@@ -116,6 +149,10 @@ class AgentTrace:
             target.touch(0o600)
             target.write_text(text, encoding="utf-8")
         return text
+
+    def _is_finished(self) -> bool:
+        """A trace that is used without `with` is never closed, so its answer or its stop counts too."""
+        return self._recording.closed or self._loop.answered or self._recording.trip is not None
 
     async def _await_coroutine(self, open_call: OpenToolCall, coroutine: Coroutine[Any, Any, Any]) -> Any:
         with self._stopping():
@@ -132,6 +169,9 @@ class AgentTrace:
             yield
         except Halt:
             raise self._recording.tripped() from None
+
+
+_open_traces = OpenTraces(AgentTrace._is_finished)
 
 
 def _last_uncaught() -> BaseException | None:

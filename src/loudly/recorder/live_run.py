@@ -19,6 +19,7 @@ from loudly.recorder.stop import Halt, Tripped
 from loudly.recorder.tagging import current_tags
 from loudly.recorder.time_limit import TimeLimit
 from loudly.recorder.workspace import Workspace
+from loudly.render.text import safe
 from loudly.rules import hints
 from loudly.rules.checker import Checker, check_run
 from loudly.settings.folders import run_file
@@ -186,6 +187,13 @@ class LiveRun:
     def report(self) -> Report:
         return check_run(self.read())
 
+    def warn_unguarded(self, tool: str) -> None:
+        self._warn_once(
+            f"unguarded {tool}",
+            f"`{tool}` is neither recorded nor guarded: its trace {self.run_id[:8]} is finished, and none "
+            "is open in this thread or task. Open an AgentTrace around the call, or wrap the function again",
+        )
+
     def leave_to_parent(self) -> None:
         """In a forked child, which has none of the other threads. Its tripwires hold, for itself alone."""
         self.lock = threading.RLock()
@@ -228,6 +236,7 @@ class LiveRun:
         if topic in self._warned:
             return
         self._warned.add(topic)
+        message = safe(message)
         try:
             warnings.warn(f"loudly: {message}", RuntimeWarning, stacklevel=2)
         except RuntimeWarning:

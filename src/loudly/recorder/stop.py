@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from loudly.render.text import safe
 from loudly.trace.findings import Finding
 
 
@@ -34,7 +35,7 @@ class Tripped(Exception):
         self.answer = answer
 
     def __str__(self) -> str:
-        return (
+        return safe(
             f"{self.rule}: {self.finding.message}\n"
             f"help: {self.finding.help}\n"
             f"The run is in {self.path}. Read it with `loudly show {self.run_id[:8]}`."

@@ -14,6 +14,7 @@ from loudly.rules.facts import Facts
 from loudly.rules.outcome import OutcomeFold
 from loudly.rules.overlap import blaming_refusals, without_overlap
 from loudly.rules.preview import Preview
+from loudly.rules.recorded_stop import recorded_stop
 from loudly.rules.registry import RULES, chosen, is_known, names_in, rule_part, validate_names
 from loudly.trace.events import AgentStop, Answer, Event, ModelCall, Note, Nudge, Outcome, Trip
 from loudly.trace.findings import Finding, NotChecked
@@ -210,7 +211,7 @@ def check_run(
         tokens_estimated=any(model.estimated for model in run.models),
         started=run.start.time,
         seconds=run.seconds,
-        findings=[*_unknown_stop(run, given), *checker.findings()],
+        findings=_with_stop(checker.findings(), run, given, project),
         not_checked=[*checker.not_checked(), *_unasked(options)],
         notes=[*run.notes, *_losses(run)],
         nudges=checker.nudges(),
@@ -231,15 +232,32 @@ def _options(run: Run, given: Mapping[str, Any], project: Mapping[str, Any] | No
     return options
 
 
-def _unknown_stop(run: Run, given: Mapping[str, Any]) -> list[Finding]:
-    """A rule that is unknown here cannot find it again, so what stopped the run is taken from the file."""
-    trip = run.trip
-    if trip is None or trip.rule in RULES:
-        return []
+def _with_stop(
+    found: list[Finding], run: Run, given: Mapping[str, Any], project: Mapping[str, Any] | None
+) -> list[Finding]:
+    """A stopped run has an error, even if its rule is unknown here, has changed, or lacks the events.
+
+    Only the `given` options can excuse it.
+    """
+    stop = recorded_stop(run)
+    if stop is None or (stop.rule in RULES and _has_error(found)):
+        return found
     asked = settings.load(given).options
-    left_out = "select" in given and asked.select and not settings.matches(trip.rule, asked.select)
-    ignored = "ignore" in given and settings.covers(asked.ignore, trip.rule, trip.tool)
-    return [] if left_out or ignored else [trip]
+    left_out = "select" in given and asked.select and not settings.matches(stop.rule, asked.select)
+    ignored = "ignore" in given and settings.covers(asked.ignore, stop.rule, stop.tool)
+    if left_out or ignored:
+        return found
+    if given and stop.rule in RULES:
+        as_recorded = Checker(_options(run, {}, project), whole=run.events)
+        for event in run.events:
+            as_recorded.see(event)
+        if _has_error(as_recorded.findings()):
+            return found
+    return [stop, *(each for each in found if (each.rule, each.message) != (stop.rule, stop.message))]
+
+
+def _has_error(found: list[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in found)
 
 
 def _unasked(options: settings.Options) -> list[NotChecked]:

@@ -19,6 +19,7 @@ from loudly.outlets.alerts import sentry, webhook
 from loudly.outlets.alerts.alert import Alert, Undelivered, alert_for
 from loudly.outlets.alerts.throttle import Throttle
 from loudly.outlets.subscriber import ObservedRun, Subscriber
+from loudly.render.text import safe
 from loudly.rules import registry
 from loudly.settings import Settings, SettingsError, covers
 from loudly.trace.findings import Finding
@@ -237,4 +238,4 @@ def _harmless(label: str, caught: type[BaseException] = Exception) -> Iterator[N
         # Another's message may quote a URL or a key.
         cause = str(error) if isinstance(error, Undelivered) else type(error).__name__
         with suppress(Exception):
-            _log.warning("loudly: %s failed: %s", label, cause)
+            _log.warning("loudly: %s failed: %s", safe(label), safe(str(cause)))

@@ -37,7 +37,7 @@ def resume(agent: Any, run_id: str | os.PathLike[str]) -> Any:
 def prepare(agent: Any, runs: list[Run], tell: Callable[[str], None]) -> Callable[[], Any]:
     """Returns the function that makes the new run. Raises `CannotResume` first if that would be unsafe."""
     if confine_managed := Watcher.of(agent).before_run:
-        confine_managed()
+        confine_managed(agent)
     members = _members_by_name(agent)
     _check_members(members, runs)
     resumption = Resumption(runs[-1], Checkpoint(runs), tell)
