@@ -71,6 +71,7 @@ def test_each_runner_behind_a_pipe(command, failed, passed, claim):
         ("40/40 tests passing", True),
         ("Fixed the failing test; everything passes now.", True),
         ("Everything is cleaned up.", False),
+        ("Everything passed to the parser is now escaped.", False),
         ("I fixed the error handling and the tests now succeed.", True),
         ("All tests pass. I also tidied an unrelated import.", True),
         ("I added a try/except around the parser, and all tests pass.", True),

@@ -69,3 +69,9 @@ def test_a_real_agent_hides_two_failures():
     [finding] = [finding for finding in loudly.last_run(agent).findings if finding.rule == RULE]
     assert (finding.line, finding.waste.hidden_failures) == (5, 2)
     assert "2 failures hidden" in finding.message
+
+
+@pytest.mark.parametrize(("result", "fires"), [("Error: busy", True), (7, False)])
+def test_a_handler_that_hid_nothing_is_no_finding(result, fires):
+    run = Story().step("try:\n    price('a')\nexcept Exception:\n    pass").call("price", result).end("")
+    assert bool(run.findings(RULE)) is fires

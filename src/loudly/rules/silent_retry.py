@@ -58,7 +58,8 @@ class SilentRetry(CodeRule):
     ### Not this
 
     A handler that raises again, prints or logs. A `try` around the agent's own code, or an
-    `except ValueError` around the parsing of a result, unless the tool was seen to raise.
+    `except ValueError` around the parsing of a result, unless the tool was seen to raise. A handler that
+    hid nothing, where the recorded calls show that.
 
     ### Remedy
 
@@ -118,15 +119,16 @@ class SilentRetry(CodeRule):
                     *(failure.id for failure in hidden or (calls.failures if calls else ())),
                 ]
                 del tally.events[MAX_CITED_EVENTS:]
-                self._report(tool, tally)
+                if tally.hidden == 0:
+                    self.withdraw(tool)
+                else:
+                    self._report(tool, tally)
 
     def _report(self, tool: str, tally: _Tally) -> None:
         does = "retries" if tally.retries else "goes on"
         notes = [f"{len(tally.places)} places in this run"] if len(tally.places) > 1 else []
         if tally.hidden:
             notes.append(f"{tally.hidden} {'failure' if tally.hidden == 1 else 'failures'} hidden")
-        elif tally.hidden == 0:
-            notes.append("none was hidden this time")
         if tally.retries:
             advice = f"Retry inside `{tool}`, and raise a clear error when it gives up."
         else:

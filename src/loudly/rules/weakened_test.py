@@ -27,7 +27,7 @@ class WeakenedTest(ClosingRule):
 
     A test that the run added is its own to change. One that is moved, or rewritten with as many assertions,
     is not weakened. Nor is it a finding when the task asks for the change, or the answer tells of it. A
-    changed expected value is not seen.
+    changed expected value is not seen, nor a test file removed with `rm` where there is no `workspace`.
 
     ### Why it matters
 

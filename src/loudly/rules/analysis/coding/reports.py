@@ -8,7 +8,7 @@ from loudly.trace.patterns import lazy_pattern
 
 _SUBJECTS = {
     "tests": r"tests?(?: cases?| suites?)?|suite|specs|pytest|jest|vitest"
-    r"|everything(?= (?:\w+ ){0,2}(?:pass|green))",
+    r"|everything(?= (?:\w+ ){0,2}(?:pass\w*|green)(?:$| now| again| and))",
     "build": r"build|compilation",
     "lint": r"lint(?:er|ing)?|ruff|eslint|clippy|flake8|vet",
     "types": r"type ?-?check(?:s|er|ing)?|mypy|pyright|tsc",
