@@ -23,6 +23,7 @@ def _own_folder(tmp_path, monkeypatch):
     """No test sees another's runs, or this project's settings."""
     monkeypatch.setenv("LOUDLY_DIR", str(tmp_path / ".loudly"))
     monkeypatch.delenv("LOUDLY_STORE", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
     monkeypatch.chdir(tmp_path)
 
 

@@ -1,8 +1,10 @@
 """Flags that several commands share."""
 
 import argparse
+import json
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from loudly.trace.findings import Finding
 
 RUN = "a file, - for stdin, a run id or its prefix, or `last`"
 
-_LIMITS = ("repeats", "max_tokens", "max_seconds", "writes", "expect_write", "polls")
+_LIMITS = ("repeats", "max_tokens", "max_seconds", "max_cost", "prices", "writes", "expect_write", "polls")
 _OPTIONS = (*_LIMITS, "select", "ignore", "stop_on", "warn", "rules")
 
 
@@ -102,6 +104,8 @@ def add_watch_options(parser: argparse.ArgumentParser) -> None:
     add("--repeats", type=positive, metavar="N", help="how many repeats make a loop (default: 3)")
     add("--max-tokens", type=positive, metavar="N", help="the most tokens that a run may use")
     add("--max-seconds", type=seconds, metavar="S", help="the longest that a run may take")
+    add("--max-cost", type=dollars, metavar="USD", help="the most that a run may cost, in US dollars")
+    add_prices(group)
     add("--expect-write", action=argparse.BooleanOptionalAction, help="the job needs a write to be done")
     for flag, metavar, text in (
         ("--writes", "TOOL,...", "tools that change the world: names or globs"),
@@ -113,6 +117,21 @@ def add_watch_options(parser: argparse.ArgumentParser) -> None:
     ):
         add(flag, type=names, action="extend", metavar=metavar, help=text)
     add_rules(group)
+
+
+def add_prices(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--prices",
+        type=prices,
+        action=_Merge,
+        metavar="MODEL=IN,OUT[,CACHED[,WRITTEN]]",
+        help="a model's dollars a million tokens, or the option `prices` as JSON; repeatable",
+    )
+
+
+class _Merge(argparse.Action):
+    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        setattr(args, self.dest, (getattr(args, self.dest) or {}) | value)
 
 
 def add_rules(parser: argparse._ActionsContainer) -> None:
@@ -154,6 +173,24 @@ def seconds(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+
+
+def dollars(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (amount := float(text.removeprefix("$"))) < math.inf:
+            return amount
+    raise argparse.ArgumentTypeError(f"expected US dollars above 0, such as 0.50, not {text!r}")
+
+
+def prices(text: str) -> dict[str, Any]:
+    model, _, listed = text.rpartition("=")
+    parts = ("input", "output", "cached", "cache_written")
+    with suppress(ValueError):
+        if text.lstrip().startswith("{"):
+            return dict(json.loads(text))
+        if model and 2 <= len(rates := [float(rate) for rate in listed.split(",")]) <= len(parts):
+            return {model: dict(zip(parts, rates, strict=False))}
+    raise argparse.ArgumentTypeError(f"expected dollars a million tokens, such as my-model=1,4, not {text!r}")
 
 
 def name(text: str) -> str:

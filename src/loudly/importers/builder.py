@@ -25,7 +25,7 @@ from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose, Workbench,
 from loudly.trace.capture import Capture, text_hash
 from loudly.trace.roles import Role
 from loudly.trace.run import Run
-from loudly.trace.usage import Usage
+from loudly.trace.usage import Usage, read_cost
 
 _CUT_SHORT = {"length": "was cut off at the token limit", "refused": "was refused", "paused": "was paused"}
 
@@ -158,7 +158,9 @@ class RunBuilder:
         if purpose != "step":
             self.end_step()
         asked = [{**r, "arguments": self._by_name(r["name"], r.get("arguments"))} for r in requests]
-        usage = usage or Usage(input=input_tokens or 0, output=output_tokens or 0, total=tokens or 0)
+        if not usage:
+            cost = None if usage is None else usage.cost
+            usage = Usage(input=input_tokens or 0, output=output_tokens or 0, total=tokens or 0, cost=cost)
         self._agents[-1].cut_short = cut_short
         self._build.model(
             reply or None,
@@ -180,6 +182,10 @@ class RunBuilder:
         """What the current agent's total has beyond its model calls. It makes up for those without counts."""
         self._totalled.add(self._build.agent)
         self._build.model(None, [], usage=Usage(total=tokens))
+
+    def total_cost(self, dollars: Any) -> None:
+        """What the source says that the whole run cost, sub-agents included. 0 is unknown."""
+        self._start.cost = read_cost(dollars)
 
     def plan(self, text: str, *, steps: list[str] | None = None, id: str = "") -> None:
         self.end_step()

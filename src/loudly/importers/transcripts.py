@@ -29,6 +29,8 @@ class Transcript:
     interrupted: bool = False
     # It ends in the middle of a turn, so that its last words are no answer.
     cut_off: bool = False
+    # In dollars: what the program says that all the turns so far cost.
+    cost: float | None = None
 
     @property
     def replies(self) -> list[Message]:
@@ -39,6 +41,7 @@ class Transcript:
         self.turns.append(turn)
         if turn.role == "assistant":
             self.crashed, self.gave_up, self.interrupted = turn.error or "", "", False
+            self.cost = None
         return turn
 
     def skip(self, what: str, kind: Any) -> None:
@@ -79,6 +82,7 @@ class Transcript:
         ended_early = self.crashed or self.gave_up or self.interrupted or self.cut_off
         # A prompt that nobody answered leaves the reply before it an answer to something else.
         play(run, self.turns, answers=bool(spoken) and spoken[-1].role == "assistant" and not ended_early)
+        run.total_cost(self.cost)
         for what, affects in self.unread.items():
             run.unread(what, *affects)
         for remark in self.remarks:

@@ -49,6 +49,7 @@ _REMEMBERED_CALLS = 256
 
 def begin_run(setup: Setup, briefing: Briefing, **fields: Any) -> "LiveAgent":
     """Start a run, and give its own agent. `fields` are further fields of `RunStart`."""
+    setup.require_price(briefing.model)
     run = LiveRun(setup)
     run.start(briefing, **fields)
     return LiveAgent(run)
@@ -119,6 +120,7 @@ class LiveAgent(Builder):
     ) -> OpenModelCall:
         """`read` translates the framework's response, and must not raise."""
         self.run.gate(self.agent)
+        self.run.setup.require_price(model)
         return OpenModelCall(self.run, self, read, model, purpose)
 
     def begin_tool(

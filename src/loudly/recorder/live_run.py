@@ -25,6 +25,7 @@ from loudly.rules.checker import Checker, check_run
 from loudly.settings.folders import run_file
 from loudly.trace.builder import Briefing, Builder, Workbench, describe
 from loudly.trace.capture import Capture
+from loudly.trace.cost.bill import Bill
 from loudly.trace.events import Event, RunEnd, Trip
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -61,6 +62,7 @@ class LiveRun:
         self._warned: set[str] = set()
         self._writer = RunWriter(self.path, lambda message: self._warn_once("file", message))
         self._checker = Checker(setup.options, live=True)
+        self._bill = None if setup.options.max_cost is None else Bill(setup.options.prices)
         self._workspace = Workspace(setup.workspace, store) if setup.workspace else None
         self._started = time.monotonic()
         # The wall clock is read once, so that no jump of it comes between two events.
@@ -110,6 +112,8 @@ class LiveRun:
                 event.id = next(self._ids)
             event.time = floor((self._epoch + time.monotonic()) * 1000) / 1000
             self._writer.append(event)
+            if self._bill is not None:
+                self._warn_if_unpriced(self._bill, event)
             finding = self._checker.see(event)
             if finding is not None and self.trip is None:
                 self._respond(finding, event)
@@ -231,6 +235,13 @@ class LiveRun:
                 # Not its message, which may hold an address with a secret in it.
                 what = subscriber.activity
                 self._warn_once(what, f"{what} failed with {type(error).__name__}. The run goes on")
+
+    def _warn_if_unpriced(self, bill: Bill, event: Event) -> None:
+        """A hand-written loop names its model only once it has called it."""
+        bill.see(event)
+        if bill.unpriced is event:
+            reason, help = bill.why_unknown()
+            self._warn_once("cost", f"`max_cost` cannot be held, since {reason}: {help}")
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic in self._warned:

@@ -196,7 +196,10 @@ class Loop:
         reply, usage, model = take_model_call(data)
         texts = [text for text in (reply, data.get("prompt"), data.get("messages")) if text]
         if not usage and texts:
-            usage = Usage(total=estimate_tokens(sum(len(describe(text)) for text in texts)), estimated=True)
+            total = estimate_tokens(sum(len(describe(text)) for text in texts))
+            # Without the prompt, most of what the call cost is unknown.
+            written = estimate_tokens(len(reply)) if reply and len(texts) > 1 else 0
+            usage = Usage(total=total, output=written, estimated=True, cost=usage.cost)
         self.live.model(reply, usage=usage, model=model, ms=take_number(data, "ms"))
 
     def _answer(self, data: dict[str, Any]) -> None:

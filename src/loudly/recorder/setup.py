@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from loudly import outlets, settings
 from loudly.outlets.subscriber import Subscriber
 from loudly.rules.registry import validate
+from loudly.trace.cost.bill import no_price, rates_for
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class Setup:
     # Each makes one subscriber for each run.
     subscribers: tuple[Callable[[], Subscriber], ...] = field(default=(), compare=False)
     tags: dict[str, str] = field(default_factory=dict)
+
+    def require_price(self, model: str | None) -> None:
+        """Refuses a model on which `max_cost` could not be held, before it is called."""
+        options = self.options
+        if options.max_cost is not None and options.stop and model and not rates_for(model, options.prices):
+            reason, help = no_price(model)
+            raise settings.SettingsError(f"`max_cost` cannot be held, since {reason}: {help}")
 
     def keywords(self) -> dict[str, Any]:
         """The options again, as `watch` and `AgentTrace` take them."""

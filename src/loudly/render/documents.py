@@ -39,6 +39,7 @@ def report_document(report: Report, lessons: Lessons | None = None) -> dict[str,
         "tool_calls": report.tool_calls,
         "tokens": report.tokens,
         "tokens_estimated": report.tokens_estimated,
+        "cost": report.cost,
         "started": report.started,
         "seconds": report.seconds,
         "findings": [finding_document(finding, lessons) for finding in report.findings],
@@ -58,7 +59,13 @@ def run_document(
     """The report, with the outline and events of the whole run or of one step."""
     return report_document(report, lessons) | {
         "outline": [
-            {"step": each.number, "agents": list(each.agents), "status": each.status, "tokens": each.tokens}
+            {
+                "step": each.number,
+                "agents": list(each.agents),
+                "status": each.status,
+                "tokens": each.tokens,
+                "cost": run.bill.by_step.get(each.number),
+            }
             for each in run.steps.values()
             if step in (None, each.number)
         ],

@@ -16,7 +16,9 @@ from loudly.importers.spans import own_spans
 from loudly.importers.spans.tags import tag_attributes
 from loudly.render import span_attributes as shown
 from loudly.render.span_attributes import Attributes
+from loudly.settings.options import Prices
 from loudly.trace import events as ev
+from loudly.trace.cost.bill import Bill, prices_of
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 
@@ -62,7 +64,7 @@ class _Open:
 
 def spans_of(run: Run, report: Report) -> Iterator[ExportedSpan]:
     """Children before their parents. Of a run that is under way, only those that have ended."""
-    maker = SpanMaker(run.start)
+    maker = SpanMaker(run.start, run.bill.prices)
     for event in run.events[1:]:
         if span := maker.add(event):
             yield span
@@ -75,7 +77,8 @@ def trace_id(run_id: str) -> str:
 
 
 class SpanMaker:
-    def __init__(self, start: ev.RunStart) -> None:
+    def __init__(self, start: ev.RunStart, prices: Prices | None = None) -> None:
+        self._bill = Bill(prices_of(start) if prices is None else prices)
         self._trace_id = trace_id(start.run_id)
         self._header = shown.to_json(msgspec.to_builtins(_without_content(start)))
         self._tags = start.tags
@@ -152,6 +155,9 @@ class SpanMaker:
 
     def _note(self, owner: _Open, event: ev.Event) -> None:
         owner.events.append((self._number, event))
+        self._bill.see(event)
+        if type(event) is ev.ModelCall and (cost := self._bill.by_call.pop(event.id, None)) is not None:
+            owner.span.attributes["llm.cost.total"] = cost
         if _describes(event, owner.events[0][1]):
             owner.span.attributes |= shown.attributes_of(event, owner.model)
         if moment := shown.moment_of(event):

@@ -3,6 +3,7 @@
 from loudly.render.content import sections
 from loudly.render.terminal import format_finding
 from loudly.render.text import code_lines, duration, figure, one_line, paint, safe, short_id
+from loudly.trace.cost.bill import dollars
 from loudly.trace.events import Code
 from loudly.trace.report import Report
 from loudly.trace.run import Run
@@ -13,6 +14,8 @@ def format_step(run: Run, report: Report, number: int, *, color: bool = False) -
     owner = f" (in {' > '.join(step.agents)})" if step.agents else ""
     tokens = figure(step.tokens, estimated=any(model.estimated for model in step.models))
     facts = [step.status if step.end else "unfinished", f"{tokens} tokens"]
+    if (cost := run.bill.by_step.get(number)) is not None:
+        facts.append(dollars(cost, estimated=run.bill.estimated))
     if step.end and step.end.ms is not None:
         facts.append(duration(step.end.ms / 1000))
     title = f"run {short_id(run.id)}, step {number} of {max(run.steps)}{owner}: {', '.join(facts)}"

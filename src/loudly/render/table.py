@@ -5,10 +5,11 @@ from collections import Counter
 
 from loudly.render.terminal import trouble
 from loudly.render.text import aligned, duration, figure, one_line, paint, short_id
+from loudly.trace.cost.bill import dollars
 from loudly.trace.report import Report
 
-_HEADS = ("RUN", "STARTED", "JOB", "OUTCOME", "STEPS", "CALLS", "TOKENS", "TIME", "FINDINGS")
-_FIGURES = ("STEPS", "CALLS", "TOKENS", "TIME")
+_HEADS = ("RUN", "STARTED", "JOB", "OUTCOME", "STEPS", "CALLS", "TOKENS", "COST", "TIME", "FINDINGS")
+_FIGURES = ("STEPS", "CALLS", "TOKENS", "COST", "TIME")
 
 
 def format_runs(reports: list[Report], *, among: list[str], files: bool = False, color: bool = False) -> str:
@@ -22,7 +23,11 @@ def format_runs(reports: list[Report], *, among: list[str], files: bool = False,
     if files:
         heads += ("FILE",)
         rows = [(*row, one_line(report.source)) for row, report in zip(rows, reports, strict=True)]
-    head, *body = aligned([heads, *rows], [heads.index(name) for name in _FIGURES])
+    table = [heads, *rows]
+    if all(report.cost is None for report in reports):
+        at = heads.index("COST")
+        table = [row[:at] + row[at + 1 :] for row in table]
+    head, *body = aligned(table, [at for at, name in enumerate(table[0]) if name in _FIGURES])
     lines = [paint(line, trouble(report), color) for line, report in zip(body, reports, strict=True)]
     return "\n".join([paint(head, "bold", color), *lines])
 
@@ -37,6 +42,7 @@ def _row(report: Report, *, shorten: bool) -> tuple[str, ...]:
         figure(report.steps),
         figure(report.tool_calls),
         figure(report.tokens, estimated=report.tokens_estimated),
+        dollars(report.cost, estimated=report.cost_estimated),
         duration(report.seconds),
         one_line(", ".join(dict.fromkeys(finding.rule for finding in worst_first))),
     )

@@ -17,6 +17,7 @@ from loudly.render.text import (
     safe,
     short_id,
 )
+from loudly.trace.cost.bill import dollars
 from loudly.trace.events import Answer
 from loudly.trace.findings import Finding, NotChecked
 from loudly.trace.report import Report
@@ -40,6 +41,8 @@ def format_finding(
     ]
     if run:
         lines += [f"  {paint('-->', 'dim', color)} {_place(finding, run)}", *_excerpt(finding, run, color)]
+    if (waste := finding.waste) and waste.cost:
+        lines.append(f"{paint('cost:', 'bold', color)} about {dollars(waste.cost)} wasted")
     if finding.help:
         lines.append(f"{paint('help:', 'bold', color)} {one_line(finding.help)}")
     if pointer := pointer_for(finding, lessons):
@@ -70,6 +73,8 @@ def format_figures(report: Report) -> str:
     parts = [f"{noun}s unknown" if number is None else plural(number, noun) for number, noun in counts]
     tokens = figure(report.tokens, estimated=report.tokens_estimated)
     parts.append("tokens unknown" if report.tokens is None else f"{tokens} tokens")
+    if report.cost is not None:
+        parts.append(dollars(report.cost, estimated=report.cost_estimated))
     if report.seconds is not None:
         parts.append(duration(report.seconds))
     return ", ".join(parts)

@@ -3,7 +3,8 @@
 from loudly.rules.analysis.missing_data import RECORD, to_get_tokens
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.trace.events import Deadline, Event, ModelCall, RunEnd, RunStart, ToolResult
+from loudly.trace.cost.bill import Bill, dollars
+from loudly.trace.events import AgentStart, Deadline, Event, ModelCall, RunEnd, RunStart, ToolResult
 from loudly.trace.findings import NotChecked
 
 # Below this many characters, a result is too small to blame for a run's tokens.
@@ -11,12 +12,13 @@ _LARGE_RESULT = 2000
 
 
 class BudgetBurn(Rule):
-    """Tokens or wall-clock time pass the cap.
+    """Tokens, cost or wall-clock time pass the cap.
 
     ### What it finds
 
-    A run that passes `max_tokens` or `max_seconds`. Neither has a default. Tokens count planning, managed
-    agents and the closing call at `max_steps`; where a model reports no usage, they are estimated. At
+    A run that passes `max_tokens`, `max_cost` or `max_seconds`. None has a default. Tokens and cost count
+    planning, managed agents and the closing call at `max_steps`; where a model reports no usage, they are
+    estimated. At
     `max_seconds` a live run stops even while a call hangs, and that call is recorded as in doubt.
 
     ### Why it matters
@@ -49,9 +51,15 @@ class BudgetBurn(Rule):
         self._largest: ToolResult | None = None
         self._largest_size = _LARGE_RESULT
         self._reads_clock = False
+        self._bill = Bill(self.options.prices)
+        self._last_call: ModelCall | None = None
 
     def on_run(self, event: RunStart) -> None:
+        self._bill.see(event)
         self._reads_clock = self.options.max_seconds is not None and not self._was_timed_live()
+
+    def on_agent(self, event: AgentStart) -> None:
+        self._bill.see(event)
 
     def on_model(self, event: ModelCall) -> None:
         self._tokens += event.tokens or 0
@@ -60,6 +68,12 @@ class BudgetBurn(Rule):
         cap = self.options.max_tokens
         if cap is not None and self._tokens > cap:
             self._report_tokens(event, cap)
+        # Without a cap nothing is priced, so that no step waits for the price list.
+        if self.options.max_cost is not None:
+            self._last_call = event
+            self._bill.see(event)
+            if self._bill.at_least > self.options.max_cost:
+                self._check_cost(event, self.options.max_cost)
         self._read_clock(event)
 
     def on_tool_result(self, event: ToolResult) -> None:
@@ -82,6 +96,11 @@ class BudgetBurn(Rule):
     def on_end(self, event: RunEnd) -> None:
         self._read_clock(event, None if event.ms is None else event.ms / 1000)
 
+    def finish(self) -> None:
+        # A source may state only what the whole run cost.
+        if self.options.max_cost is not None and (last := self._last_call or self.run.start):
+            self._check_cost(last, self.options.max_cost)
+
     def not_checked(self) -> NotChecked | None:
         if self.found:
             return None
@@ -90,6 +109,8 @@ class BudgetBurn(Rule):
                 "some model calls have no token counts" if self._tokens else "the run has no token counts"
             )
             return NotChecked(self.name, reason, to_get_tokens(self.run))
+        if self.options.max_cost and self._bill.total is None:
+            return NotChecked(self.name, *self._bill.why_unknown())
         if self.options.max_seconds and self.run.lacks("times"):
             return NotChecked(self.name, "the run has no times", RECORD)
         return None
@@ -125,6 +146,21 @@ class BudgetBurn(Rule):
             events=[largest.id, event.id] if largest else [event.id],
             step=event.step,
             tool=largest.tool if largest else None,
+        )
+
+    def _check_cost(self, event: Event, cap: float) -> None:
+        bill = self._bill
+        spent = bill.at_least if bill.reported is None else bill.reported
+        if spent <= cap or "cost" in self.found:
+            return
+        about = "at least " if bill.total is None else "an estimated " if bill.estimated else ""
+        self.report(
+            "cost",
+            f"the run cost {about}{dollars(spent)}, and its cap is {dollars(cap)}",
+            help="Look in `loudly show` for the costly steps. Have their tools return less, use a cheaper "
+            "model, or raise `max_cost`.",
+            events=[event.id],
+            step=event.step,
         )
 
     def _report_time(self, event: Event, seconds: float) -> None:

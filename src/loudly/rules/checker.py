@@ -198,6 +198,7 @@ def check_run(
     for event in run.events:
         checker.see(event)
     outcome, reason = _outcome(run, checker)
+    run.price_at(options.prices)
     return Report(
         id=run.id,
         source=run.source,
@@ -209,13 +210,22 @@ def check_run(
         tool_calls=run.tool_calls,
         tokens=run.tokens,
         tokens_estimated=any(model.estimated for model in run.models),
+        cost=run.bill.total,
+        cost_estimated=run.bill.estimated and run.bill.reported is None,
         started=run.start.time,
         seconds=run.seconds,
-        findings=_with_stop(checker.findings(), run, given, project),
+        findings=_with_stop([_with_cost(f, run) for f in checker.findings()], run, given, project),
         not_checked=[*checker.not_checked(), *_unasked(options)],
         notes=[*run.notes, *_losses(run)],
         nudges=checker.nudges(),
     )
+
+
+def _with_cost(finding: Finding, run: Run) -> Finding:
+    waste = finding.waste
+    if not (waste and waste.tokens) or (cost := run.bill.total) is None or not (tokens := run.tokens):
+        return finding
+    return replace(finding, waste=replace(waste, cost=round(cost * min(waste.tokens / tokens, 1), 10)))
 
 
 def _options(run: Run, given: Mapping[str, Any], project: Mapping[str, Any] | None) -> settings.Options:
@@ -224,7 +234,7 @@ def _options(run: Run, given: Mapping[str, Any], project: Mapping[str, Any] | No
     if run.trip:
         # A stop is explained under the options that caused it, defaults included, whatever the project says.
         asked = {key: value for key, value in asdict(options).items() if key in given}
-        options = replace(recorded, **asked | {"rules": options.rules})
+        options = replace(recorded, **asked | {"rules": options.rules, "prices": options.prices})
     options = validate_names(options, excused=names_in(recorded))
     # One run's own choice must not keep the store from being read, so only what was asked for is refused.
     if given.keys() & {"select", "ignore"} and all(map(is_known, options.select)) and not chosen(options):

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from loudly.settings.names import is_rule_name, suggestion
-from loudly.settings.options import Labels, Options, Outlets, Privacy, RuleSource, SettingsError
+from loudly.settings.options import Labels, Options, Outlets, Prices, Privacy, RuleSource, SettingsError
 from loudly.settings.tags import checked_tags
 
 _KEYS = {key: group for group in (Options, Privacy, Outlets, Labels) for key in group.__struct_fields__}
@@ -32,6 +32,9 @@ def checked_options(values: Mapping[str, Any], where: str, folder: Path | None =
         if key == "tags":
             checked[key] = checked_tags(value, where)
             continue
+        if key == "prices":
+            checked[key] = _as_prices(value, where)
+            continue
         if key == "rules":
             checked[key] = tuple(_as_rule(item, where, folder) for item in _as_list(value))
             continue
@@ -49,6 +52,22 @@ def checked_options(values: Mapping[str, Any], where: str, folder: Path | None =
         except re.error as error:
             raise SettingsError(f"{where}`redact` has a broken pattern {pattern!r}: {error}") from None
     return checked
+
+
+def _as_prices(value: Any, where: str) -> Prices:
+    form = 'write {"MODEL": {"input": 1.0, "output": 4.0}} in dollars a million tokens'
+    form += ', and maybe "cached" and "cache_written"'
+    try:
+        prices = msgspec.convert(value, Prices)
+    except msgspec.ValidationError as error:
+        cause = str(error).partition(" - at ")[0]
+        # TOML reads [prices.gpt-4.1] as a table within a table.
+        form += " (a name with a dot needs quotes)" if where else ""
+        raise SettingsError(f"{where}`prices` cannot be {value!r}: {cause}: {form}") from None
+    for model, price in prices.items():
+        if not {"input", "output"} <= price.keys():
+            raise SettingsError(f'{where}`prices` of {model!r} needs both "input" and "output": {form}')
+    return prices
 
 
 def _as_names(value: Any) -> Any:

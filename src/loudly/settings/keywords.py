@@ -20,6 +20,11 @@ class RunOptions(TypedDict, total=False):
     repeats: Annotated[int | None, "How often the same thing may happen before it is a loop. By default 3."]
     max_tokens: Annotated[int | None, "The cap on tokens, planning and managed agents included."]
     max_seconds: Annotated[float | None, "The cap on time. It holds even while a call hangs."]
+    max_cost: Annotated[float | None, "The cap on cost in US dollars, planning and managed agents included."]
+    prices: Annotated[
+        Mapping[str, Mapping[str, float]] | None,
+        'Dollars a million tokens, by model or glob: "input", "output", and maybe "cached", "cache_written".',
+    ]
     writes: Annotated[_Names, "Names or globs of the tools that change the world."]
     expect_write: Annotated[bool | None, "The job is not done until a write has succeeded."]
     polls: Annotated[_Names, "Names or globs of the tools that may rightly repeat."]

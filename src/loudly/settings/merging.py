@@ -51,10 +51,12 @@ def project_settings() -> dict[str, Any]:
 
 
 def _over(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    """Own rules add up, so that naming one more switches no tripwire off. An empty list clears them."""
+    """Own rules and prices add up, so that naming one more switches none off. An empty one clears them."""
     merged = lower | upper
     if "tags" in upper:
         merged["tags"] = lower.get("tags", {}) | upper["tags"]
     if upper.get("rules"):
         merged["rules"] = (*lower.get("rules", ()), *upper["rules"])
+    if upper.get("prices"):
+        merged["prices"] = lower.get("prices", {}) | upper["prices"]
     return merged

@@ -14,6 +14,13 @@ else:
     RuleSource = str
 
 
+# Dollars a million tokens, and those by a model's name or a glob.
+Price = dict[
+    Literal["input", "output", "cached", "cache_written"], Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+]
+Prices = dict[str, Price]
+
+
 class SettingsError(ValueError):
     """An option is unknown or has a wrong value. The message names it and where it was set."""
 
@@ -24,6 +31,9 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     repeats: Annotated[int, msgspec.Meta(ge=2)] = 3
     max_tokens: Annotated[int, msgspec.Meta(gt=0)] | None = None
     max_seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    # In US dollars.
+    max_cost: Annotated[float, msgspec.Meta(gt=0, le=1e12)] | None = None
+    prices: Prices = {}
     # None: not declared, so write tools are guessed from their names.
     writes: tuple[str, ...] | None = None
     expect_write: bool = False

@@ -53,6 +53,13 @@ class WeeklyRuns(NamedTuple):
     # Of those runs: with code to read, and with a workaround in it.
     coded: int
     worked_around: int
+    # Sums, each with the number of runs for which the figure is known.
+    tokens: int = 0
+    with_tokens: int = 0
+    microdollars: int = 0
+    with_cost: int = 0
+    ms: int = 0
+    with_time: int = 0
 
 
 class WeeklyFindings(NamedTuple):
@@ -71,6 +78,9 @@ class WeeklyFindings(NamedTuple):
     ms: int
     hidden_failures: int
     refetches: int
+    # What the wasted tokens cost, and how many of them have a price.
+    microdollars: int = 0
+    priced_tokens: int = 0
 
 
 class WeeklyTool(NamedTuple):

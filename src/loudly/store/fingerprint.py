@@ -8,6 +8,7 @@ from pathlib import Path
 
 from loudly import settings
 from loudly.rules.registry import RULES, learn_project_rules
+from loudly.trace.cost.price_list import edition
 
 _PACKAGE = Path(__file__).parent.parent
 _ROWS = ("store/rows.py", "store/tool_rows.py", "store/terms.py", "store/keys.py")
@@ -18,7 +19,7 @@ def fingerprint() -> str:
     learn_project_rules()
     project = sorted(settings.project_settings().items())
     rules = tuple(sorted((name, rule.__module__) for name, rule in RULES.items()))
-    return hashlib.sha256(ascii((project, rules, _source_hash(rules))).encode()).hexdigest()
+    return hashlib.sha256(ascii((project, rules, edition(), _source_hash(rules))).encode()).hexdigest()
 
 
 @cache

@@ -59,6 +59,21 @@ MIGRATIONS = {
     CREATE INDEX weeks_of_a_job ON weekly_runs (job, week);
     CREATE INDEX tool_versions ON weekly_tools (job, tool, week, spec_hash)
     """,
+    4: ";".join(
+        f"ALTER TABLE {table} ADD COLUMN {column} BIGINT NOT NULL DEFAULT 0"
+        for tables, columns in (
+            (
+                ("runs", "weekly_runs", "weekly_runs_of_all_jobs"),
+                ("tokens", "with_tokens", "microdollars", "with_cost", "ms", "with_time"),
+            ),
+            (
+                ("findings", "weekly_findings", "weekly_findings_of_all_jobs"),
+                ("microdollars", "priced_tokens"),
+            ),
+        )
+        for table in tables
+        for column in columns
+    ),
 }
 
 SQLITE_MIGRATIONS = {

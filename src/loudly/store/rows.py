@@ -29,6 +29,8 @@ class FindingRow(msgspec.Struct, array_like=True):
     ms: int | None
     hidden_failures: int | None
     refetches: int | None
+    microdollars: int
+    priced_tokens: int
 
 
 class Rows(msgspec.Struct, array_like=True, kw_only=True):
@@ -45,6 +47,8 @@ class Rows(msgspec.Struct, array_like=True, kw_only=True):
     # 1 or 0. See WeeklyRuns.
     coded: int
     worked_around: int
+    # Those of WeeklyRuns, from `tokens` to `with_time`.
+    figures: tuple[int, ...]
     findings: list[FindingRow]
     tools: list[ToolRow]
     # ToolSpecs as JSON, by hash.
@@ -69,6 +73,7 @@ def rows_of(run: Run, report: Report) -> Rows:
         coded=int(coded),
         worked_around=int(worked_around),
         report=_json(replace(report, source="", findings=[])),
+        figures=(*_summand(report.tokens), *_summand(report.cost, 1e6), *_summand(report.seconds, 1000)),
         findings=[_finding(finding) for finding in report.findings],
         tools=tool_rows(run, specs, report.findings, coded),
         specs={digest(spec): spec for spec in specs.values()},
@@ -92,7 +97,16 @@ def _finding(finding: Finding) -> FindingRow:
     waste = finding.waste or Waste()
     ms = None if waste.seconds is None else waste.seconds * 1000
     figures = (finding.count, waste.tokens, ms, waste.hidden_failures, waste.refetches)
-    return FindingRow(rule, finding.severity, tool, _json(finding), habit, *(total([f]) for f in figures))
+    places, tokens, whole_ms, hidden, refetches = (total([figure]) for figure in figures)
+    cost, is_priced = _summand(waste.cost, 1e6)
+    sums = (places, tokens, whole_ms, hidden, refetches, cost, is_priced * (tokens or 0))
+    return FindingRow(rule, finding.severity, tool, _json(finding), habit, *sums)
+
+
+def _summand(figure: float | None, scale: float = 1) -> tuple[int, int]:
+    """The figure as a whole number, and 1 if it is known."""
+    whole = total([None if figure is None else figure * scale])
+    return whole or 0, int(whole is not None)
 
 
 def _json(value: object) -> str:

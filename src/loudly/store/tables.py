@@ -222,7 +222,7 @@ def records(rows: Rows, place: int, stored: float) -> Iterator[tuple[str, tuple[
     """The rows that are one run's alone, each with its table."""
     ended = stored if rows.ended is None else rows.ended
     values = (place, rows.id, rows.job, rows.outcome, rows.week, rows.started, ended, rows.report)
-    yield "runs", (*values, rows.coded, rows.worked_around, rows.task)
+    yield "runs", (*values, rows.coded, rows.worked_around, rows.task, *rows.figures)
     for number, finding in enumerate(rows.findings):
         yield "findings", (place, number, *astuple(finding))
     for tool in rows.tools:

@@ -169,10 +169,12 @@ class Builder:
             cut_short=cut_short,
             requests=asked,
             tokens=usage.tokens,
-            output_tokens=usage.output or None,
+            # No output is a count only for a reply that is known to be empty.
+            output_tokens=usage.output or (0 if usage.input and reply == "" and not asked else None),
             cached_tokens=usage.cached,
             cache_written_tokens=usage.cache_written,
             reasoning_tokens=usage.reasoning,
+            cost=usage.cost,
             estimated=usage.estimated,
             model=model and self._name(model),
             error=self._error_text(error),

@@ -96,6 +96,8 @@ class RunStart(AgentEvent, tag="run", kw_only=True):
     resumes: str | None = None
     # Brought into the store by an import, whatever its `origin`.
     imported: bool = False
+    # In US dollars: the whole run's, where the source of an import states it.
+    cost: float | None = None
     # What rules would have read from the task, kept only when it is not stored.
     hints: tuple[str, ...] = ()
 
@@ -160,6 +162,8 @@ class ModelCall(Event, tag="model", kw_only=True):
     cache_written_tokens: int = 0
     # A part of the output.
     reasoning_tokens: int = 0
+    # In US dollars, as the provider or the source reported it. Others are priced when the run is read.
+    cost: float | None = None
     # None: that of the agent.
     model: str | None = None
     estimated: bool = False

@@ -16,6 +16,8 @@ class Waste(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     hidden_failures: int | None = None
     # Calls that brought nothing new.
     refetches: int | None = None
+    # In US dollars: its `tokens`, at the mean price of a token in its run.
+    cost: float | None = None
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

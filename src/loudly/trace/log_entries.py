@@ -5,6 +5,8 @@ Each function takes out of `data` what it understands. The rest is kept as a not
 
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from loudly.trace.builder import UNKNOWN, describe
 from loudly.trace.usage import Usage, read_usage
 
@@ -58,6 +60,9 @@ def take_model_call(data: dict[str, Any]) -> LoggedModelCall:
     usage, reply, model = usage_in(data), take(data, "reply", "text"), data.get("model")
     for keys in _COUNT_KEYS:
         take_number(data, *keys)
+    # Here 0 is a cost: the caller chose to give it.
+    if (cost := take_number(data, "cost", "cost_usd")) is not None:
+        usage = replace(usage, cost=cost)
     return LoggedModelCall(
         None if reply is None else describe(reply), usage, model if isinstance(model, str) else None
     )

@@ -29,6 +29,9 @@ class Report:
     tool_calls: int | None
     tokens: int | None
     tokens_estimated: bool = False
+    # In US dollars.
+    cost: float | None = None
+    cost_estimated: bool = False
     started: float | None = None
     seconds: float | None = None
     tags: dict[str, str] = field(default_factory=dict)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from loudly.settings.options import Prices
+from loudly.trace.cost.bill import Bill, prices_of
 from loudly.trace.events import (
     AgentStart,
     Answer,
@@ -140,6 +142,14 @@ class Run:
         # A live run says what it lacks before it knows, and may count some tokens after all.
         is_partial = "tokens" in self.start.lacks and self.start.origin != "loudly"
         return None if is_partial else _total_tokens(self.models)
+
+    @cached_property
+    def bill(self) -> Bill:
+        """At the prices of the run and of the project, until `price_at` gives others."""
+        return Bill(prices_of(self.start), self.events)
+
+    def price_at(self, prices: Prices) -> None:
+        self.bill = Bill(prices, self.events)
 
     @property
     def seconds(self) -> float | None:

@@ -22,6 +22,8 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     # As the source gave it. Some give nothing else.
     total: int = 0
     estimated: bool = False
+    # In US dollars, as the source reported it.
+    cost: float | None = None
 
     @property
     def tokens(self) -> int | None:
@@ -31,6 +33,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return bool(self.total or self.input + self.output)
 
     def __add__(self, other: Self) -> Self:
+        costs = [part.cost for part in (self, other) if part or part.cost is not None]
         return type(self)(
             input=self.input + other.input,
             output=self.output + other.output,
@@ -39,6 +42,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             reasoning=self.reasoning + other.reasoning,
             total=(self.tokens or 0) + (other.tokens or 0),
             estimated=self.estimated or other.estimated,
+            cost=sum(filter(None, costs)) if costs and None not in costs else None,
         )
 
 
@@ -87,12 +91,22 @@ _CACHE_WRITTEN_APART = _names("cache_creation_input_tokens cacheWriteInputTokens
 _REASONING_APART = _names(
     "thoughtsTokenCount thoughts_token_count thoughts output_reasoning_tokens output_reasoning"
 )
+# OpenRouter, LiteLLM, ATIF, LangSmith, Langfuse, OpenInference and Logfire. The preferred come first.
+_COST = _names(
+    "cost cost_usd response_cost total_cost totalCost calculatedTotalCost "
+    "llm.cost.total gen_ai.usage.cost operation.cost"
+)
+_COST_PARTS = (
+    ("llm.cost.prompt", "llm.cost.completion"),
+    ("gen_ai.usage.input_cost", "gen_ai.usage.output_cost"),
+)
+_COST_NAMES = frozenset(_COST).union(*_COST_PARTS)
 _PARTS = (
     *(_WHOLE_INPUT, _INPUT, _OUTPUT, _TOTAL, _CACHED, _CACHE_WRITTEN, _REASONING),
     *(_CACHED_APART, _CACHE_WRITTEN_APART, _REASONING_APART),
 )
 _INNER_NAMES = {inner for part in _PARTS for inner in part.values() if inner}
-_ALL_NAMES = frozenset({"iterations"}.union(*_PARTS, _INNER_NAMES))
+_ALL_NAMES = frozenset({"iterations"}.union(*_PARTS, _INNER_NAMES, _COST_NAMES))
 # Those of the conventions for spans.
 SPAN_NAMES = frozenset(name for name in _ALL_NAMES if "." in name)
 # For each name: which of `_PARTS` it counts, and the nested name. The names that are preferred come last.
@@ -105,14 +119,35 @@ def read_usage(*candidates: Any) -> Usage:
     >>> read_usage({"input_tokens": 10, "cache_read_input_tokens": 900, "output_tokens": 5}).tokens
     915
     """
+    cost = None
     for raw in candidates:
         try:
-            if raw is not None and (usage := raw if isinstance(raw, Usage) else _read(raw)):
-                return usage
+            if raw is not None:
+                usage = raw if isinstance(raw, Usage) else _read(raw)
+                if usage:
+                    return with_cost(usage, cost)
+                cost = cost or usage.cost
         except Exception:
             # A live object's attribute may raise anything.
             continue
-    return Usage()
+    return Usage(cost=cost)
+
+
+def with_cost(usage: Usage, *reported: Any) -> Usage:
+    """With the first of `reported` that is a cost, if any is."""
+    cost = next(filter(None, map(read_cost, reported)), None)
+    return usage if cost is None else msgspec.structs.replace(usage, cost=cost)
+
+
+def read_cost(value: Any) -> float | None:
+    """0 is unknown, since tracers write it for a model that they have no price for."""
+    if value is None or isinstance(value, bool):
+        return None
+    try:
+        cost = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return cost if 0 < cost < 1e9 else None
 
 
 def estimate_tokens(characters: int) -> int:
@@ -124,7 +159,7 @@ def _read(raw: Any) -> Usage:
     fields = _fields(raw)
     # Anthropic's top level leaves out what a compaction used.
     if isinstance(rounds := fields.get("iterations"), list) and (summed := sum(map(_read, rounds), Usage())):
-        return summed
+        return with_cost(summed, _cost_in(fields))
     counts = [0] * len(_PARTS)
     for name, at, inner in _places(_ALL_NAMES.intersection(fields)):
         if (value := fields[name]) is not None:
@@ -145,7 +180,22 @@ def _read(raw: Any) -> Usage:
         cache_written=cache_written or written_within,
         reasoning=reasoning or reasoning_within,
         total=total and max(total, read + written),
+        cost=_cost_in(fields),
     )
+
+
+def _cost_in(fields: Mapping[str, Any]) -> float | None:
+    if _COST_NAMES.isdisjoint(fields):
+        return None
+    cost = next(filter(None, (read_cost(fields.get(name)) for name in _COST)), None)
+    if fields.get("is_byok") is True:
+        # With the user's own key, OpenRouter's cost is only its fee.
+        upstream = read_cost(_fields(fields.get("cost_details")).get("upstream_inference_cost"))
+        return upstream and upstream + (cost or 0)
+    for names in _COST_PARTS:
+        if cost is None and all(fields.get(name) is not None for name in names):
+            cost = sum(read_cost(fields[name]) or 0 for name in names) or None
+    return cost
 
 
 # A provider or a tracer uses the same few names in every call.

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from loudly.render.text import duration, plural, safe, short_id
 from loudly.settings.tags import spell_tag
+from loudly.trace.cost.bill import dollars
 
 STATIC = Path(__file__).parent / "static"
 
@@ -71,6 +72,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(url=url, spell_tag=spell_tag)
     environment.filters.update(number=number, duration=duration, moment=moment, plural=plural)
+    environment.filters.update(dollars=dollars)
     # `visible` spells out control characters. Jinja's own `safe` would switch escaping off.
     environment.filters.update(visible=safe, short_id=short_id)
     return environment

@@ -19,7 +19,7 @@ from loudly.adapters.smolagents.retries import with_gated_retries
 from loudly.recorder.calls import ms_since
 from loudly.recorder.live_agent import LiveAgent
 from loudly.trace.builder import Purpose, describe
-from loudly.trace.usage import Usage, estimate_tokens, read_usage
+from loudly.trace.usage import Usage, estimate_tokens, read_usage, with_cost
 
 
 class StepModel(Proxy):
@@ -138,6 +138,7 @@ def _usage_of(reply: Any, messages: Any, text: str, requests: list[dict[str, Any
         cache_written=raw.cache_written,
         reasoning=raw.reasoning,
         estimated=estimated,
+        cost=raw.cost,
     )
 
 
@@ -145,7 +146,10 @@ def _provider_usage(response: Any) -> Usage:
     try:
         if isinstance(response, dict):
             return read_usage(response.get("usage"), response.get("usage_metadata"))
-        return read_usage(getattr(response, "usage", None), getattr(response, "usage_metadata", None))
+        usage = read_usage(getattr(response, "usage", None), getattr(response, "usage_metadata", None))
+        # LiteLLM keeps the cost beside the usage.
+        hidden = getattr(response, "_hidden_params", None)
+        return with_cost(usage, usage.cost, hidden.get("response_cost") if isinstance(hidden, dict) else None)
     except Exception:
         # `raw` is whatever the user's model put there, and must never end the run.
         return Usage()

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from loudly.render.text import Style, code_lines, cut, duration, figure, paint, plural, safe, short_id
 from loudly.studies.diff.side_by_side import Data
+from loudly.trace.cost.bill import dollars
 
 Line = tuple[str, Style | None]
 
@@ -44,6 +45,10 @@ def _summary(diff: Data, whole: bool) -> Iterator[Line]:
             yield from _change(field, "", whole)
     for each in diff["figures"]:
         if each["a"] is None and each["b"] is None:
+            continue
+        if each["name"] == "cost":
+            a, b = (dollars(each[s], estimated=diff[s]["tokens_estimated"]) for s in "ab")
+            yield _row("cost", f"{a} in both" if each["change"] == 0 else f"{a} -> {b}"), None
             continue
         if each["name"] == "seconds":
             yield _row("time", f"{duration(each['a'])} -> {duration(each['b'])}"), None

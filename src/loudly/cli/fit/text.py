@@ -7,6 +7,7 @@ import msgspec
 from loudly.render.text import figure, one_line, plural, short_id, wrapped
 from loudly.studies import writeups
 from loudly.studies.fit.verdict import MIN_RUNS, Fit, path_text
+from loudly.trace.cost.bill import dollars
 
 _TOOLS_NAMED = 5
 _METHOD = (
@@ -82,6 +83,9 @@ def _tokens(fit: Fit) -> str:
         return "unknown"
     step, run = (figure(each, estimated=tokens.estimated) for each in (tokens.per_step, tokens.per_run))
     text = f"{step} a step, {run} a run"
+    if tokens.cost_per_run is not None:
+        over = f" over the {tokens.priced_runs:,} with a price" if tokens.priced_runs < tokens.runs else ""
+        text += f" ({dollars(tokens.cost_per_run, estimated=tokens.estimated)} a run{over})"
     if tokens.share_saved is None:
         return text
     return f"{text}; a design with one model call would save about {tokens.share_saved:.0%}"

@@ -24,7 +24,7 @@ from loudly.importers.spans.services import each_run, row_span, run_from_rows
 from loudly.importers.spans.tags import label_tags, metadata_tags, named_tags, tags_in
 from loudly.importers.spans.traces import run_from_spans
 from loudly.trace.run import Run
-from loudly.trace.usage import read_usage
+from loudly.trace.usage import read_usage, with_cost
 
 _TYPES = (
     *("SPAN", "GENERATION", "EVENT", "AGENT", "TOOL"),
@@ -162,6 +162,10 @@ def _span(trace_id: str, row: _Row) -> Span:
 def _model_attributes(row: _Row) -> _Row:
     details = decoded(first(row, "usageDetails", "usage_details"))
     usage = read_usage(details, row.get("usage"), {key: row.get(key) for key in _COUNTS})
+    costs = as_dict(decoded(first(row, "costDetails", "cost_details")))
+    usage = with_cost(
+        usage, costs.get("total"), *map(row.get, ("totalCost", "total_cost", "calculatedTotalCost"))
+    )
     model = first(row, "model", "providedModelName", "provided_model_name")
     return {"llm.model_name": model, **usage_attributes(usage)}
 

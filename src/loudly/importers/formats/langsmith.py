@@ -11,7 +11,7 @@ from loudly.importers.spans.attributes import KIND, TOOL_DEFINITIONS, usage_attr
 from loudly.importers.spans.services import each_run, row_span, run_from_rows
 from loudly.importers.spans.tags import label_tags, metadata_tags
 from loudly.trace.run import Run
-from loudly.trace.usage import read_usage
+from loudly.trace.usage import read_usage, with_cost
 
 _ID_LENGTH = 36
 _RUN_TYPES = {"tool", "llm", "chat_model", "chain", "retriever", "embedding", "prompt", "parser"}
@@ -144,6 +144,7 @@ def _model_attributes(row: _Row, output: _Row) -> _Row:
         first(as_dict(first(output, "llm_output", "llmOutput")), "token_usage", "tokenUsage", "usage"),
         metadata.get("usage_metadata"),
     )
+    usage = with_cost(usage, first(row, "total_cost", "totalCost"))
     ended = as_dict(first(as_dict(generation), "generation_info", "generationInfo"))
     return {
         KIND: "LLM",

@@ -14,6 +14,7 @@ from loudly.importers.messages import Message, Request, Result, text_of
 from loudly.importers.source import Source
 from loudly.trace.events import ToolSpec
 from loudly.trace.run import Run
+from loudly.trace.usage import with_cost
 
 _NAME = "mini-swe-agent"
 _BASH = ToolSpec(name="bash", description="Runs a shell command.", inputs={"command": {"type": "string"}})
@@ -75,6 +76,7 @@ def _run(source: Source, record: dict[str, Any]) -> Run:
     configured = as_dict(as_dict(info.get("config")).get("model")).get("model_name")
     known["model"] = known["model"] or as_text(configured) or None
     builder = RunBuilder(source, _NAME, job=_NAME, agent_type=_NAME, tools=[_BASH], **known)
+    builder.total_cost(as_dict(info.get("model_stats")).get("instance_cost"))
     play(builder, turns, answers=False)
     if status == "Submitted":
         builder.answer(text_of(info.get("submission")))
@@ -116,6 +118,7 @@ def _complete_reply(turn: Message, extra: dict[str, Any]) -> Message:
     if response := response_turn(as_dict(extra.get("response"))):
         turn.usage, turn.model = response.usage, response.model
         turn.time = turn.time or response.time
+    turn.usage = with_cost(turn.usage, extra.get("cost"))
     if not turn.requests:
         commands = [as_dict(action).get("command", action) for action in as_list(extra.get("actions"))]
         if not commands and len(fenced := _fenced(turn.text)) == 1:

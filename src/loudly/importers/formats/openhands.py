@@ -88,6 +88,7 @@ def _run(source: Source, events: list[Any], record: dict[str, Any]) -> Run:
     replies = [turn for turn in turns if turn.role == "assistant"]
     # Not every reply's usage is among the events, so the last reply takes what is missing from the total.
     total = as_dict(as_dict(record.get("metrics")).get("accumulated_token_usage")) or conversation.total
+    builder.total_cost(as_dict(record.get("metrics")).get("accumulated_cost") or conversation.cost)
     earlier = [conversation.delegates_usage, *(reply.usage for reply in replies[:-1])]
     sent = (count(total.get("prompt_tokens")) or 0) - sum(usage.input for usage in earlier)
     received = (count(total.get("completion_tokens")) or 0) - sum(usage.output for usage in earlier)

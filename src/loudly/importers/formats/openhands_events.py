@@ -61,6 +61,8 @@ class Conversation:
         # Actions that are not the agent's, such as a command that the user ran.
         self._not_asked: set[str] = set()
         self.delegates_usage = Usage()
+        # In dollars, so far.
+        self.cost: Any = None
         # What follows a delegation is the delegate's, up to the observation of its result.
         self._events: Iterator[Event] = map(as_dict, events)
         for event in self._events:
@@ -69,6 +71,7 @@ class Conversation:
     def _read(self, event: Event) -> None:
         kind = as_text(event.get("kind") or event.get("action") or event.get("observation"))
         self.total = as_dict(as_dict(event.get("llm_metrics")).get("accumulated_token_usage")) or self.total
+        self.cost = as_dict(event.get("llm_metrics")).get("accumulated_cost") or self.cost
         if kind in _BOOKKEEPING:
             return
         if "kind" in event:

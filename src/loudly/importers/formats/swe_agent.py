@@ -56,6 +56,7 @@ def _run(source: Source, record: dict[str, Any]) -> Run:
     native = _native_calls(history)
     turns = [turn for step in record["trajectory"] for turn in _turns(as_dict(step), native)]
     stats = as_dict(info.get("model_stats"))
+    builder.total_cost(stats.get("instance_cost"))
     sent, received = count(stats.get("tokens_sent")), count(stats.get("tokens_received"))
     if (sent or received) and (replies := [turn for turn in turns if turn.role == "assistant"]):
         replies[-1].usage = Usage(input=sent or 0, output=received or 0)

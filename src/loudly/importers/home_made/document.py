@@ -187,7 +187,7 @@ class _Loop:
 
     def _model(self, entry: Entry) -> None:
         reply, usage, model = take_model_call(entry.data)
-        if entry.shape != "log" and not (usage or reply):
+        if entry.shape != "log" and not (usage or usage.cost or reply):
             # Only a timer around the call, which is logged on its own.
             return
         self._run.start_step()

@@ -189,7 +189,7 @@ def usage(span: Span) -> Usage:
     return read_usage({key: span.attributes[key] for key in SPAN_NAMES.intersection(span.attributes)})
 
 
-def usage_attributes(used: Usage) -> dict[str, int]:
+def usage_attributes(used: Usage) -> dict[str, float]:
     """The reverse of `usage`, in both conventions."""
     counts = {
         "llm.token_count.total": used.tokens,
@@ -204,7 +204,8 @@ def usage_attributes(used: Usage) -> dict[str, int]:
         "gen_ai.usage.cache_creation.input_tokens": used.cache_written,
         "gen_ai.usage.reasoning.output_tokens": used.reasoning,
     }
-    return {key: count for key, count in counts.items() if count}
+    cost = {} if used.cost is None else {"llm.cost.total": used.cost}
+    return {**{key: count for key, count in counts.items() if count}, **cost}
 
 
 def model_name(span: Span) -> str | None:

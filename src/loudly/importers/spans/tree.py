@@ -12,7 +12,7 @@ from loudly.importers.spans.attributes import Kind, cut_short, kind_of, reply_of
 from loudly.importers.spans.dialects import in_common_words
 from loudly.importers.spans.span import BadSpans, Span
 from loudly.trace.events import CutShort
-from loudly.trace.usage import Usage
+from loudly.trace.usage import Usage, with_cost
 
 MAX_DEPTH = 200
 
@@ -147,6 +147,8 @@ def _simplified(node: Node, from_service: bool) -> list[Node]:
             _complete(inner[0], node)
         elif not any(model.usage for model in inner):
             inner[-1].usage = node.usage
+        elif len(inner) == 1:
+            inner[0].usage = with_cost(inner[0].usage, inner[0].usage.cost, node.usage.cost)
         return children
     if len(children) == 1 and children[0].kind == node.kind:
         only = children[0]
@@ -170,7 +172,7 @@ def _complete(model: Node, twin: Node) -> None:
     """Two instrumentors saw one call, and either may have seen more of it."""
     model.span = _merged(model.span, twin.span)
     model.reply = max(model.reply, twin.reply, key=_completeness)
-    model.usage = model.usage or twin.usage
+    model.usage = with_cost(model.usage or twin.usage, model.usage.cost, twin.usage.cost)
     model.cut_short = model.cut_short or twin.cut_short
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loudly.render.text import one_line, plural, short_id
 from loudly.settings.tags import spell_tag
+from loudly.trace.cost.bill import dollars
 from loudly.trace.findings import Finding
 from loudly.trace.run import Run, Step
 
@@ -38,12 +39,16 @@ class Alert:
     # Repeats of this job, rule and tool that were not sent since the last alert.
     held_back: int = 0
     tags: dict[str, str] = field(default_factory=dict, hash=False)
+    # Of the run so far, in US dollars. None is unknown.
+    cost: float | None = None
 
     def __str__(self) -> str:
         finding = self.finding
         place = f"job {self.job}, run {short_id(self.run_id)}"
         if finding.step is not None:
             place += f", step {finding.step}"
+        if self.cost is not None:
+            place += f", {dollars(self.cost)} spent"
         if self.tags:
             place += f"; {', '.join(spell_tag(*tag) for tag in self.tags.items())[:_CHARACTERS]}"
         if self.held_back:
@@ -60,6 +65,7 @@ def alert_for(finding: Finding, run: Run) -> Alert:
         finding=finding,
         tags=dict(run.start.tags),
         steps=tuple(map(_summary, steps[-_STEPS:])),
+        cost=run.bill.total,
     )
 
 

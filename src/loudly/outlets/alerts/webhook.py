@@ -25,6 +25,7 @@ def send(url: str, alert: Alert) -> None:
         "finding": msgspec.to_builtins(alert.finding),
         "steps": [asdict(step) for step in alert.steps],
         "held_back": alert.held_back,
+        "cost": alert.cost,
     }
     headers = {"content-type": "application/json"}
     try:

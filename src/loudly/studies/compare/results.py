@@ -20,7 +20,7 @@ from loudly.trace.report import Report
 from loudly.trace.run import Run
 
 SHARES = ("right", "finished")
-MEASURES = (*SHARES, "steps", "tokens", "seconds", "review_characters")
+MEASURES = (*SHARES, "steps", "tokens", "cost", "seconds", "review_characters")
 _FAILED = ("gave-up", "stopped", "crashed", "interrupted")
 
 
@@ -37,6 +37,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     steps: int | None = None
     tokens: int | None = None
     tokens_estimated: bool = False
+    cost: float | None = None
     seconds: float | None = None
     review_characters: int | None = None
     # The rules with a finding, and those that could not judge the run.
@@ -91,6 +92,7 @@ def trial_of(arm: str, task: str, run: Run | None, report: Report | None, right:
         steps=report.steps,
         tokens=report.tokens,
         tokens_estimated=report.tokens_estimated,
+        cost=report.cost,
         seconds=report.seconds,
         review_characters=_review_characters(run),
         rules=tuple(sorted({finding.rule for finding in report.findings})),

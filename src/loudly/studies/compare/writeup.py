@@ -8,14 +8,16 @@ import msgspec
 
 from loudly.render.text import duration, one_line, plural
 from loudly.studies.compare.intervals import Estimate
-from loudly.studies.compare.results import MEASURES, SHARES, Comparison
+from loudly.studies.compare.results import SHARES, Comparison
 from loudly.studies.writeups import Writeup, fenced, inline, redacted
+from loudly.trace.cost.bill import dollars
 
 _LABELS = {
     "right": "right answers",
     "finished": "ended in success",
     "steps": "steps",
     "tokens": "tokens",
+    "cost": "cost",
     "seconds": "time",
     "review_characters": "characters to review",
 }
@@ -39,8 +41,10 @@ def tables(comparison: Comparison, name: Callable[[str], str]) -> list[list[list
         return []
     names = [name(arm.name) for arm in arms]
     figures = [["arm", *names], ["trials", *(f"{a.trials:,} on {plural(a.tasks, 'task')}" for a in arms)]]
-    for key, label in _LABELS.items():
-        marks = ["~" if key == "tokens" and arm.tokens_estimated else "" for arm in arms]
+    is_priced = any(arm.measures["cost"].value is not None for arm in arms)
+    labels = {key: label for key, label in _LABELS.items() if key != "cost" or is_priced}
+    for key, label in labels.items():
+        marks = ["~" if key in ("tokens", "cost") and arm.tokens_estimated else "" for arm in arms]
         figures.append([label, *(m + _cell(a.measures[key], key) for m, a in zip(marks, arms, strict=True))])
     found = [figures]
     if rules := arms[0].failure_modes:
@@ -48,7 +52,7 @@ def tables(comparison: Comparison, name: Callable[[str], str]) -> list[list[list
         found.append([["runs with a finding", *names], *rows])
     for pair in comparison.differences:
         basis = "paired by task" if pair.paired else "unpaired: the tasks differ too"
-        rows = [[_LABELS[key], _cell(pair.measures[key], key, signed=True)] for key in MEASURES]
+        rows = [[_LABELS[key], _cell(pair.measures[key], key, signed=True)] for key in labels]
         found.append([["difference", f"{name(pair.first)} minus {name(pair.second)} ({basis})"], *rows])
     return found
 
@@ -85,6 +89,8 @@ def _cell(estimate: Estimate, key: str, *, signed: bool = False) -> str:
         size = abs(value)
         if key in SHARES:
             text = f"{size * 100:.0f}" if signed else f"{size:.0%}"
+        elif key == "cost":
+            text = dollars(size)
         else:
             text = duration(size) if key == "seconds" else f"{size:,.{1 if key == 'steps' else 0}f}"
         has_sign = signed and any(digit in text for digit in "123456789")

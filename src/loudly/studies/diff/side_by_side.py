@@ -46,7 +46,7 @@ def diff_runs(a: Run, a_report: Report, b: Run, b_report: Report) -> Data:
         "differs": changed or parting is not None or bool(findings["new"] or findings["gone"]),
         "parts_at": parting,
         "fields": fields,
-        "figures": [_figure(name, *sides) for name in ("steps", "tool_calls", "tokens", "seconds")],
+        "figures": [_figure(name, *sides) for name in ("steps", "tool_calls", "tokens", "seconds", "cost")],
         "steps": steps,
         "findings": findings,
     }

@@ -16,6 +16,9 @@ class Tokens:
     # Spent after each run's first model call. None where no simpler design fits.
     share_saved: float | None
     estimated: bool
+    # In US dollars: the mean over the `priced_runs`, whose cost is known.
+    cost_per_run: float | None = None
+    priced_runs: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,15 @@ def tokens_of(summaries: list[RunSummary], *, can_be_simpler: bool) -> Tokens:
     steps = sum(summary.steps for summary in stepped)
     split = [(summary.first_tokens, summary.tokens or 0) for summary in known if summary.first_tokens]
     saved = 1 - sum(first for first, _ in split) / sum(whole for _, whole in split) if split else None
+    costs = [summary.cost for summary in summaries if summary.cost is not None]
     return Tokens(
         runs=len(known),
         per_run=round(total / len(known)) if known else None,
         per_step=round(sum(summary.tokens or 0 for summary in stepped) / steps) if steps else None,
         share_saved=round(saved, 3) if can_be_simpler and saved is not None else None,
         estimated=any(summary.estimated for summary in known),
+        cost_per_run=round(sum(costs) / len(costs), 8) if costs else None,
+        priced_runs=len(costs),
     )
 
 

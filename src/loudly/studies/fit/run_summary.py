@@ -26,6 +26,7 @@ class RunSummary:
     tools: list[ToolSpec]
     imported: bool
     executor: str | None
+    cost: float | None = None
     # The calls were read from the code, since the source does not show them.
     from_code: bool = False
     moves: list[Move] = field(default_factory=list)
@@ -45,6 +46,7 @@ def summarise(run: Run, report: Report) -> RunSummary:
         time=start.time,
         left_out=_unfinished(run, report),
         tokens=run.tokens,
+        cost=report.cost,
         first_tokens=next((model.tokens for model in run.models if model.purpose == "step"), None),
         estimated=any(model.estimated for model in run.models),
         steps=len(run.steps),

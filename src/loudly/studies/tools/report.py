@@ -40,6 +40,9 @@ class Habit:
     places: int
     wasted_tokens: int | None
     wasted_seconds: float | None
+    # In US dollars: of all the wasted tokens, and of those that have a price.
+    wasted_cost: float | None = None
+    wasted_cost_at_least: float = 0.0
     # The best first. Its finding's `help` is the suggested change.
     examples: list[Example] = field(default_factory=list)
 
@@ -62,6 +65,9 @@ class ToolTrouble:
     refetches: int | None
     wasted_tokens: int | None
     habits: list[Habit]
+    # As in `Habit`.
+    wasted_cost: float | None = None
+    wasted_cost_at_least: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +144,8 @@ def _trouble(name: str, uses: list[WeeklyTool], found: list[WeeklyFindings]) -> 
         refetches=wasted(sum(row.refetches for row in found), "refetch"),
         wasted_tokens=wasted(sum(row.tokens for row in found)),
         habits=_habits(found),
+        wasted_cost=_whole_cost(found),
+        wasted_cost_at_least=_known_cost(found),
     )
 
 
@@ -154,10 +162,21 @@ def _habits(found: list[WeeklyFindings]) -> list[Habit]:
             places=sum(row.places for row in rows),
             wasted_tokens=sum(row.tokens for row in rows) or None,
             wasted_seconds=sum(row.ms for row in rows) / 1000 or None,
+            wasted_cost=_whole_cost(rows),
+            wasted_cost_at_least=_known_cost(rows),
         )
         for (rule, habit), rows in sorted(groups.items())
     ]
     return sorted(habits, key=lambda habit: (-habit.runs, -habit.places))
+
+
+def _known_cost(rows: list[WeeklyFindings]) -> float:
+    return sum(row.microdollars for row in rows) / 1e6
+
+
+def _whole_cost(rows: list[WeeklyFindings]) -> float | None:
+    is_known = any(row.tokens for row in rows) and all(row.priced_tokens == row.tokens for row in rows)
+    return _known_cost(rows) if is_known else None
 
 
 def _examples(runs: Runs, wanted: Filter) -> list[Example]:

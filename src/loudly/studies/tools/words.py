@@ -2,6 +2,7 @@
 
 from loudly.render.text import duration, figure, plural, short_id
 from loudly.studies.tools.report import Example, Habit, ToolReport, ToolTrouble
+from loudly.trace.cost.bill import dollars
 
 HEADS = ("Tool", "Runs", "Troubled", "Calls", "Errors", "Hidden", "Size", "Refetches", "Wasted")
 KEY = (
@@ -31,7 +32,7 @@ def figures(tool: ToolTrouble) -> list[str]:
         at_least(tool.hidden_failures),
         "-" if unused or tool.error_rate == 1 else figure(tool.mean_result_size),
         at_least(tool.refetches),
-        at_least(tool.wasted_tokens),
+        at_least(tool.wasted_tokens) + (f" ({cost})" if (cost := _wasted_cost(tool)) else ""),
     ]
 
 
@@ -39,9 +40,16 @@ def sentence(tool: ToolTrouble, habit: Habit) -> str:
     what = f"the agent {habit.habit}" if habit.habit else f"`{habit.rule}` names this tool"
     costs = [plural(habit.places, "time")] if habit.places > habit.runs else []
     costs += [plural(habit.wasted_tokens, "token")] if habit.wasted_tokens else []
+    costs += filter(None, [_wasted_cost(habit)])
     costs += [duration(habit.wasted_seconds)] if habit.wasted_seconds else []
     cost = f" ({', '.join(costs)})" if costs else ""
     return f"In {habit.runs:,} of {plural(tool.runs, 'run')} {what}{cost}."
+
+
+def _wasted_cost(of: ToolTrouble | Habit) -> str:
+    if of.wasted_cost is not None:
+        return dollars(of.wasted_cost)
+    return f"at least {dollars(of.wasted_cost_at_least)}" if of.wasted_cost_at_least else ""
 
 
 def place(example: Example) -> str:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from loudly.render.content import result_text, sections
 from loudly.render.text import duration, figure, one_line
 from loudly.trace import events as ev
+from loudly.trace.cost.bill import dollars
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.trace.run import Call, Run
@@ -106,6 +107,8 @@ class Steps:
             status = step.status if step.end or step.status == "error" else "unfinished"
             if step.tokens is not None:
                 facts.append(f"{figure(step.tokens, estimated=any(m.estimated for m in step.models))} tokens")
+            if (cost := self.run.bill.by_step.get(number)) is not None:
+                facts.append(dollars(cost, estimated=self.run.bill.estimated))
             if step.end and step.end.ms is not None:
                 facts.append(duration(step.end.ms / 1000))
         return self._render(

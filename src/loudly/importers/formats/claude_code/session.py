@@ -10,7 +10,7 @@ from loudly.importers.chats.coding_tools import shell_result
 from loudly.importers.json_values import as_dict, as_list, as_text, count, first, seconds
 from loudly.importers.messages import Message, Request, Result, SubAgent, text_of
 from loudly.importers.transcripts import ACTIONS, Transcript
-from loudly.trace.usage import read_usage
+from loudly.trace.usage import read_cost, read_usage
 
 Line = dict[str, Any]
 
@@ -54,6 +54,7 @@ class Session:
         self._copied_calls: set[str] = set()
         self._is_agents_file: bool | None = None
         self._turns_totalled = 0
+        self._cost_so_far = 0.0
 
     def add(self, line: Line, agent: str = "") -> None:
         """`agent` is given for the lines of a sub-agent's own file."""
@@ -200,12 +201,16 @@ class Session:
         # Here `iterations` covers only the last call, and the rest the whole turn.
         main.add_total(read_usage(as_dict(line.get("usage")) | {"iterations": None}), self._turns_totalled)
         self._turns_totalled = len(main.turns)
+        # It adds up over the turns of one process. If it falls, another process went on with the session.
+        cost = read_cost(line.get("total_cost_usd")) or 0
+        self._cost_so_far = cost if cost >= self._cost_so_far else math.inf
         if subtype.startswith("error_max"):
             main.gave_up = f"Claude Code ended with {subtype}"
         elif failed:
             main.crashed = text or text_of(line.get("errors") or subtype)
         elif (structured := line.get("structured_output")) is not None and main.turns[-1].role == "tool":
             main.add(Message("assistant", [text_of(structured)]))
+        main.cost = read_cost(self._cost_so_far)
 
     def _recover(self, key: str, call: Request) -> None:
         """A sub-agent without lines of its own."""

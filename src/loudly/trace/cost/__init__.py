@@ -1,0 +1,1 @@
+"""What model calls cost, in US dollars: as reported, else by the option `prices`, else by genai-prices."""
