@@ -14,6 +14,7 @@ from loudly.render.lacks import format_lacks, telling_lacks
 from loudly.render.lessons import Lessons
 from loudly.render.terminal import format_counts, format_finding, format_not_checked, format_verdict
 from loudly.render.text import one_line, paint, plural, short_id
+from loudly.trace.cost.bill import dollars
 from loudly.trace.events import Lack
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -121,4 +122,16 @@ def _summary(reports: list[Report], findings: list[Finding], reading: Reading, *
     counts = format_counts(findings)
     if not counts:
         counts = "no findings from the rules that could be checked" if partly else "no findings"
-    return " ".join([f"Checked {plural(len(reports), 'run')}: {counts}.", *reading.remarks()])
+    return " ".join(
+        [f"Checked {plural(len(reports), 'run')}: {counts}.", *_cost(reports), *reading.remarks()]
+    )
+
+
+def _cost(reports: list[Report]) -> list[str]:
+    costs = [report.cost for report in reports if report.cost is not None]
+    if len(reports) < 2 or not costs:
+        return []
+    total = dollars(sum(costs), estimated=any(report.cost_estimated for report in reports))
+    if len(costs) == len(reports):
+        return [f"They cost {total}."]
+    return [f"{len(costs):,} cost {total}, and the cost of {len(reports) - len(costs):,} is unknown."]

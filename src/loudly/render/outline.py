@@ -12,6 +12,7 @@ from loudly.settings import store_folder
 from loudly.settings.folders import run_file
 from loudly.settings.tags import spell_tag
 from loudly.store.opening import open_store
+from loudly.trace.cost.bill import Bill, dollars
 from loudly.trace.errors import Unreadable
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -47,7 +48,7 @@ def format_outline(
     blocks = [
         head,
         _finding_lines(findings, len(findings) if whole else _MAX_FINDINGS, width, color),
-        _table(rows, set(flagged), width, color),
+        _table(rows, run.bill, set(flagged), width, color),
         [part for line in format_not_checked([report]) for part in wrapped(line, width)],
         _next_commands(run, flagged[0] if flagged else None, bool(findings), store, color),
     ]
@@ -91,7 +92,7 @@ def _elided(rows: list[Row], flagged: set[int | None]) -> list[Row]:
     return shown
 
 
-def _table(rows: list[Row], flagged: set[int | None], width: int, color: bool) -> list[str]:
+def _table(rows: list[Row], bill: Bill, flagged: set[int | None], width: int, color: bool) -> list[str]:
     if not rows:
         return []
     numbers = [_step_range(row.steps) for row in rows]
@@ -99,8 +100,14 @@ def _table(rows: list[Row], flagged: set[int | None], width: int, color: bool) -
         figure(row.tokens, estimated=row.estimated) if row.steps or row.tokens is not None else ""
         for row in rows
     ]
-    left, middle = max(map(len, ["step", *numbers])), max(map(len, ["tokens", *tokens]))
-    head = f"  {'step':>{left}}  {'tokens':>{middle}}  status  "
+    title = "tokens"
+    if any(cost is not None for cost in bill.by_call.values()):
+        costs = [_cost(row, bill) if spent else "" for row, spent in zip(rows, tokens, strict=True)]
+        room = max(map(len, ["cost", *costs]))
+        title += f"  {'cost':>{room}}"
+        tokens = [f"{spent}  {cost:>{room}}" for spent, cost in zip(tokens, costs, strict=True)]
+    left, middle = max(map(len, ["step", *numbers])), max(map(len, [title, *tokens]))
+    head = f"  {'step':>{left}}  {title:>{middle}}  status  "
     lines = [paint(head + "what happened", "dim", color)]
     for row, number, spent in zip(rows, numbers, tokens, strict=True):
         mark = " " if flagged.isdisjoint(row.steps) else "!"
@@ -108,6 +115,12 @@ def _table(rows: list[Row], flagged: set[int | None], width: int, color: bool) -
         story = _story(row, width - len(head))
         lines.append(f"{mark} {number:>{left}}  {spent:>{middle}}  {status}  {story}".rstrip())
     return lines
+
+
+def _cost(row: Row, bill: Bill) -> str:
+    parts = [bill.by_step[step] for step in row.steps if step in bill.by_step]
+    parts += [bill.by_call[call] for call in row.model_calls if call in bill.by_call]
+    return dollars(sum(filter(None, parts)) if parts and None not in parts else None, estimated=row.estimated)
 
 
 def _step_range(steps: tuple[int, ...]) -> str:

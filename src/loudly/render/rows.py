@@ -22,6 +22,8 @@ class Row:
     steps: tuple[int, ...] = ()
     tokens: int | None = None
     estimated: bool = False
+    # The ids of its model calls that belong to no step.
+    model_calls: tuple[str, ...] = ()
     # How many managed agents deep.
     depth: int = 0
     # Equal for rows that repeat each other. None where that is not known.
@@ -70,6 +72,7 @@ def unworded_rows(run: Run) -> Iterator[Row | StepRow]:
                     status="error" if event.error else "",
                     tokens=event.tokens,
                     estimated=event.estimated,
+                    model_calls=(event.id,),
                     depth=depth,
                 )
             case ev.ToolCall() if not step:
@@ -116,6 +119,7 @@ def merged(rows: list[Row], action: str) -> Row:
         steps=tuple(number for row in rows for number in row.steps),
         tokens=sum(tokens) if tokens else None,
         estimated=any(row.estimated for row in rows),
+        model_calls=tuple(call for row in rows for call in row.model_calls),
     )
 
 

@@ -4,6 +4,7 @@ Importing it takes longer than most commands do, so what it says of a model is k
 """
 
 import os
+import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -95,10 +96,9 @@ def _find(model: str) -> Any:
     """A prefix that names no provider, such as `ollama/`, is kept: that model may well cost nothing."""
     name = "/".join(part for part in model.lower().split("/") if part not in _ROUTES)
     tries: list[tuple[str | None, str]] = [(None, name)]
-    for separator in "/:":
-        prefix, _, rest = name.partition(separator)
-        if rest:
-            tries.insert(0, (_PROVIDERS.get(prefix, prefix), rest))
+    prefix, *after = re.split("[/:]", name, maxsplit=1)
+    if after:
+        tries.insert(0, (_PROVIDERS.get(prefix, prefix), after[0]))
     if "anthropic." in name or "amazon." in name:
         tries.insert(0, ("aws", name.removeprefix("bedrock/").removeprefix("converse/")))
     for provider, rest in tries:

@@ -93,6 +93,10 @@ class _Reader:
     def read(self) -> Run:
         if (answer := self._play(self._trajectory)) != "":
             self._run.answer(answer)
+        steps = map(as_dict, as_list(self._trajectory.get("steps")))
+        is_itemised = any(as_dict(step.get("metrics")).get("cost_usd") for step in steps)
+        if not is_itemised and not self._trajectory.get("continued_trajectory_ref"):
+            self._run.total_cost(as_dict(self._trajectory.get("final_metrics")).get("total_cost_usd"))
         if self._saw_bare_results and not self._saw_calls:
             self._run.lack("tool-calls", "tool-results")
         if any(map(_is_copied_work, as_list(self._trajectory.get("steps")))):
