@@ -101,7 +101,13 @@ def add_watch_options(parser: argparse.ArgumentParser) -> None:
     """The limits of `watch`, and the choice of rules. `watch_options` reads them back."""
     group = parser.add_argument_group("rules", "These override a run's own options, and loudly.toml.")
     add = group.add_argument
-    add("--repeats", type=positive, metavar="N", help="how many repeats make a loop (default: 3)")
+    add(
+        "--repeats",
+        type=_repeats,
+        action=_AddRepeats,
+        metavar="[TOOL=]N,...",
+        help="how many repeats make a loop (default: 3), also by tool name or glob: 3,click=10",
+    )
     add("--max-tokens", type=positive, metavar="N", help="the most tokens that a run may use")
     add("--max-seconds", type=seconds, metavar="S", help="the longest that a run may take")
     add("--max-cost", type=dollars, metavar="USD", help="the most that a run may cost, in US dollars")
@@ -154,6 +160,20 @@ def watch_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.select == []:
         raise UsageError("--select names no rule: `loudly rule` lists them")
     return given
+
+
+def _repeats(text: str) -> dict[str, int]:
+    entries = (entry.rpartition("=") for entry in text.split(","))
+    return {tool.strip() if equals else "*": positive(times) for tool, equals, times in entries}
+
+
+class _AddRepeats(argparse.Action):
+    """The flag may be given again for further tools. A number alone stays a number."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        earlier = {"*": args.repeats} if isinstance(args.repeats, int) else args.repeats or {}
+        table = earlier | values
+        args.repeats = table["*"] if table.keys() == {"*"} else table
 
 
 def positive(text: str) -> int:

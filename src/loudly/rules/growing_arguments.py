@@ -102,7 +102,7 @@ class GrowingArguments(FetchFold):
         growth.times += 1
         growth.events = [*growth.events[: MAX_CITED_EVENTS - 1], fetch.id]
         known = self.found.get(fetch.tool)
-        if growth.times < max(self.options.repeats, known.count if known else 0):
+        if growth.times < max(self.options.repeats_of(fetch.tool), known.count if known else 0):
             return
         if size < max(growth.first_size + _LEAST_GROWTH, growth.first_size * _LEAST_RATIO):
             return

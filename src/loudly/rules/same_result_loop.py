@@ -139,7 +139,7 @@ class SameResultLoop(FetchFold):
             asked.same_results = _Tries([fetch.id], fetch.step)
         elif not tries.is_in_step_of(fetch) or _is_slow(fetch):
             tries.add(fetch)
-            if tries.times >= self.options.repeats:
+            if tries.times >= self.options.repeats_of(fetch.tool):
                 self._tell(
                     fetch,
                     tries,
@@ -161,7 +161,9 @@ class SameResultLoop(FetchFold):
             known = 0 if is_value else 1 - len(new) / len(hits)
         brings_nothing = known >= _NOTHING_NEW
         same_hits = not is_empty and kind != "words" and known >= _LITTLE_NEW
-        question = self._question_of(asked, query, kind == "words" or not brings_nothing, same_hits)
+        question = self._question_of(
+            fetch.tool, asked, query, kind == "words" or not brings_nothing, same_hits
+        )
         if question is None:
             wordings = deque([query], maxlen=_REMEMBERED_QUESTIONS)
             asked.questions.append(_Question([fetch.id], fetch.step, wordings=wordings))
@@ -180,11 +182,15 @@ class SameResultLoop(FetchFold):
             return
         question.bore_fruit = True
         told = self.found.get(fetch.tool)
-        if told and told.events[0] == question.events[0] and told.count <= self.options.repeats:
+        if (
+            told
+            and told.events[0] == question.events[0]
+            and told.count <= self.options.repeats_of(fetch.tool)
+        ):
             self.withdraw(fetch.tool)
 
     def _question_of(
-        self, asked: _Asked, query: Query, needs_close_words: bool, same_hits: bool
+        self, tool: str, asked: _Asked, query: Query, needs_close_words: bool, same_hits: bool
     ) -> _Question | None:
         """The latest question that this query asks again."""
         for question in reversed(asked.questions):
@@ -197,16 +203,16 @@ class SameResultLoop(FetchFold):
             if overlap > (_CLOSE if needs_close_words else 0):
                 return question
             # An agent that is stuck moves on to synonyms.
-            if not needs_close_words and question is asked.questions[-1] and self._is_stuck(question):
+            if not needs_close_words and question is asked.questions[-1] and self._is_stuck(tool, question):
                 return question
         return None
 
-    def _is_stuck(self, question: _Question) -> bool:
-        enough = self.options.repeats - (not question.bore_fruit)
+    def _is_stuck(self, tool: str, question: _Question) -> bool:
+        enough = self.options.repeats_of(tool) - (not question.bore_fruit)
         return question.known >= max(enough, _KNOWN_OVERALL * (question.times - 1))
 
     def _judge(self, fetch: Fetch, question: _Question) -> None:
-        if not self._is_stuck(question):
+        if not self._is_stuck(fetch.tool, question):
             return
         tool = f"`{fetch.tool}`"
         if 2 * question.empty >= question.known:

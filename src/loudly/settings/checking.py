@@ -38,6 +38,8 @@ def checked_options(values: Mapping[str, Any], where: str, folder: Path | None =
         if key == "rules":
             checked[key] = tuple(_as_rule(item, where, folder) for item in _as_list(value))
             continue
+        if key == "repeats" and isinstance(value, Mapping):
+            value = {_as_name(tool): times for tool, times in value.items()}
         checked[key] = _as_names(value) if key in _LISTS else _as_list(value) if key == "alerts" else value
         try:
             msgspec.convert({key: checked[key]}, _KEYS[key])

@@ -17,7 +17,10 @@ _Path = str | os.PathLike[str]
 class RunOptions(TypedDict, total=False):
     """Each keyword with its help. `None` leaves it to the settings files; options.py has the defaults."""
 
-    repeats: Annotated[int | None, "How often the same thing may happen before it is a loop. By default 3."]
+    repeats: Annotated[
+        int | Mapping[str, int] | None,
+        'How many repeats make a loop: by default 3. Or by tool name or glob: `{"*": 3, "click": 10}`.',
+    ]
     max_tokens: Annotated[int | None, "The cap on tokens, planning and managed agents included."]
     max_seconds: Annotated[float | None, "The cap on time. It holds even while a call hangs."]
     max_cost: Annotated[float | None, "The cap on cost in US dollars, planning and managed agents included."]

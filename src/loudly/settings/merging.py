@@ -59,4 +59,8 @@ def _over(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
         merged["rules"] = (*lower.get("rules", ()), *upper["rules"])
     if upper.get("prices"):
         merged["prices"] = lower.get("prices", {}) | upper["prices"]
+    table, earlier = upper.get("repeats"), lower.get("repeats")
+    if isinstance(table, dict) and earlier is not None and "*" not in table:
+        # A table that names some tools leaves the others as they were.
+        merged["repeats"] = (earlier if isinstance(earlier, dict) else {"*": earlier}) | table
     return merged

@@ -22,6 +22,12 @@ def closeness(entries: tuple[str, ...], rule: str, tool: str | None) -> int:
     return max((_spelled_out(each) for each in entries if covers((each,), rule, tool)), default=-1)
 
 
+def closest(name: str, patterns: Iterable[str]) -> str | None:
+    """Of the globs that match the name, the one that spells out most of it."""
+    matching = (pattern for pattern in patterns if pattern == name or fnmatchcase(name, pattern))
+    return max(matching, key=lambda pattern: (pattern == name, _spelled_out(pattern)), default=None)
+
+
 def _spelled_out(pattern: str) -> int:
     return sum(character not in "*?:" for character in pattern)
 

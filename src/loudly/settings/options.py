@@ -5,13 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
-from loudly.settings.names import is_rule_name
+from loudly.settings.names import closest, is_rule_name
 
 # One of a user's own rules. A run file can hold only a name, and only a Path is ever loaded.
 if TYPE_CHECKING:
     RuleSource = str | Path | type
 else:
     RuleSource = str
+
+_Repeats = Annotated[int, msgspec.Meta(ge=2)]
+_ToolPattern = Annotated[str, msgspec.Meta(min_length=1)]
+_USUAL_REPEATS = 3
 
 
 # Dollars a million tokens, and those by a model's name or a glob.
@@ -28,7 +32,8 @@ class SettingsError(ValueError):
 class Options(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What the rules are told. A recorded run carries these, so that `check` sees what the live run saw."""
 
-    repeats: Annotated[int, msgspec.Meta(ge=2)] = 3
+    # One number, or a table by tool name or glob. Read it with `repeats_of`.
+    repeats: _Repeats | dict[_ToolPattern, _Repeats] = _USUAL_REPEATS
     max_tokens: Annotated[int, msgspec.Meta(gt=0)] | None = None
     max_seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
     # In US dollars.
@@ -53,6 +58,20 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         if self.rules:
             kept = tuple(rule for rule in self.rules if not isinstance(rule, str) or is_rule_name(rule))
             msgspec.structs.force_setattr(self, "rules", kept)
+
+    def repeats_of(self, tool: str | None = None) -> int:
+        """How many repeats of this tool's calls make a loop. Without a tool, how many of anything else."""
+        if isinstance(self.repeats, int):
+            return self.repeats
+        return self.repeats.get((tool and closest(tool, self.repeats)) or "*", _USUAL_REPEATS)
+
+    @property
+    def most_repeats(self) -> int:
+        return (
+            self.repeats
+            if isinstance(self.repeats, int)
+            else max([self.repeats_of(), *self.repeats.values()])
+        )
 
 
 class Privacy(msgspec.Struct, frozen=True, kw_only=True):

@@ -72,16 +72,16 @@ class Seen(Recent[bool]):
 class History:
     """A row of calls, or of steps. Each `…_at` is the position of the first one after that last happened."""
 
-    def __init__(self, repeats: int) -> None:
+    def __init__(self, most_repeats: int) -> None:
         self.length = 0
         self.news_at = 0
         self.slept_at = 0
         self._interrupted_at = 0
-        self._repeats = repeats
+        self._most_repeats = most_repeats
         # Most things come once, and get no list, which the garbage collector would have to track.
         self._sightings: Recent[Sighting | list[Sighting]] = Recent()
         self._trail: list[Hashable] = []
-        self._longest_trail = 2 * REMEMBERED * repeats
+        self._longest_trail = 2 * REMEMBERED * most_repeats
         self._ids: deque[str] = deque(maxlen=_LONGEST_CITED_LOOP)
 
     def add(self, key: Hashable, step: int | None, id: str) -> list[Sighting] | None:
@@ -100,7 +100,7 @@ class History:
         if isinstance(earlier, Sighting):
             earlier = [earlier]
             self._sightings.put(key, earlier)
-        elif len(earlier) > self._repeats + _MOST_IN_A_LAP:
+        elif len(earlier) > self._most_repeats + _MOST_IN_A_LAP:
             del earlier[0]
         earlier.append(sighting)
         return earlier
@@ -111,17 +111,17 @@ class History:
     def sleep(self) -> None:
         self.slept_at = self.length
 
-    def repeated(self, sightings: list[Sighting]) -> bool:
+    def repeated(self, sightings: list[Sighting], times: int) -> bool:
         """Whether it has come N times with no news between."""
-        return len(sightings) >= self._repeats and sightings[-self._repeats].position >= self.news_at
+        return len(sightings) >= times and sightings[-times].position >= self.news_at
 
-    def lap(self, sightings: list[Sighting], since: int = 0) -> int:
+    def lap(self, sightings: list[Sighting], times: int, since: int = 0) -> int:
         """The size of a lap, if the history from `since` on ends in N identical ones. Else 0."""
         trail = self._trail
         room = min(len(trail), self.length - max(since, self.slept_at, self._interrupted_at))
         for earlier in sightings[-2 : -2 - _MOST_IN_A_LAP : -1]:
             size = self.length - 1 - earlier.position
-            span = size * self._repeats
+            span = size * times
             if span > room:
                 break
             # The first tests are quick, and spare nearly all of the slow ones.
@@ -133,9 +133,9 @@ class History:
                 return size
         return 0
 
-    def proof(self, sightings: list[Sighting], lap: int) -> list[str]:
+    def proof(self, sightings: list[Sighting], times: int, lap: int) -> list[str]:
         """The ids of a whole cycle if it is short, else those of the thing that repeats."""
-        span = lap * self._repeats
+        span = lap * times
         if 0 < span <= len(self._ids):
             return list(self._ids)[-span:]
-        return [sighting.id for sighting in sightings[-self._repeats :]]
+        return [sighting.id for sighting in sightings[-times:]]

@@ -101,7 +101,7 @@ class Progress:
         self.view_is_new = bool(end.view_hash) and self._seen.is_new(("view", end.agent, end.view_hash))
         # The first view is no change yet. Where two repeats stop a run, there is no time to await a second.
         if self.view_is_new and self._seen.is_new(("any view", end.agent)):
-            self.view_is_new = self._options.repeats == 2
+            self.view_is_new = self._options.repeats_of() == 2
 
     def output_key(self, end: ev.StepEnd) -> str:
         """Equal for two steps whose outputs only noise tells apart. Empty if the output is unknown."""

@@ -95,16 +95,23 @@ class NoProgressLoop(Rule):
 
     name = "no-progress-loop"
     severity = "error"
+    advice = (
+        "Doing the same again will give the same result. Use what you already have, try other arguments "
+        "or another tool, or give a final answer that says what you could not do."
+    )
     needs = ("tool-calls", "tool-arguments", "tool-results")
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
-        self._agents: defaultdict[str, AgentState] = defaultdict(partial(AgentState, self.options.repeats))
+        self._agents: defaultdict[str, AgentState] = defaultdict(
+            partial(AgentState, self.options.most_repeats)
+        )
         self._hand_overs: dict[str, tuple[ev.AgentStart, Hashable]] = {}
         self._seen_by_managed = Seen()
         self._within_step = WithinStep(self)
         # By tool: whether it is a poll, and whether it is a write.
         self._roles: dict[str, tuple[bool, bool]] = {}
+        self._tells_tools_apart = bool(self.options.warn) or not isinstance(self.options.repeats, int)
         self._sleepers: set[str] = set()
         self._has_unnamed_sleeper = False
         self._ended_a_step = self._compared = False
@@ -152,7 +159,7 @@ class NoProgressLoop(Rule):
             agent.manager.share_news()
         tool = event.tool
         varies = event.ok and tool in self.run.progress.varying
-        if varies and agent.chance.explains((tool, call.arguments_hash), key, self.options.repeats):
+        if varies and agent.chance.explains((tool, call.arguments_hash), key, self.options.repeats_of(tool)):
             agent.news()
         self._see_call(agent, key, call, tool, event.ok, event.result, event.ms)
         if event.ok and (agent.step.failing or agent.step.blamed):
@@ -161,7 +168,7 @@ class NoProgressLoop(Rule):
     def on_agent(self, event: ev.AgentStart) -> None:
         manager = self._agents[event.agent]
         manager.step.calls += 1
-        self._agents[event.id] = AgentState(self.options.repeats, manager)
+        self._agents[event.id] = AgentState(self.options.most_repeats, manager)
         task: Hashable = None
         if event.task_hash:
             task = event.task_hash
@@ -196,17 +203,17 @@ class NoProgressLoop(Rule):
         # A message in answer to it shows that the reply was empty, and not just left out of the trace.
         agent = self._agents[event.agent]
         if empty := agent.empty_step:
-            agent.empty_step = None
-            agent.empty_replies = [*agent.empty_replies, empty.id][-self.options.repeats :]
-            if len(agent.empty_replies) == self.options.repeats and not self.run.progress.message_is_new:
-                message, help = about_empty_replies(self.options.repeats)
+            agent.empty_step, times = None, self.options.repeats_of()
+            agent.empty_replies = [*agent.empty_replies, empty.id][-times:]
+            if len(agent.empty_replies) == times and not self.run.progress.message_is_new:
+                message, help = about_empty_replies(times)
                 self.report(("empty",), message, help=help, events=agent.empty_replies, step=empty.step)
 
     def on_step_end(self, event: ev.StepEnd) -> None:
         agent, error = self._agents[event.agent], event.error
         step, agent.step = agent.step, StepState(agent.calls.length)
         self._ended_a_step = True
-        if error and error.kind == "stopped":
+        if step.was_nudged or (error and error.kind == "stopped"):
             return
         if error:
             agent.failed_steps.put(event.step, event.id)
@@ -232,6 +239,12 @@ class NoProgressLoop(Rule):
             agent.steps.news()
         elif step.code or error or not step.calls:
             self._see_step(agent, step, event)
+
+    def rearm(self, agent: str) -> None:
+        state = self._agents[agent]
+        state.news()
+        state.empty_replies, state.step.blamed = [], None
+        state.step.was_nudged = state.step.calls > 0
 
     def not_checked(self) -> NotChecked | None:
         if self._compared or not (self._ended_a_step or self.run.has_calls):
@@ -281,6 +294,8 @@ class NoProgressLoop(Rule):
                 call = Call(start, tool, arguments, ok, writes, result, step.code)
                 self._within_step.see_repeat(agent, call, key, repeats, ms)
             return
+        if self._tells_tools_apart and tool not in step.tools:
+            step.tools += (tool,)
         # Only a step's first such call counts across steps.
         sightings = calls.add(key, start.step, start.id)
         agent.news_count += sightings is None
@@ -295,7 +310,7 @@ class NoProgressLoop(Rule):
             if not ok:
                 agent.failure = (calls.length - 1, call)
             agent.repeating.add(tool)
-            if calls.repeated(sightings):
+            if calls.repeated(sightings, self.options.repeats_of(tool)):
                 self._judge_calls(agent, call, sightings)
             loop = self.found.get(agent.cause)
             if loop and loop.severity == "error" and not self.run.ignores(loop):
@@ -306,7 +321,7 @@ class NoProgressLoop(Rule):
 
     def _judge_calls(self, agent: AgentState, call: Call, sightings: list[Sighting]) -> None:
         known = self.found.get(agent.cause or call.tool)
-        times, calls, tool = self.options.repeats, agent.calls, call.tool
+        times, calls, tool = self.options.repeats_of(call.tool), agent.calls, call.tool
         if known and known.severity == "error":
             agent.cause = agent.cause or tool
             return
@@ -314,7 +329,7 @@ class NoProgressLoop(Rule):
         first = cited[0].position
         sleeps = first < calls.slept_at
         doubt_at = agent.doubt_at if call.ok else 0
-        lap = 0 if sleeps else calls.lap(sightings, doubt_at)
+        lap = 0 if sleeps else calls.lap(sightings, times, doubt_at)
         if first < agent.wrote_at and not lap and not call.writes:
             return
         sure = bool(lap) or (not sleeps and first >= max(doubt_at, agent.wrote_at))
@@ -336,7 +351,7 @@ class NoProgressLoop(Rule):
             agent.cause,
             message,
             help=help,
-            events=[*calls.proof(sightings, lap), *filter(None, failed_steps)],
+            events=[*calls.proof(sightings, times, lap), *filter(None, failed_steps)],
             severity="error" if sure else "warning",
             step=call.start.step,
             line=line,
@@ -346,23 +361,30 @@ class NoProgressLoop(Rule):
 
     def _see_step(self, agent: AgentState, step: StepState, end: ev.StepEnd) -> None:
         self._compared = True
-        steps, error, times = agent.steps, end.error, self.options.repeats
+        steps, error = agent.steps, end.error
         if step.sleeps:
             steps.sleep()
         key = (step.action_hash, self.run.progress.output_key(end), error.hash if error else "")
         sightings = steps.add(key, end.step, end.id)
         if sightings is None and not step.calls:
             agent.cause = None
-        if sightings is None or not steps.repeated(sightings):
+        if sightings is None:
+            return
+        # A step is as patient as its most patient tool. The others' calls are judged by themselves.
+        tools = step.tools_used(self.run) if self._tells_tools_apart else []
+        times = max(map(self.options.repeats_of, tools), default=self.options.repeats_of())
+        if not steps.repeated(sightings, times):
             return
         sleeps = sightings[-times].position < steps.slept_at
         may_poll = self.options.polls and self.run.lacks("tool-calls") and step.code and not step.code.code
         severity: Severity = "warning" if sleeps or (may_poll and not error) else "error"
+        if any(map(self.only_warns, tools)):
+            severity = "warning"
         if severity == "warning" and agent.cause in self.found:
             return
         agent.cause = agent.cause or key
         tool, place = step.only_tool(self.run)
-        lap = steps.lap(sightings)
+        lap = steps.lap(sightings, times)
         may_call = bool(step.calls) or self.run.lacks("tool-calls")
         action = "code" if step.code else "reply"
         message, help = about_steps(action, error, tool, times, lap, sleeps, may_call)
@@ -370,7 +392,7 @@ class NoProgressLoop(Rule):
             agent.cause,
             message,
             help=help,
-            events=steps.proof(sightings, lap),
+            events=steps.proof(sightings, times, lap),
             severity=severity,
             step=end.step,
             line=error.line if error else place.line,

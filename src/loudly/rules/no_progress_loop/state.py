@@ -56,6 +56,9 @@ class StepState(Struct):
     failing: dict[Hashable, Repeats] = {}
     # What its one finding about repeats is about.
     blamed: Blame | None = None
+    # The tools that it called. Kept only where `repeats` or `warn` tell tools apart.
+    tools: tuple[str, ...] = ()
+    was_nudged: bool = False
 
     @property
     def action_hash(self) -> str:
@@ -71,6 +74,11 @@ class StepState(Struct):
         names.update(str(request.get("name")) for request in (self.reply.requests if self.reply else ()))
         return any(matches(name, run.options.polls) for name in names)
 
+    def tools_used(self, run: Facts) -> list[str]:
+        """Where no calls are recorded, those that its code names."""
+        named = called_names(self.code.code) & run.tools.keys() if self.code and not self.calls else ()
+        return [*self.tools, *named]
+
     def only_tool(self, run: Facts) -> tuple[str | None, Place]:
         """The tool that the step's code calls, if it is just one."""
         called = called_names(self.code.code) & run.tools.keys() if self.code else ()
@@ -84,11 +92,11 @@ class StepState(Struct):
 class AgentState:
     """A managed agent starts afresh at each hand-over, as its memory does."""
 
-    def __init__(self, repeats: int, manager: "AgentState | None" = None) -> None:
+    def __init__(self, most_repeats: int, manager: "AgentState | None" = None) -> None:
         self.manager = manager
         self.step = StepState()
-        self.calls = History(repeats)
-        self.steps = History(repeats)
+        self.calls = History(most_repeats)
+        self.steps = History(most_repeats)
         self.seen = Seen()
         self.failed_steps: Recent[str] = Recent(64)
         self.chance = Chance()

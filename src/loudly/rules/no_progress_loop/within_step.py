@@ -33,7 +33,7 @@ class WithinStep:
         arguments_hash = call.start.arguments_hash if type(call.start) is ev.ToolCall else ""
         if not call.ok:
             agent.step.failing[call.tool, arguments_hash] = repeats
-        if repeats.times >= self._run.options.repeats:
+        if repeats.times >= self._run.options.repeats_of(call.tool):
             self._judge(agent, call, Blame(call.tool, arguments_hash, exchange), repeats)
 
     def see_success(self, step: StepState, call: tuple[str, str], exchange: Hashable) -> None:

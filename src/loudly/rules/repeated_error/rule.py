@@ -100,6 +100,10 @@ class RepeatedError(Rule):
 
     name = "repeated-error"
     severity = "error"
+    advice = (
+        "Each try has failed the same way, so another variation will too. Read the error and mend its "
+        "cause, use another tool, or give a final answer that says what failed."
+    )
     needs = ("tool-calls", "tool-arguments", "tool-results")
 
     def __init__(self, run: Facts) -> None:
@@ -186,7 +190,7 @@ class RepeatedError(Rule):
 
     def _fails_without_end(self, agent: _Agent, tool: str, streak: Streak) -> bool:
         """Whether a `while` in this step keeps meeting the failure, with other arguments each time."""
-        if streak.in_step < max(MOST_FAILURES, self.options.repeats) or len(streak.variants) < 2:
+        if streak.in_step < max(MOST_FAILURES, self.options.repeats_of(tool)) or len(streak.variants) < 2:
             return False
         code = agent.code
         return code is not None and SLEEPS not in hints_of(code) and agent.codes.may_never_end(tool)
@@ -195,7 +199,7 @@ class RepeatedError(Rule):
         tool = event.tool
         streak = agent.failing_polls.setdefault(tool, Streak())
         streak.add(event, "")
-        if streak.times >= self.options.repeats + _ROOM:
+        if streak.times >= self.options.repeats_of(tool) + _ROOM:
             self.report(
                 tool,
                 f"`{tool}` is polled, and has failed {streak.times} times in a row{quoted(event.result)}",
@@ -272,6 +276,9 @@ class RepeatedError(Rule):
                 line=error.line,
             )
 
+    def rearm(self, agent: str) -> None:
+        self._agents[agent].calls = self._agents[agent].steps = None
+
     def not_checked(self) -> NotChecked | None:
         if self._compared or not self.run.has_calls:
             return None
@@ -304,12 +311,13 @@ class RepeatedError(Rule):
 
     def _severity(self, agent: _Agent, cause: Hashable, streak: Streak, failure: object) -> Severity | None:
         """None when there is nothing to add to what has been reported."""
-        if streak.varied and streak.tries >= self.options.repeats + _ROOM:
+        repeats = self.options.repeats_of(cause if isinstance(cause, str) else None)
+        if streak.varied and streak.tries >= repeats + _ROOM:
             return "error"
         if streak.times < self._worst.get(cause, 2):
             return None
         self._worst[cause] = streak.times
-        if streak.times >= self.options.repeats or is_outage(failure):
+        if streak.times >= repeats or is_outage(failure):
             agent.slips.discard(cause)
         elif cause not in self.found:
             agent.slips.add(cause)
