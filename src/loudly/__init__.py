@@ -7,6 +7,7 @@ _HOMES = {
     "AgentTrace": "loudly.recorder.agent_trace",
     "CodeError": "loudly.sandbox.errors",
     "Finding": "loudly.trace.findings",
+    "Nudged": "loudly.recorder.stop",
     "Report": "loudly.trace.report",
     "Rule": "loudly.rules.base",
     "Sandbox": "loudly.adapters.smolagents.executor",
@@ -25,6 +26,7 @@ __all__ = [
     "AgentTrace",
     "CodeError",
     "Finding",
+    "Nudged",
     "Report",
     "Rule",
     "Sandbox",
@@ -46,7 +48,7 @@ if TYPE_CHECKING:
     from loudly.adapters.watching import last_run, watch
     from loudly.checking.sources import check
     from loudly.recorder.agent_trace import AgentTrace
-    from loudly.recorder.stop import Tripped
+    from loudly.recorder.stop import Nudged, Tripped
     from loudly.recorder.tagging import tagged
     from loudly.rules.base import Rule
     from loudly.sandbox.errors import CodeError, SandboxUnavailable

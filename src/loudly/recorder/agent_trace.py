@@ -18,13 +18,18 @@ from loudly.recorder.function_tools import Namesakes, describe_function, named_a
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.loop import Loop
 from loudly.recorder.open_traces import WRAPS, OpenTraces, first_wrapped, is_being_recorded, recorded_once
-from loudly.recorder.setup import make_setup
-from loudly.recorder.stop import Halt
+from loudly.recorder.setup import make_setup, without_options
+from loudly.recorder.stop import Halt, Nudged
 from loudly.settings.keywords import RunOptions, takes_run_options
 from loudly.trace.builder import Briefing, describe
 from loudly.trace.runfile import to_document
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+CANNOT_APPLY = {
+    "on_stop": "an AgentTrace cannot call your model. Catch `loudly.Tripped`, and ask it for an answer",
+    "stop_scope": "an AgentTrace has no managed agents. Give each agent a trace, and catch its `Tripped`",
+}
 
 _numbers = itertools.count()
 
@@ -40,7 +45,7 @@ class AgentTrace:
             job: Groups runs. By default the script's name.
             task: What the agent was asked to do.
         """
-        setup = make_setup(job, **options)
+        setup = make_setup(job, **without_options(options, CANNOT_APPLY))
         self._recording = recording = LiveRun(setup)
         recording.start(Briefing(task=describe(task), agent_type="AgentTrace"))
         self._loop = Loop(recording)
@@ -64,6 +69,8 @@ class AgentTrace:
     ) -> None:
         clean_exit = isinstance(error, SystemExit) and not error.code
         self._loop.close(None if clean_exit else error)
+        if isinstance(error, Nudged) and self._recording.trip is not None:
+            raise self._recording.tripped() from None
 
     def log(self, kind: str, /, **data: Any) -> None:
         """Record an event. `plan`, `model`, `tool_result` and `answer` are understood; others are kept."""
@@ -120,7 +127,7 @@ class AgentTrace:
                     return self._await_coroutine(open_call, result)
                 return open_call.returned(result)
             except Halt:
-                raise self._recording.tripped() from None
+                raise loop.exception() from None
 
         @functools.wraps(function)
         async def call_async(*args: Any, **kwargs: Any) -> Any:
@@ -168,7 +175,7 @@ class AgentTrace:
         try:
             yield
         except Halt:
-            raise self._recording.tripped() from None
+            raise self._loop.exception() from None
 
 
 _open_traces = OpenTraces(AgentTrace._is_finished)

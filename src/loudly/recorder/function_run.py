@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from loudly.recorder.agent_trace import AgentTrace
+from loudly.recorder.agent_trace import CANNOT_APPLY, AgentTrace
 from loudly.recorder.live_agent import LiveAgent
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
@@ -56,7 +56,7 @@ def record_crash(task: str, setup: Setup, error: BaseException) -> LiveRun:
 
 
 def _trace(task: str, setup: Setup) -> AgentTrace:
-    options = setup.keywords()
+    options = setup.keywords() | dict.fromkeys(CANNOT_APPLY)
     return AgentTrace(setup.job, task=task, workspace=setup.workspace, **options)
 
 

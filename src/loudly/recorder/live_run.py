@@ -22,6 +22,7 @@ from loudly.recorder.workspace import Workspace
 from loudly.render.text import safe
 from loudly.rules import hints
 from loudly.rules.checker import Checker, check_run
+from loudly.rules.registry import RULES, rule_part
 from loudly.settings.folders import run_file
 from loudly.trace.builder import Briefing, Builder, Workbench, describe
 from loudly.trace.capture import Capture
@@ -71,6 +72,9 @@ class LiveRun:
         self.time_limit = TimeLimit(self, self._started, cap)
         self._subscribers = [make() for make in setup.subscribers]
         self.abandons_calls = cap is not None and setup.options.stop
+        for name in map(rule_part, setup.options.warn):
+            if name in RULES and RULES[name].is_budget:
+                self._warn_once("warn", f"`warn` does not soften `{name}`: budgets always stop the run")
         _live_runs.add(self)
 
     def __enter__(self) -> Self:

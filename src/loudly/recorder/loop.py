@@ -10,9 +10,10 @@ from typing import Any
 from loudly.recorder.calls import ms_since
 from loudly.recorder.live_agent import LiveAgent
 from loudly.recorder.live_run import LiveRun
-from loudly.recorder.stop import Halt
+from loudly.recorder.stop import Halt, Nudged, StepCut
 from loudly.trace.builder import describe
 from loudly.trace.events import ToolCall, ToolSpec
+from loudly.trace.findings import Finding
 from loudly.trace.log_entries import (
     ARGUMENT_KEYS,
     RESULT_KEYS,
@@ -51,6 +52,7 @@ class Loop:
         self._recording = recording
         self._waiting: dict[_ToolSpan, None] = {}
         self._step_has_model = False
+        self._told: tuple[str, Finding] | None = None
         self._tools: set[tuple[str, bool]] = set()
 
     def add_tool(self, spec: ToolSpec, writes: bool) -> None:
@@ -75,11 +77,11 @@ class Loop:
                 self.live.note(kind, data)
         # A handler of `Tripped` may go on taking notes.
         if reader is not None or not was_stopped:
-            self._recording.gate()
+            self._gate()
 
     @contextmanager
     def span(self, name: str, meta: dict[str, Any]) -> Iterator[None]:
-        self._recording.gate()
+        self._gate()
         if name in TOOL_SPANS and ("tool" in meta or "name" in meta):
             block = self._tool_span(meta)
         else:
@@ -88,17 +90,29 @@ class Loop:
             with block:
                 yield
         except Exception:
-            self._recording.gate()
+            self._gate()
             raise
-        self._recording.gate()
+        self._gate()
 
     def before_call(self) -> None:
         """In a loop that logs no model calls, each tool call is a step."""
         with self._recording.lock:
             self._settle_own_span()
-            self._recording.gate()
+            self._gate()
             if not self._step_has_model:
                 self._next_step()
+
+    def exception(self) -> Exception:
+        """What the caller's loop gets for a `Halt`. Taking the note lets the loop go on."""
+        with self._recording.lock:
+            if self._recording.trip is not None:
+                return self._recording.tripped()
+            if nudge := self.live.nudge:
+                self.answered = self.answered and not nudge.refuses_answer
+                self._told = self.live.take_nudge() or nudge.text, nudge.finding
+            # Parallel calls that the same nudge cut short get the same note.
+            assert self._told is not None
+            return Nudged(*self._told)
 
     def settle_calls(self) -> None:
         with self._recording.lock:
@@ -109,7 +123,15 @@ class Loop:
         with self._recording.lock:
             self.settle_calls()
             self._end_step()
+            if isinstance(error, Nudged):
+                self._recording.stop(error.finding)
             self._recording.close(error)
+
+    def _gate(self) -> None:
+        """A loop has no hook before its model call, so it gets a note as soon as there is one."""
+        self._recording.gate()
+        if self._recording.may_halt and (nudge := self.live.nudge):
+            raise StepCut(nudge.finding.rule)
 
     @contextmanager
     def _tool_span(self, meta: dict[str, Any]) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,18 @@ def make_setup(job: str | None, workspace: str | os.PathLike[str] | None = None,
         raise settings.SettingsError('`alert_on` needs somewhere to alert, such as alerts=["logging"]')
     folder = settings.writable_folder(workspace)
     return Setup(job, options, loaded.privacy, folder, loaded.outlets, subscribers, loaded.labels.tags)
+
+
+def without_options(given: Mapping[str, Any], reasons: Mapping[str, str]) -> dict[str, Any]:
+    """For a kind of run to which some options cannot apply, each with the reason why not.
+
+    A keyword that asks for one is refused. The settings files serve all kinds, so theirs is set aside.
+    """
+    defaults = {name: getattr(settings.Options(), name) for name in reasons}
+    for name, reason in reasons.items():
+        if given.get(name) not in (None, defaults[name]):
+            raise settings.SettingsError(f"`{name}={given[name]!r}` cannot apply here: {reason}")
+    return {**given, **defaults}
 
 
 def _script_name() -> str:

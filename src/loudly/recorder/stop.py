@@ -1,4 +1,4 @@
-"""The two faces of a stop: one for the code inside a run, one for its caller."""
+"""How a stop or a nudge shows: as a `Halt` to the code inside a run, and as an exception to its caller."""
 
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,19 @@ class AgentHalt(Halt):
     def __init__(self, rule: str, agent: str) -> None:
         super().__init__(rule)
         self.agent = agent
+
+
+class Nudged(Exception):
+    """An `AgentTrace` has a `note` for the model, and the loop may go on. Left uncaught, it stops the run."""
+
+    def __init__(self, note: str, finding: Finding) -> None:
+        super().__init__(note, finding)
+        self.note = note
+        self.finding = finding
+        self.rule = finding.rule
+
+    def __str__(self) -> str:
+        return self.note
 
 
 class Tripped(Exception):
