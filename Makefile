@@ -55,9 +55,9 @@ corpus: .venv/.core
 	@touch $@
 
 .venv/.dev: .venv/.made pyproject.toml constraints.txt
-	$(INSTALL) --editable ".[dev]"
+	$(INSTALL) --editable ".[dev,dev-integrations]"
 	@touch .venv/.core $@
 
 .venv/.bench: .venv/.dev
-	$(INSTALL) --editable ".[dev,bench]"
+	$(INSTALL) --editable ".[dev,dev-integrations,bench]"
 	@touch $@
