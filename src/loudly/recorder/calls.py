@@ -102,7 +102,9 @@ class OpenToolCall(OpenCall):
 
     def _needs_thread(self) -> bool:
         # On a thread of the pool, another thread already waits, and gives up on both calls at the deadline.
-        return self._timed is not None and not self._run.time_limit.pool.this_thread.is_ours
+        # But it may have begun to wait before a managed agent brought an earlier deadline.
+        limit = self._run.time_limit
+        return self._timed is not None and (limit.times_an_agent or not limit.pool.this_thread.is_ours)
 
     def _record_result(self, result: Any) -> None:
         self._agent.end_call(self._start, result, ms_since(self._started))
@@ -157,6 +159,10 @@ class OpenHandOver(OpenCall, Generic[Child]):
     def __init__(self, run: LiveRun, manager: Builder, child: Child) -> None:
         super().__init__(run, manager.agent, None)
         self._manager, self.child = manager, child
+
+    def _end(self) -> bool:
+        self._run.time_agent(self.child.agent, None)
+        return super()._end()
 
     def attempt(self, function: Callable[[], T]) -> T:
         """Gives the report of a sub-agent that is stopped alone, in place of what it would have returned."""

@@ -39,6 +39,8 @@ from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
 from loudly.rules.checker import is_budget
+from loudly.rules.managed_limits import own_limits
+from loudly.settings import Options
 from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose
 from loudly.trace.events import Abandoned, Nudge, StepError, ToolCall
 
@@ -137,10 +139,18 @@ class LiveAgent(Builder):
         arguments: Mapping[str, Any] | None = None,
         *,
         resumed: bool = False,
+        options: Options | None = None,
     ) -> OpenHandOver[Self]:
-        """Hand a task to a sub-agent. `arguments` are those of the hand-over, if more than the task."""
+        """Hand a task to a sub-agent. `arguments` are those of the hand-over, if more than the task.
+
+        `options` are those that it was watched with itself, whose limits hold until it hands back.
+        """
         self.run.gate(self.agent)
-        return OpenHandOver(self.run, self, self.start_agent(name, briefing, arguments, resumed=resumed))
+        limits = options and own_limits(options)
+        child = self.start_agent(name, briefing, arguments, resumed=resumed, options=limits)
+        if limits and limits.max_seconds:
+            self.run.time_agent(child.agent, limits.max_seconds)
+        return OpenHandOver(self.run, self, child)
 
     def finish(self, answer: Any, *, made_up: bool = False) -> None:
         """End the open step and record the answer. `made_up`: it was forced when the steps ran out."""

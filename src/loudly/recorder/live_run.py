@@ -144,6 +144,16 @@ class LiveRun:
         ends_at = self.time_limit.ends_at
         return self._checker.is_over_budget() or (ends_at is not None and time.monotonic() >= ends_at)
 
+    def time_agent(self, agent: str, seconds: float | None) -> None:
+        """Begin a managed agent's own time limit, or with None end it."""
+        options, limit = self.setup.options, self.time_limit
+        with self.lock:
+            if seconds is None:
+                limit.drop_agent(agent)
+            else:
+                limit.add_agent(agent, seconds)
+            self.abandons_calls = options.stop and (options.max_seconds is not None or limit.times_an_agent)
+
     def redact(self, text: str) -> str:
         """For text that is shown to the user and not recorded. What is recorded is redacted anyway."""
         return self.capture.scrub(text)

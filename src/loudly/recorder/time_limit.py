@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeVar
 
@@ -32,12 +33,30 @@ class TimeLimit:
     """It only reports that the time is up. A rule then stops the run, unless the user switched that off."""
 
     def __init__(self, run: _Run, started: float, seconds: float | None) -> None:
-        # By the monotonic clock. None without a limit, and once it has passed.
+        # The next deadline, by the monotonic clock. None without a limit, and once all have passed.
         self.ends_at = None if seconds is None else started + seconds
         self.pool = DaemonPool()
-        self._run, self._started = run, started
+        self._run = run
+        # When each limit began and ends, by agent. The run's own is under "".
+        self._limits = {} if seconds is None else {"": (started, started + seconds)}
         self._under_way: dict[int, CallRecord] = {}
         self._has_abandoned = False
+
+    @property
+    def times_an_agent(self) -> bool:
+        return len(self._limits) > ("" in self._limits)
+
+    def add_agent(self, agent: str, seconds: float) -> None:
+        """A managed agent's own limit, from now on."""
+        with self._run.lock:
+            now = time.monotonic()
+            self._limits[agent] = now, now + seconds
+            self._find_next()
+
+    def drop_agent(self, agent: str) -> None:
+        with self._run.lock:
+            self._limits.pop(agent, None)
+            self._find_next()
 
     def enter(self, call: CallRecord) -> None:
         """Calls nest and overlap, so whichever thread sees the deadline first must know them all."""
@@ -62,9 +81,7 @@ class TimeLimit:
     def wait(self, function: Callable[[], T]) -> T:
         """Call it on another thread, and raise `Halt` if the time runs out first."""
         future = self.pool.submit(function)
-        try:
-            future.exception(self._seconds_left())
-        except TimeoutError:
+        while not _is_done(future, self._seconds_left()):
             self.expire()
             self._run.gate()
         return future.result()
@@ -76,8 +93,7 @@ class TimeLimit:
         # A task of its own, since a call may well swallow its cancellation.
         task = asyncio.ensure_future(function())
         try:
-            done, _ = await asyncio.wait([task], timeout=self._seconds_left())
-            if not done:
+            while not (await asyncio.wait([task], timeout=self._seconds_left()))[0]:
                 self.expire()
                 self._run.gate()
             return await task
@@ -87,27 +103,41 @@ class TimeLimit:
     def expire(self) -> None:
         run = self._run
         with run.lock:
-            if self.ends_at is None:
+            now = time.monotonic()
+            if self.ends_at is None or now < self.ends_at:
                 return
+            agent = min(self._limits, key=lambda each: self._limits[each][1])
             waiting = list(self._under_way.values())
             step = waiting[-1].step if waiting else None
-            run.emit(Deadline(seconds=round(time.monotonic() - self._started, 3), step=step))
+            run.emit(Deadline(seconds=round(now - self._limits[agent][0], 3), agent=agent, step=step))
             # Cleared last, so that no other thread finds the gate open in between.
-            self.ends_at = None
-            if run.trip is not None:
+            self.drop_agent(agent)
+            if run.trip is not None and not self._has_abandoned:
                 self._has_abandoned = True
                 for call in waiting:
                     run.emit(_abandoned(call) if isinstance(call, ToolCall) else call)
 
     def close(self) -> None:
+        self._limits.clear()
         self.ends_at = None
         self.pool.close()
+
+    def _find_next(self) -> None:
+        self.ends_at = min((ends_at for _, ends_at in self._limits.values()), default=None)
 
     def _seconds_left(self) -> float | None:
         ends_at = self.ends_at
         if ends_at is None:
             return 0 if self._run.trip else None
         return min(max(ends_at - time.monotonic(), 0), threading.TIMEOUT_MAX)
+
+
+def _is_done(future: "Future[T]", seconds: float | None) -> bool:
+    try:
+        future.exception(seconds)
+    except TimeoutError:
+        return False
+    return True
 
 
 def _abandoned(call: ToolCall) -> Abandoned:

@@ -88,6 +88,9 @@ class BudgetBurn(Rule):
     on_answer = on_step_end
 
     def on_deadline(self, event: Deadline) -> None:
+        if event.agent:
+            # A managed agent's own: see managed_limits.py.
+            return
         if self._was_timed_live():
             self._report_time(event, event.seconds)
         else:

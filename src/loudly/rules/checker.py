@@ -11,12 +11,13 @@ from loudly.rules.analysis.missing_data import unmet_need
 from loudly.rules.base import HANDLER_NAMES, Rule
 from loudly.rules.escalation import Escalation, Response
 from loudly.rules.facts import Facts
+from loudly.rules.managed_limits import ManagedLimits
 from loudly.rules.outcome import OutcomeFold
 from loudly.rules.overlap import blaming_refusals, without_overlap
 from loudly.rules.preview import Preview
 from loudly.rules.recorded_stop import recorded_stop
 from loudly.rules.registry import RULES, chosen, is_known, names_in, rule_part, validate_names
-from loudly.trace.events import AgentStop, Answer, Event, ModelCall, Note, Nudge, Outcome, Trip
+from loudly.trace.events import AgentStart, AgentStop, Answer, Event, ModelCall, Note, Nudge, Outcome, Trip
 from loudly.trace.findings import Finding, NotChecked
 from loudly.trace.report import NudgeReport, Report
 from loudly.trace.run import Run
@@ -52,6 +53,8 @@ class Checker:
         self._outcome = OutcomeFold(self._facts)
         self._handlers: dict[type[Event], list[_Handler]] = {}
         self._escalation = Escalation(options)
+        # Made at the first managed agent with limits of its own, so other runs pay nothing for it.
+        self._managed: ManagedLimits | None = None
         # It sees events only from the first nudge or stop of an agent on, so other runs pay nothing for it.
         self._is_steered = False
         self._is_stopped = False
@@ -132,6 +135,10 @@ class Checker:
         folds = [*self._rules, self._outcome] if self._facts.options.expect_write else self._rules
         first = (self._facts, self._escalation) if self._is_steered else (self._facts,)
         handlers = [getattr(fold, name) for fold in (*first, *folds) if hasattr(fold, name)]
+        if self._managed is not None:
+            handlers = [self._managed.switch, *handlers, self._managed.charge]
+        elif kind is AgentStart:
+            handlers = [self._look_for_limits, *handlers]
         if kind in (Nudge, AgentStop):
             return [self._see_steering, *handlers]
         if kind is Trip:
@@ -139,6 +146,11 @@ class Checker:
         if self._is_stopped and kind in (ModelCall, Answer):
             return [partial(self._see_unless_closing, handlers)]
         return handlers
+
+    def _look_for_limits(self, event: Any) -> None:
+        if event.options is not None:
+            self._managed, self._handlers = ManagedLimits(self._facts, self._rules), {}
+            self._managed.switch(event)
 
     def _see_steering(self, event: Any) -> None:
         """The errors that a nudge or an agent's stop dealt with leave their rules, which may fire anew."""

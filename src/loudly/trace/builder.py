@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 
 import msgspec
 
+from loudly.settings import Options
 from loudly.trace import events as ev
 from loudly.trace.capture import Capture, Stored, text_hash
 from loudly.trace.failure import judge
@@ -268,12 +269,14 @@ class Builder:
         arguments: Mapping[str, Any] | None = None,
         *,
         resumed: bool = False,
+        options: Options | None = None,
         id: str = "",
     ) -> Self:
         """Hand over to a managed agent. `arguments` are those of the hand-over, if more than the task."""
         if arguments is None and briefing.task:
             arguments = {"task": briefing.task}
         start = ev.AgentStart(id=id, name=self._name(name), resumed=resumed, **self._briefed(briefing))
+        start.options = options
         start.task_hash = "" if arguments is None else self._capture.arguments(arguments).hash
         return self._for_agent(self.emit(start).id)
 

@@ -108,6 +108,8 @@ class AgentStart(AgentEvent, tag="agent", kw_only=True):
     name: str
     # Covers the task and the variables handed over with it. Empty when unknown.
     task_hash: str = ""
+    # The limits that it was watched with itself. They hold for this hand-over, beside the run's.
+    options: Options | None = None
     # Takes up the same hand-over, which was cut off in the resumed run.
     resumed: bool = False
 
@@ -301,7 +303,7 @@ class Answer(Event, tag="answer", kw_only=True):
 
 
 class Deadline(Event, tag="deadline", kw_only=True):
-    """`max_seconds` passed, by the monotonic clock."""
+    """`max_seconds` passed, by the monotonic clock: the run's, or that of the managed agent in `agent`."""
 
     seconds: float
 

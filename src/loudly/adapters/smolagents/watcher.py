@@ -319,7 +319,8 @@ def _hand_over(live: LiveAgent, agent: Any, arguments: dict[str, Any], call: Cal
     watcher = Watcher.of(agent)
     resumed = watcher._run_hooks.resumes_hand_over(agent, live.hash_of(arguments))
     briefing = describe_agent(agent, describe(arguments.get("task", "")))
-    hand_over = live.begin_agent(agent.name, briefing, arguments, resumed=resumed)
+    own = watcher.setup.options if watcher.setup else None
+    hand_over = live.begin_agent(agent.name, briefing, arguments, resumed=resumed, options=own)
     token = _handed_to.set((watcher, hand_over.child))
     try:
         return hand_over.make(call)

@@ -37,7 +37,7 @@ class Progress:
     """`Facts` shows it each event before the rules see it. The attributes are about that event."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options
+        self.options = options
         # Of a ToolResult. With the same call, two results have the same key if only noise tells them apart.
         self.result_key = ""
         # Of a FileChange: the file has not had this content before.
@@ -60,7 +60,7 @@ class Progress:
         self._has_worked, self._has_replied = self._has_worked or result.ok, False
         if call is None or not call.arguments_hash or not exact:
             return
-        if is_receipt := result.ok and (call.writes or bool(self._options.writes)) and self._is_write(call):
+        if is_receipt := result.ok and (call.writes or bool(self.options.writes)) and self._is_write(call):
             self._steps_with_receipts.put(call.step, True)
         if (result.size or 0) > LONGEST_READ:
             return
@@ -101,7 +101,7 @@ class Progress:
         self.view_is_new = bool(end.view_hash) and self._seen.is_new(("view", end.agent, end.view_hash))
         # The first view is no change yet. Where two repeats stop a run, there is no time to await a second.
         if self.view_is_new and self._seen.is_new(("any view", end.agent)):
-            self.view_is_new = self._options.repeats_of() == 2
+            self.view_is_new = self.options.repeats_of() == 2
 
     def output_key(self, end: ev.StepEnd) -> str:
         """Equal for two steps whose outputs only noise tells apart. Empty if the output is unknown."""
@@ -117,7 +117,7 @@ class Progress:
         return first.output_hash if steady == without_times(first.output) else text_hash(steady)
 
     def _is_write(self, call: ev.ToolCall) -> bool:
-        is_declared = call.writes or matches(call.tool, self._options.writes)
+        is_declared = call.writes or matches(call.tool, self.options.writes)
         return is_declared and not _is_named(call.tool, _TAKING)
 
 

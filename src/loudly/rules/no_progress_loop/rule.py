@@ -110,8 +110,7 @@ class NoProgressLoop(Rule):
         self._seen_by_managed = Seen()
         self._within_step = WithinStep(self)
         # By tool: whether it is a poll, and whether it is a write.
-        self._roles: dict[str, tuple[bool, bool]] = {}
-        self._tells_tools_apart = bool(self.options.warn) or not isinstance(self.options.repeats, int)
+        self._roles: dict[tuple[int, str], tuple[bool, bool]] = {}
         self._sleepers: set[str] = set()
         self._has_unnamed_sleeper = False
         self._ended_a_step = self._compared = False
@@ -255,12 +254,20 @@ class NoProgressLoop(Rule):
             to_get_results(self.run),
         )
 
+    @property
+    def _tells_tools_apart(self) -> bool:
+        return bool(self.options.warn) or not isinstance(self.options.repeats, int)
+
     def _tell_all(self) -> None:
         for agent in self._agents.values():
             agent.news()
 
     def _learn_role(self, tool: str) -> tuple[bool, bool]:
-        role = self._roles[tool] = matches(tool, self.options.polls), matches(tool, self.options.writes)
+        """Kept by the options in force, since a managed agent may have its own."""
+        role = self._roles[id(self.options), tool] = (
+            matches(tool, self.options.polls),
+            matches(tool, self.options.writes),
+        )
         return role
 
     def _see_call(
@@ -275,7 +282,7 @@ class NoProgressLoop(Rule):
     ) -> None:
         self._compared = True
         step, calls = agent.step, agent.calls
-        polls, writes = self._roles.get(tool) or self._learn_role(tool)
+        polls, writes = self._roles.get((id(self.options), tool)) or self._learn_role(tool)
         if polls:
             step.polled, step.poll_failed = True, not ok
             if agent.seen.is_new(key):
