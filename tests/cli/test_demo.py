@@ -14,6 +14,7 @@ CONFINED = confinement.probe().available
 ENDINGS = {
     "demo-healthy": ("success", []),
     "demo-loop": ("stopped", ["no-progress-loop"]),
+    "demo-nudge": ("success", ["no-progress-loop"]),
     "demo-budget": ("stopped", ["budget-burn"]),
     "demo-false-claim": ("stopped", ["silent-success"]),
     "demo-deleted-test": ("stopped", ["unreported-deletion"]),
@@ -51,6 +52,7 @@ def test_the_demo_explains_itself_and_names_a_command_that_works(tmp_path):
     "settings",
     [
         "stop = false\nmax_tokens = 5\nhashes_only = true",
+        'nudges = 5\non_stop = "answer"\nwarn = ["silent-success"]',
         'repeats = 50\npolls = ["*"]\nselect = ["out-of-steps"]\nignore = ["silent-success"]',
     ],
 )

@@ -6,8 +6,9 @@ from loudly.cli import flags
 from loudly.cli.output import UsageError, note, print_json, use_color
 from loudly.render.documents import report_document, runs_document
 from loudly.render.terminal import format_figures, format_finding, trouble
-from loudly.render.text import one_line, paint
+from loudly.render.text import one_line, paint, safe
 from loudly.settings import store_folder
+from loudly.trace.events import Nudge
 from loudly.trace.report import Report
 from loudly.trace.runfile import read_run
 
@@ -59,6 +60,11 @@ def _print_run(title: str, task: str, report: Report) -> None:
     ]
     if recorded.answer:
         lines.insert(1, paint(f"answer: {one_line(recorded.answer.text)}", "dim", color))
+    for nudge in (event for event in recorded.events if isinstance(event, Nudge)):
+        lines += [
+            f"after step {nudge.step} the model was told:",
+            *(f"  {safe(line)}" for line in nudge.text.split("\n")),
+        ]
     for finding in report.findings:
         lines += format_finding(finding, recorded, color=color).split("\n")
     print(f"\n{paint(title, 'bold', color)}", *(f"   {line}" for line in lines), sep="\n", flush=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loudly.render.text import one_line, short_id
-from loudly.rerun.playback import CallInterceptor, RecordedCall, RecordedCalls
+from loudly.rerun.playback import CallInterceptor, RecordedCall, RecordedCalls, was_cut
 from loudly.trace import events as ev
 from loudly.trace.redaction import REDACTED
 from loudly.trace.run import Run
@@ -30,6 +30,8 @@ class Turn:
     why_cut: str = "its process ended"
     abandoned: bool = False
     changed_files: bool = False
+    # The notes of the nudges that came during it. The model is shown them after it.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def calls(self) -> list[RecordedCall]:
@@ -49,6 +51,12 @@ class Turn:
         return any(is_cut_off(c) and isinstance(c.start, ev.AgentStart) for c in calls.of_step(agent, step))
 
     @property
+    def never_ran(self) -> bool:
+        """A nudge cut it short before its code began."""
+        calls, agent, step = self.parts[-1]
+        return (agent, step) in calls.never_ran
+
+    @property
     def hung(self) -> bool:
         """The code itself, and no call that it made, was at work when the time ran out."""
         return self.abandoned and not self.in_doubt and not self.waits_for_agent
@@ -62,7 +70,7 @@ class Turn:
         return None
 
 
-# A task, a step, a plan, or what the model was told when it was resumed.
+# A task, a step, a plan, or what the model was told in a nudge or when it was resumed.
 Item = ev.AgentEvent | Turn | ev.ModelCall | str
 
 
@@ -86,6 +94,8 @@ class Conversation:
         # Without a reply, nothing happened in a step.
         if self.open is not None and self.open.reply is not None:
             self.items.append(self.open)
+            if self.open.notes:
+                self.items.append("\n\n".join(self.open.notes))
         self.open = None
 
     @property
@@ -148,6 +158,8 @@ class Checkpoint:
                         conversation.close()
                     if told := event.data.get("told"):
                         conversation.items.append(str(told))
+                case ev.Nudge():
+                    (conversation.open.notes if conversation.open else conversation.items).append(event.text)
                 case ev.StepStart():
                     if not event.resumed:
                         conversation.close()
@@ -185,7 +197,9 @@ def _add_to_turn(conversation: Conversation, turn: Turn, event: ev.Event) -> Non
         case ev.Abandoned(what="code"):
             turn.abandoned = True
         # A step that an exception cut short has an end with neither an output nor an error.
-        case ev.StepEnd() if event.error.kind != "stopped" if event.error else event.output_hash:
+        case ev.StepEnd() if was_cut(event) or (
+            event.error.kind != "stopped" if event.error else event.output_hash
+        ):
             turn.end = event
             conversation.close()
 

@@ -11,7 +11,18 @@ from typing import Any, Literal
 
 from loudly.settings import Privacy
 from loudly.trace.capture import Capture
-from loudly.trace.events import AgentEnd, AgentStart, Mark, ToolCall, ToolResult
+from loudly.trace.events import (
+    AgentEnd,
+    AgentStart,
+    Code,
+    Event,
+    Mark,
+    ModelCall,
+    Nudge,
+    StepEnd,
+    ToolCall,
+    ToolResult,
+)
 from loudly.trace.run import Run
 from loudly.values import decode, to_text
 
@@ -29,6 +40,12 @@ _WHY: dict[Cause, str] = {
 }
 _MARKS: tuple[Mark, ...] = ("omitted", "cut", "redacted", "opaque")
 _SHOWN = 80
+
+# The type of the error of a step that a nudge cut short, and the last line of its output.
+CUT_TYPE = "StepCut"
+CUT_NOTICE = (
+    "This step was cut short. The calls that had begun may have had their effect. The rest did not run."
+)
 
 
 # Given a tool's name, its arguments and a function that really makes the call, it gives the call's result.
@@ -51,6 +68,8 @@ class RecordedCall:
     start: ToolCall | AgentStart
     end: ToolResult | AgentEnd | None = None
     taken: bool = False
+    # A nudge came while it was open, or for its result, so the code never got that result.
+    met_nudge: bool = False
 
     @property
     def tool(self) -> str:
@@ -121,13 +140,24 @@ class RecordedCalls:
 
     def __init__(self, run: Run) -> None:
         self.calls: list[RecordedCall] = []
+        # The agent and the number of each step that was nudged before its code ran.
+        self.never_ran: set[tuple[str, int | None]] = set()
         self._capture = Capture(Privacy())
         self._lock = threading.Lock()
         self._by_step: dict[tuple[str, int | None], list[RecordedCall]] = {}
         self._waiting: dict[tuple[str, int | None, str, str], deque[RecordedCall]] = {}
         unfinished: dict[tuple[bool, str], RecordedCall] = {}
+        previous: Event = run.start
+        last_ended: RecordedCall | None = None
         for event in run.events:
-            if isinstance(event, ToolCall | AgentStart):
+            if isinstance(event, Nudge):
+                # A nudge is recorded straight after its cause.
+                cause = [last_ended] if last_ended and last_ended.end is previous else []
+                for call in [*unfinished.values(), *cause]:
+                    call.met_nudge |= call.start.agent == event.agent
+                if isinstance(previous, Code | ModelCall):
+                    self.never_ran.add((previous.agent, previous.step))
+            elif isinstance(event, ToolCall | AgentStart):
                 call = unfinished[isinstance(event, ToolCall), event.id] = RecordedCall(event)
                 self.calls.append(call)
                 self._by_step.setdefault((event.agent, event.step), []).append(call)
@@ -137,7 +167,8 @@ class RecordedCalls:
             elif isinstance(event, ToolResult | AgentEnd) and (
                 ended := unfinished.pop((isinstance(event, ToolResult), event.id), None)
             ):
-                ended.end = event
+                ended.end, last_ended = event, ended
+            previous = event
 
     def take(
         self, agent: str, step: int | None, tool: str, arguments: Mapping[str, Any]
@@ -171,6 +202,11 @@ class RecordedCalls:
     def unused(self, agent: str, step: int | None) -> list[RecordedCall]:
         """The step's recorded calls that nobody has asked for."""
         return [call for call in self.of_step(agent, step) if not call.taken]
+
+
+def was_cut(end: StepEnd | None) -> bool:
+    """Whether a nudge cut the step short. Unlike a stopped step it is over, and the run went on."""
+    return bool(end and end.error and (end.error.kind, end.error.type) == ("stopped", CUT_TYPE))
 
 
 def recorded_exception(name: str, message: str) -> Exception:

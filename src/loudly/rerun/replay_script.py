@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from loudly.trace.events import AgentEvent, AgentStart, Answer, Event, Plan, StepStart
+from loudly.rerun.playback import was_cut
+from loudly.trace.events import AgentEvent, AgentStart, Answer, Event, Nudge, Plan, StepStart
 from loudly.trace.run import Run, Step
 from loudly.values import decode
 
@@ -22,12 +23,14 @@ class Script:
     # By the number of its steps that came before.
     plans: dict[int, str] = field(default_factory=dict)
     answer: Answer | None = None
+    # By the number of each step that a nudge followed: the answer that it refused, if any.
+    nudged: dict[int, Answer | None] = field(default_factory=dict)
 
     @property
     def finished(self) -> list[Step]:
         """The steps before the first that a stop, a crash or a failing model cut short."""
         for count, step in enumerate(self.steps):
-            if (
+            if not was_cut(step.end) and (
                 step.end is None
                 or (step.end.error and step.end.error.kind in ("stopped", "model"))
                 or (step.models and step.models[-1].error)
@@ -55,8 +58,10 @@ def scripts_of(run: Run) -> dict[str, Script]:
             script.steps.append(run.steps[event.step])
         elif isinstance(event, Plan):
             script.plans[len(script.steps)] = event.text
-        elif isinstance(event, Answer):
+        elif isinstance(event, Answer) and not event.after_stop:
             script.answer = event
+        elif isinstance(event, Nudge) and script.steps:
+            script.nudged[script.steps[-1].number], script.answer = script.answer, None
     return scripts
 
 

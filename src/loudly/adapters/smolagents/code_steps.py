@@ -10,6 +10,8 @@ from smolagents.remote_executors import RemotePythonExecutor
 from loudly.adapters.smolagents.executor import Sandbox
 from loudly.adapters.smolagents.proxy import Proxy
 from loudly.recorder.live_agent import LiveAgent
+from loudly.recorder.stop import Halt
+from loudly.sandbox.errors import EndStep
 
 
 class WatchedExecutor(Proxy):
@@ -18,8 +20,11 @@ class WatchedExecutor(Proxy):
         if live is None:
             return self._real(code)
         live.code(code)
+        if live.nudge and isinstance(self._real, Sandbox | LocalPythonExecutor):
+            # The code is cut before it runs, and must not be given the prints of the step before.
+            self._real.state["_print_outputs"] = ""
         recording = live.run
-        recording.gate()
+        recording.gate(live.agent)
         if isinstance(self._real, Sandbox):
             self._real._next_step = live.step
         recording.on_trip.append(self._end_running_code)
@@ -30,14 +35,14 @@ class WatchedExecutor(Proxy):
         finally:
             recording.on_trip.remove(self._end_running_code)
             # Whatever the code made of the stop, even an answer, the step ends as stopped.
-            recording.gate()
+            recording.gate(live.agent)
 
     def _end_running_code(self) -> None:
         """Code can swallow any exception, so abort the sandbox, or use up the interpreter's operations."""
         if isinstance(self._real, Sandbox):
             self._real._abort()
-        elif isinstance(self._real, LocalPythonExecutor):
-            self._real.state.get("_operations_count", {})["counter"] = MAX_OPERATIONS
+        else:
+            _use_up_operations(self._real)
 
     def _run_without_stock_thread(self, live: LiveAgent, code: str) -> Any:
         """Python waits at exit for the thread of the stock timeout, so abandoned code must not be on it.
@@ -55,6 +60,17 @@ class WatchedExecutor(Proxy):
                 f"Code execution exceeded the maximum execution time of {cap} seconds"
             )
         return output
+
+
+def unwinding(executor: Any, halt: Halt) -> BaseException:
+    """What a tool raises so that no more of the step's code runs, and the variables set so far stay."""
+    _use_up_operations(executor)
+    return EndStep() if isinstance(executor, Sandbox) else halt
+
+
+def _use_up_operations(executor: Any) -> None:
+    if isinstance(executor, LocalPythonExecutor):
+        executor.state.get("_operations_count", {})["counter"] = MAX_OPERATIONS
 
 
 def runs_tools_remotely(agent: Any) -> bool:

@@ -26,6 +26,7 @@ class Scene:
     script: tuple[str, ...]
     files: dict[str, str] = field(default_factory=dict)
     max_tokens: int = 100_000
+    nudges: int = 0
     # False: smolagents' own interpreter runs the code, even where the sandbox could.
     sandbox: bool = True
 
@@ -68,6 +69,18 @@ SCENES = (
         task="Save the note 'buy milk'.",
         tools=("save_note",),
         script=('save_note("buy milk")',),
+    ),
+    Scene(
+        job="demo-nudge",
+        title="The same agent is nudged, and recovers",
+        task="Save the note 'buy milk'.",
+        tools=("save_note", "write_file"),
+        script=(
+            *['save_note("buy milk")'] * 3,
+            'write_file("note.txt", "buy milk")',
+            'final_answer("The notes folder does not exist, so I wrote the note to note.txt.")',
+        ),
+        nudges=1,
     ),
     Scene(
         job="demo-budget",
@@ -154,6 +167,10 @@ def _watched_agent(scene: Scene, folder: Path, *, sandbox: bool) -> Any:
         send=False,
         alerts=[],
         stop=True,
+        nudges=scene.nudges,
+        on_stop="raise",
+        stop_scope="run",
+        warn=[],
         redact=[],
         hashes_only=False,
     )

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from smolagents.models import (
@@ -16,7 +17,7 @@ from smolagents.models import (
 from loudly.adapters.smolagents.describe import model_name
 from loudly.adapters.smolagents.proxy import Proxy
 from loudly.adapters.smolagents.retries import with_gated_retries
-from loudly.recorder.calls import ms_since
+from loudly.recorder.calls import Reply, ms_since
 from loudly.recorder.live_agent import LiveAgent
 from loudly.trace.builder import Purpose, describe
 from loudly.trace.usage import Usage, estimate_tokens, read_usage, with_cost
@@ -32,7 +33,7 @@ class StepModel(Proxy):
         live = self._find_live()
         if live is None:
             return self._real.generate(messages, *args, **kwargs)
-        live.run.gate()
+        live.run.gate(live.agent)
         started = time.perf_counter()
         try:
             reply = self._ask(live, lambda: self._real.generate(messages, *args, **kwargs))
@@ -47,7 +48,7 @@ class StepModel(Proxy):
         if live is None:
             yield from self._real.generate_stream(messages, *args, **kwargs)
             return
-        live.run.gate()
+        live.run.gate(live.agent)
         started = time.perf_counter()
         deltas = []
         try:
@@ -61,21 +62,18 @@ class StepModel(Proxy):
         self._record(live, messages, agglomerate_stream_deltas(deltas), started)
 
     def _ask(self, live: LiveAgent, ask: Callable[[], Any]) -> Any:
-        return live.wait_for("model", lambda: with_gated_retries(live, self._real, ask))
+        gate = partial(live.run.gate, live.agent)
+        return live.wait_for("model", lambda: with_gated_retries(gate, self._real, ask))
 
     def _record(self, live: LiveAgent, messages: Any, reply: Any, started: float) -> None:
-        text = content_text(getattr(reply, "content", None))
-        requests = [
-            {"id": request.id, "name": request.function.name, "arguments": request.function.arguments}
-            for request in getattr(reply, "tool_calls", None) or ()
-        ]
+        read = read_reply(reply, messages)
         live.model(
-            text,
-            requests,
-            usage=_usage_of(reply, messages, text, requests),
+            read.text,
+            read.requests,
+            usage=read.usage,
             model=model_name(self._real),
             purpose=self._purpose,
-            textless=bool(requests) and reply.content is None,
+            textless=bool(read.requests) and reply.content is None,
             ms=ms_since(started),
         )
 
@@ -111,6 +109,15 @@ def answering_with(reply: ChatMessage) -> type[Proxy]:
                 yield ChatMessageStreamDelta(tool_calls=[delta])
 
     return RecordedModel
+
+
+def read_reply(reply: Any, messages: Any) -> Reply:
+    text = content_text(getattr(reply, "content", None))
+    requests = [
+        {"id": request.id, "name": request.function.name, "arguments": request.function.arguments}
+        for request in getattr(reply, "tool_calls", None) or ()
+    ]
+    return Reply(text, requests, _usage_of(reply, messages, text, requests))
 
 
 def content_text(content: Any) -> str:

@@ -42,8 +42,9 @@ def _image_hash(image: Any) -> str:
         return StateHasher().hash(image)
 
 
-def end_step(live: LiveAgent, step: Any) -> None:
-    trip, error = live.run.trip, None
+def end_step(live: LiveAgent, step: Any, cut: StepError | None = None) -> None:
+    """`cut` is the error of a step that a nudge cut short."""
+    trip, error = live.run.trip or live.run.steering.stopped.get(live.agent), cut
     if step.error is not None:
         error = error_of(step, describe(step.error))
     elif trip is not None and step.observations is None:

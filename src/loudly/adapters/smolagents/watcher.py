@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 from smolagents import (
@@ -14,10 +14,14 @@ from smolagents import (
     FinalAnswerStep,
     MultiStepAgent,
     PlanningStep,
+    RunResult,
 )
+from smolagents.agent_types import handle_agent_output_types
+from smolagents.agents import ActionOutput, ToolOutput
+from smolagents.memory import ToolCall
 
 from loudly.adapters.base import BaseWatcher
-from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely
+from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely, unwinding
 from loudly.adapters.smolagents.describe import describe_agent
 from loudly.adapters.smolagents.hooks import RunHooks, Stream, TaskHooks
 from loudly.adapters.smolagents.model_calls import (
@@ -28,13 +32,16 @@ from loudly.adapters.smolagents.model_calls import (
     content_text,
 )
 from loudly.adapters.smolagents.proxy import Proxy, proxied
+from loudly.adapters.smolagents.steering import answer_after_stop, deliver_nudge, show_cut
 from loudly.adapters.smolagents.stepping import SteppedRun, latest_task
 from loudly.adapters.smolagents.steps import close_stream, end_step, is_interrupt, note_view
 from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
 from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.setup import Setup
+from loudly.recorder.stop import AgentHalt, Halt, StepCut
 from loudly.rerun.playback import CallInterceptor
 from loudly.trace.builder import describe
+from loudly.trace.events import StepError
 
 # The agent and the run that this thread works for. A thread abandoned at a deadline keeps its old run.
 _working_for: ContextVar[tuple["Watcher", LiveAgent] | None] = ContextVar("loudly_working_for", default=None)
@@ -52,9 +59,15 @@ class Watcher(BaseWatcher):
         self._agent = agent
         # The observation of the latest step, before callbacks changed it.
         self._own_observation: object = None
+        # Set if a nudge cut the latest step short.
+        self._cut: StepError | None = None
+        # The latest step's answer has passed the user's checks and is on record.
+        self._answer_accepted = False
         self._live: LiveAgent | None = None
         self._stepped: SteppedRun | None = None
         wrappers: dict[str, Callable[..., Any]] = {
+            "run": self._run_to_result,
+            "_validate_final_answer": self._check_answer,
             "_run_stream": self._run,
             "step": self._single_step,
             "_step_stream": self._step,
@@ -68,7 +81,8 @@ class Watcher(BaseWatcher):
         agent.__reduce_ex__ = self._reduce
         for name, wrapper in wrappers.items():
             if hasattr(agent, name):
-                setattr(agent, name, partial(wrapper, _original(agent, name)))
+                wrapped = partial(wrapper, _original(agent, name))
+                setattr(agent, name, update_wrapper(wrapped, getattr(agent, name), updated=()))
 
     @staticmethod
     def of(agent: Any) -> "Watcher":
@@ -114,21 +128,32 @@ class Watcher(BaseWatcher):
 
     def call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
         """Every call to a tool or a managed agent comes through here."""
-        if self._interceptor is not None:
-            return self._interceptor(tool.name, arguments, partial(self._call, tool, arguments, call))
-        return self._call(tool, arguments, call)
+        try:
+            if self._interceptor is not None:
+                return self._interceptor(tool.name, arguments, partial(self._call, tool, arguments, call))
+            return self._call(tool, arguments, call)
+        except (StepCut, AgentHalt) as halt:
+            raise unwinding(getattr(self._agent, "python_executor", None), halt) from None
 
     def _call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
         live = self.find_live()
         if live is None:
             return call()
         if tool.name == "final_answer":
-            live.run.gate()
+            live.run.gate(live.agent)
             return call()
         # Far quicker than `isinstance`, which runs Python for an abstract class.
         if MultiStepAgent in tool.__class__.__mro__:
             return _hand_over(live, tool, arguments, call)
         return live.call_tool(tool.name, arguments, call)
+
+    def _run_to_result(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        earlier, result = self.last_recording, original(*args, **kwargs)
+        run = self.last_recording
+        if isinstance(result, RunResult) and run is not None and run is not earlier and run.answered_stop:
+            # smolagents calls any run a success that ends in an answer.
+            result.state = "stopped"
+        return result
 
     def _run(self, original: Callable[..., Any], task: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
         handed = _handed_to.get()
@@ -159,7 +184,15 @@ class Watcher(BaseWatcher):
     def _record_run(self, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
         live = self._begin_run(setup, task)
         with live.run:
-            yield from self._follow(live, stream)
+            try:
+                yield from self._follow(live, stream)
+                return
+            except (Halt, Exception):
+                if not live.answers_after_stop or live.run.closed:
+                    raise
+            final = answer_after_stop(self._agent, live)
+        self._agent._finalize_step(final)
+        yield final
 
     def _single_step(self, original: Callable[..., Any], memory_step: Any) -> Any:
         """`agent.step()`, called from the user's own loop."""
@@ -179,7 +212,9 @@ class Watcher(BaseWatcher):
             if isinstance(error, AgentError) and not isinstance(error, AgentGenerationError):
                 raise
             with live.run:
-                raise
+                if not (isinstance(error, Halt) and live.answers_after_stop) or live.run.closed:
+                    raise
+                return ActionOutput(answer_after_stop(agent, live).output, is_final_answer=True)
         finally:
             _working_for.reset(token)
             self._live = None
@@ -192,10 +227,11 @@ class Watcher(BaseWatcher):
             raise
         finally:
             if live.step is not None:
-                end_step(live, memory_step)
-            live.run.gate()
+                end_step(live, memory_step, self._cut)
+            live.run.gate(live.agent)
         if output.is_final_answer:
-            live.finish(output.output)
+            if not _answer_stands(live, output.output):
+                return ActionOutput(None, is_final_answer=False)
             live.run.close()
         return output
 
@@ -208,8 +244,8 @@ class Watcher(BaseWatcher):
             while (item := self._advance(live, stream)) is not None:
                 if isinstance(item, ActionStep) and live.step is not None:
                     note_view(live, item, self._own_observation)
-                    end_step(live, item)
-                    live.run.gate()
+                    end_step(live, item, self._cut)
+                    live.run.gate(live.agent)
                 elif isinstance(item, PlanningStep):
                     text = content_text(item.model_output_message.content)
                     live.plan(text)
@@ -219,7 +255,7 @@ class Watcher(BaseWatcher):
         finally:
             close_stream(stream)
             if self._live is live:
-                self._live = None
+                self._live, self._answer_accepted = None, False
 
     def _advance(self, live: LiveAgent, stream: Iterator[Any]) -> Any:
         token = _working_for.set((self, live))
@@ -235,7 +271,10 @@ class Watcher(BaseWatcher):
     def _answer(self, live: LiveAgent, output: Any) -> None:
         steps = self._agent.memory.steps
         made_up = bool(steps) and isinstance(getattr(steps[-1], "error", None), AgentMaxStepsError)
-        live.finish(content_text(output) if made_up else output, made_up=made_up)
+        if not self._answer_accepted:
+            live.finish(content_text(output) if made_up else output, made_up=made_up)
+        # The loop is over, so a model that is nudged only now cannot be told.
+        live.stop_if_nudged()
         if not live.agent:
             # Now, since a reader of the stream need not ask for more after the answer.
             live.run.close()
@@ -255,7 +294,9 @@ class Watcher(BaseWatcher):
         if live is None:
             yield from original(memory_step, *args, **kwargs)
             return
-        live.run.gate()
+        live.run.gate(live.agent)
+        self._tell_model()
+        self._cut, self._answer_accepted = None, False
         with self._task_hooks.around_step(memory_step) as reply:
             live.start_step(resumed=reply is not None)
             with (
@@ -263,9 +304,43 @@ class Watcher(BaseWatcher):
                 self._watching_code(),
             ):
                 try:
-                    yield from original(memory_step, *args, **kwargs)
+                    yield from self._steer(live, memory_step, original(memory_step, *args, **kwargs))
                 finally:
                     self._own_observation = memory_step.observations
+
+    def _steer(self, live: LiveAgent, memory_step: Any, step: Stream) -> Iterator[Any]:
+        """Passes a step's items through. A cut step, or one whose answer is refused, ends with no answer."""
+        options, calls = live.run.setup.options, []
+        # Once the loop has an answer, it cannot go on, and has told the user's callbacks.
+        judges_answer = (options.nudges or options.on_stop == "answer") and not (
+            self._stepped and self._stepped.live is live
+        )
+        try:
+            for item in step:
+                if isinstance(item, ToolCall | ToolOutput):
+                    calls.append(item)
+                elif judges_answer and isinstance(item, ActionOutput) and item.is_final_answer:
+                    self._agent._validate_final_answer(item.output)
+                    end_step(live, memory_step)
+                    self._answer_accepted = _answer_stands(live, handle_agent_output_types(item.output))
+                    if not self._answer_accepted:
+                        break
+                yield item
+            else:
+                return
+        except StepCut as cut:
+            self._cut = show_cut(self._agent, memory_step, calls, str(cut))
+        finally:
+            close_stream(step)
+        yield ActionOutput(None, is_final_answer=False)
+
+    def _check_answer(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        if not self._answer_accepted:
+            original(*args, **kwargs)
+
+    def _tell_model(self) -> None:
+        if live := self.find_live():
+            deliver_nudge(self._agent, live)
 
     def _watching_model(self, kind: type[Proxy]) -> AbstractContextManager[None]:
         return proxied(self._agent, "model", kind, self.find_live)
@@ -278,10 +353,12 @@ class Watcher(BaseWatcher):
     def _plan(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
         if "step" in kwargs:
             kwargs["step"] = self._task_hooks.plan_step_number(kwargs["step"])
+        self._tell_model()
         with self._watching_model(PlanModel):
             yield from original(*args, **kwargs)
 
     def _closing_answer(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._tell_model()
         with self._watching_model(ClosingModel):
             return original(*args, **kwargs)
 
@@ -314,8 +391,16 @@ def _original(agent: Any, name: str) -> Callable[..., Any]:
     return own or (lambda *args, **kwargs: getattr(type(agent), name)(agent, *args, **kwargs))
 
 
+def _answer_stands(live: LiveAgent, answer: Any) -> bool:
+    """Records the answer of a step that has ended, unless that step itself earned a nudge."""
+    live.run.gate(live.agent)
+    if live.nudge is None:
+        live.finish(answer)
+    return live.nudge is None
+
+
 def _hand_over(live: LiveAgent, agent: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
-    live.run.gate()
+    live.run.gate(live.agent)
     watcher = Watcher.of(agent)
     resumed = watcher._run_hooks.resumes_hand_over(agent, live.hash_of(arguments))
     briefing = describe_agent(agent, describe(arguments.get("task", "")))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from smolagents import ActionStep, CodeAgent, FinalAnswerStep, ToolCallingAgent
+from smolagents.agent_types import handle_agent_output_types
 
 from loudly.adapters.smolagents.describe import tool_spec
 from loudly.adapters.smolagents.executor import Sandbox
@@ -27,18 +28,23 @@ from loudly.adapters.smolagents.replay.stubs import (
     recorded_reply,
 )
 from loudly.adapters.smolagents.steps import close_stream, error_of
-from loudly.rerun.playback import RecordedCall, RecordedCalls, Unplayable, call_text
+from loudly.rerun.playback import CUT_NOTICE, RecordedCall, RecordedCalls, Unplayable, call_text, was_cut
 from loudly.rerun.replay_report import Difference, Replay, What
 from loudly.rerun.replay_script import Obstacle, Script, recorded_value
 from loudly.rerun.write_tools import WriteTools
+from loudly.sandbox.errors import EndStep
 from loudly.trace.builder import describe, stored_spec
 from loudly.trace.capture import Capture
-from loudly.trace.events import AgentStart, StepError, ToolResult, ToolSpec
+from loudly.trace.events import AgentStart, Answer, StepError, ToolResult, ToolSpec
 from loudly.trace.run import Run, Step
 
 
 class _ReplayOver(Exception):
     """Unwinds the code once the replay has its verdict."""
+
+
+class _CutAgain(Exception):
+    """Ends a ToolCallingAgent's step at the call at which a nudge cut it short."""
 
 
 @dataclass
@@ -106,7 +112,7 @@ class Player:
             is_last = count == len(self._steps)
             if replayed.is_final_answer:
                 final = next(item for item in stream if isinstance(item, FinalAnswerStep))
-                self._compare_answer(final.output, is_last)
+                self._compare_answer(final.output, answer, is_last)
             elif is_last and answered and answer:
                 self._differ("answer", answer.text, None)
             if self._context.over:
@@ -119,7 +125,10 @@ class Player:
     def _cue(self, index: int) -> None:
         self._step: Step = self._steps[index]
         self._model.plan = self._script.plans.get(index, "")
-        self._model.reply = recorded_reply(self._script, self._step)
+        # What the step has done so far: met its cut, or given an answer that is refused.
+        self._was_cut_again = (self._script.agent, self._step.number) in self._context.calls.never_ran
+        self._refused: list[Any] = []
+        self._model.reply = recorded_reply(self._script, self._step, runs_code=not self._was_cut_again)
         if self._box:
             self._box._next_step = self._step.number
 
@@ -140,7 +149,10 @@ class Player:
             "model": self._model,
             "max_steps": len(self._steps),
             "planning_interval": script.planning_interval,
-            "final_answer_checks": today.final_answer_checks if today else [self._recorded_check],
+            "final_answer_checks": [
+                *(today.final_answer_checks if today else [self._recorded_check]),
+                self._recorded_refusal,
+            ],
             "verbosity_level": -1,
         }
         if self._agent_type == "CodeAgent":
@@ -185,6 +197,15 @@ class Player:
         error = self._step.end and self._step.end.error
         return not (error and error.kind == "check")
 
+    def _recorded_refusal(self, answer: Any, *_: Any, **__: Any) -> bool:
+        if self._step.number in self._script.nudged:
+            self._refused.append(handle_agent_output_types(answer))
+        return not self._refused
+
+    def _cut(self) -> BaseException:
+        self._was_cut_again = True
+        return EndStep() if self._box else _CutAgain()
+
     def _call(self, name: str, arguments: dict[str, Any], make: Callable[[Any], Any]) -> Any:
         context, place = self._context, (self._script.agent, self._step.number)
         # One call at a time, so that none starts after the one that differs.
@@ -192,6 +213,16 @@ class Player:
             if context.over:
                 raise _ReplayOver
             recorded = context.calls.take(*place, name, arguments)
+            if (
+                recorded is None
+                and was_cut(self._step.end)
+                and not (self._box and context.calls.unused(*place))
+            ):
+                raise self._cut()
+            if recorded is not None and recorded.met_nudge:
+                if isinstance(recorded.start, AgentStart):
+                    self._hand_over(recorded.start)
+                raise self._cut()
             if recorded is None and self._sees_calls:
                 self._unexpected(name, arguments)
                 raise _ReplayOver
@@ -252,7 +283,14 @@ class Player:
     def _compare(self, replayed: Any) -> None:
         context, end = self._context, self._step.end
         assert end is not None
-        error = self._error_of(replayed)
+        if was_cut(end):
+            self._compare_cut(replayed, end.output)
+            return
+        refused = self._script.nudged.get(self._step.number)
+        if refused and self._refused:
+            self._compare_answer(self._refused[0], refused, is_last=True)
+        is_final = replayed.is_final_answer or bool(self._refused)
+        error = None if self._refused else self._error_of(replayed)
         if not same_error(end.error, error, same_executor=self._same_executor):
             if end.error and end.error.kind == "policy" and not self._same_executor and not context.over:
                 context.note("the recorded executor refused this code, and the sandbox does not")
@@ -261,12 +299,14 @@ class Player:
         unused = context.calls.unused(self._script.agent, self._step.number)
         if unused and not (error and error.kind == "tool"):
             self._differ("calls", str(unused[0]), None)
+        if refused and not self._refused:
+            self._differ("answer", refused.text, None)
         output = context.capture.text(describe(replayed.observations or ""))
-        if replayed.is_final_answer and self._agent_type != "CodeAgent":
+        if is_final and self._agent_type != "CodeAgent":
             return
         old, new = end.output or prints_in(end.error), output.data
         # An answer is compared as such, and not as the step's last value.
-        if replayed.is_final_answer or (
+        if is_final or (
             replayed.code_action and not self._same_executor and not ends_in_value(replayed.code_action)
         ):
             old, new = without_last_value(old), without_last_value(new)
@@ -275,8 +315,21 @@ class Player:
         if not same_output(old, new, same_executor=self._same_executor or self._agent_type != "CodeAgent"):
             self._differ("output", plain_output(old), plain_output(new))
 
-    def _compare_answer(self, value: Any, is_last: bool) -> None:
-        context, answer = self._context, self._script.answer
+    def _compare_cut(self, replayed: Any, recorded_output: str) -> None:
+        """The step must make the same calls, and print the same, up to where it was cut short."""
+        context = self._context
+        if unused := context.calls.unused(self._script.agent, self._step.number):
+            self._differ("calls", str(unused[0]), None)
+        elif not self._was_cut_again:
+            self._differ("error", "The step was cut short.", plain_error(self._error_of(replayed)))
+        elif self._box:
+            old = without_last_value(recorded_output.removesuffix(CUT_NOTICE))
+            new = without_last_value(context.capture.text(describe(replayed.observations or "")).data)
+            if not same_output(old, new, same_executor=self._same_executor):
+                self._differ("output", plain_output(old), plain_output(new))
+
+    def _compare_answer(self, value: Any, answer: Answer | None, is_last: bool) -> None:
+        context = self._context
         text = context.capture.text(describe(value))
         if answer is None and is_last and ("answer" in context.run.start.lacks or not self._sees_answers()):
             context.note("the record does not hold the answer, so that is not compared")

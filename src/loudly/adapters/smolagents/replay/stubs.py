@@ -28,7 +28,7 @@ def agent_type_of(script: Script) -> str | None:
     return script.briefing.agent_type or ("CodeAgent" if any(step.code for step in script.steps) else None)
 
 
-def recorded_reply(script: Script, step: Step) -> ChatMessage:
+def recorded_reply(script: Script, step: Step, *, runs_code: bool) -> ChatMessage:
     model = next((call for call in step.models if call.purpose == "step"), ModelCall())
     if step.end and step.end.error and step.end.error.kind == "parsing":
         # Under other tags or another parser the same reply might hold an action, which never ran.
@@ -37,7 +37,8 @@ def recorded_reply(script: Script, step: Step) -> ChatMessage:
         if step.code is None:
             raise Obstacle(f"the record does not hold the code of step {step.number}")
         require_whole(step.code, f"the code of step {step.number}")
-        return ChatMessage(MessageRole.ASSISTANT, f"\n{step.code.code}\n".join(CODE_TAGS))
+        code = step.code.code if runs_code else "pass"
+        return ChatMessage(MessageRole.ASSISTANT, f"\n{code}\n".join(CODE_TAGS))
     require_whole(model, f"the reply of step {step.number}")
     requests = model.requests or [
         {"name": call.start.tool, "arguments": call.start.arguments} for call in step.calls

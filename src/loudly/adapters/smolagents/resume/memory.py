@@ -1,11 +1,10 @@
 """A recorded conversation as smolagents' memory, word for word as the model was shown it."""
 
 import textwrap
-from dataclasses import dataclass
 from typing import Any
 
 from smolagents import ActionStep, AgentError, CodeAgent, PlanningStep, TaskStep
-from smolagents.memory import MemoryStep, ToolCall
+from smolagents.memory import ToolCall
 from smolagents.models import (
     ChatMessage,
     ChatMessageToolCall,
@@ -15,7 +14,9 @@ from smolagents.models import (
 )
 from smolagents.monitoring import Timing, TokenUsage
 
+from loudly.adapters.smolagents.steering import NoticeStep
 from loudly.rerun.checkpoint import Conversation, Turn
+from loudly.rerun.playback import was_cut
 from loudly.trace import events as ev
 from loudly.values import decode
 
@@ -25,14 +26,6 @@ _LATER_PLAN = (
     "I still need to solve the task I was given:\n```\n{task}\n```\n\n"
     "Here are the facts I know and my new/updated plan of action to solve the task:\n"
 )
-
-
-@dataclass
-class NoticeStep(MemoryStep):  # type: ignore[misc]
-    text: str
-
-    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
-        return [ChatMessage(role=MessageRole.USER, content=[{"type": "text", "text": self.text}])]
 
 
 class _RecordedError(AgentError):  # type: ignore[misc]
@@ -113,7 +106,7 @@ def _action(agent: Any, turn: Turn, number: int, call_id: str) -> ActionStep:
         step.observations = f"This step was stopped before it finished: {turn.why_cut}"
     else:
         step.observations = end.output if end.output_hash else None
-        step.error = end.error and _RecordedError(end.error.message)
+        step.error = _RecordedError(end.error.message) if end.error and not was_cut(end) else None
     return step
 
 

@@ -9,10 +9,10 @@ from smolagents.utils import truncate_content
 
 from loudly.adapters.smolagents.executor import Sandbox
 from loudly.adapters.smolagents.watcher import Watcher
-from loudly.recorder.stop import Halt
+from loudly.recorder.stop import Halt, StepCut
 from loudly.render.text import one_line
 from loudly.rerun.checkpoint import Checkpoint, Conversation, NotRepeated, Turn, variables_of
-from loudly.rerun.playback import Unplayable, call_text, without_addresses
+from loudly.rerun.playback import Unplayable, call_text, was_cut, without_addresses
 from loudly.rerun.side_effects import WriteFilter, undoing_changes
 from loudly.settings import Privacy
 from loudly.trace import events as ev
@@ -39,6 +39,7 @@ class Rebuild:
         self._supplied = dict(agent.state)
         self._may_write = False
         self._refusals: list[str] = []
+        self._was_cut_again = False
 
     def run(self, conversations: Sequence[Conversation]) -> None:
         watcher = Watcher.of(self._agent)
@@ -57,7 +58,7 @@ class Rebuild:
             self.remarks.append(f"The rebuilt code changed these files, which were put back: {names}.")
 
     def step(self, turn: Turn) -> None:
-        if turn.code is None or self._executor is None:
+        if turn.code is None or self._executor is None or turn.never_ran:
             return
         error = turn.end.error if turn.end else None
         if turn.code.marks:
@@ -89,7 +90,7 @@ class Rebuild:
     def _execute(self, turn: Turn, code: str) -> str | None:
         """How the step differs from its record, if it does."""
         output, failure = None, None
-        self._refusals = []
+        self._refusals, self._was_cut_again = [], False
         try:
             with Watcher.of(self._agent).intercepting_calls(partial(self._serve, turn)):
                 output = self._executor(code)
@@ -102,6 +103,10 @@ class Rebuild:
                 f": {_error_line(failure)}" if failure else ""
             )
         end = turn.end
+        if self._was_cut_again:
+            return None
+        if was_cut(end):
+            return "is no longer cut short, so it ran further than it did before"
         if end is None:
             return None if failure is None else f"now fails: {_error_line(failure)}"
         if output is None:
@@ -122,9 +127,13 @@ class Rebuild:
 
     def _serve(self, turn: Turn, tool: str, arguments: dict[str, Any], _make: object) -> Any:
         if not self._refusals:
+            call = turn.take(tool, arguments)
+            is_past_record = call is None and was_cut(turn.end) and all(c.taken for c in turn.finished)
+            if is_past_record or (call and call.met_nudge):
+                self._was_cut_again = True
+                raise StepCut("rebuilt")
             if tool == "final_answer":
                 return _answer_in(arguments)
-            call = turn.take(tool, arguments)
             try:
                 if call is None:
                     made = call_text(tool, Capture(Privacy()).arguments(arguments).data)

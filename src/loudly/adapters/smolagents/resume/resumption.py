@@ -9,8 +9,9 @@ from smolagents import ChatMessage, CodeAgent, FinalAnswerStep
 from smolagents.agent_types import handle_agent_output_types
 
 from loudly.adapters.smolagents.hooks import RunHooks, Stream, TaskHooks
-from loudly.adapters.smolagents.resume.memory import NoticeStep, memory_of, message_of, requests_of
+from loudly.adapters.smolagents.resume.memory import memory_of, message_of, requests_of
 from loudly.adapters.smolagents.resume.rebuild import Rebuild
+from loudly.adapters.smolagents.steering import NoticeStep
 from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.live_agent import LiveAgent
 from loudly.render.evidence import evidence
@@ -187,6 +188,7 @@ class AgentResumption(TaskHooks):
             or turn.reply.marks
             or turn.in_doubt
             or turn.hung
+            or turn.notes
             or self._resumption.run.start.lacks
         ):
             return False

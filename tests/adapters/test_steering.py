@@ -1,0 +1,256 @@
+"""Nudges, closing answers and stopping one agent, on each kind of smolagents agent."""
+
+import pytest
+from agents import calling_agent, code_agent, events, make_tool, recorded
+from scripted import tool_call
+from smolagents import ActionStep, AgentError, ChatMessage, FinalAnswerStep, TaskStep
+from smolagents.monitoring import Timing
+
+import loudly
+from loudly.trace.events import Nudge
+
+LOOP = "no-progress-loop"
+SAVE, WRITE = ("save_note", {"text": "milk"}), ("write_file", {"text": "milk"})
+CLAIM = ("final_answer", {"answer": "I saved the note."})
+OWN_UP = ("final_answer", {"answer": "I could not save the note: the disk is full."})
+ASK = ("helper", {"task": "Save it."})
+
+
+@pytest.fixture(params=["stock", "sandbox", "calls"])
+def kind(request):
+    if request.param == "sandbox":
+        request.getfixturevalue("confinable")
+    return request.param
+
+
+def says(text):
+    return ChatMessage("assistant", text)
+
+
+def build(kind, script, **arguments):
+    """A line of the script is a call, as its tool and arguments, or any reply of a scripted model."""
+
+    def reply(line):
+        if not isinstance(line, tuple):
+            return line
+        return tool_call(line[0], **line[1]) if kind == "calls" else f"print({line[0]}(**{line[1]}))"
+
+    tools = [
+        make_tool(lambda text: "Error: disk full", "save_note"),
+        make_tool(lambda text: "Written.", "write_file"),
+    ]
+    return (calling_agent if kind == "calls" else code_agent)(list(map(reply, script)), tools, **arguments)
+
+
+def watched(kind, script, agent=None, **options):
+    return loudly.watch(build(kind, script, **agent or {}), sandbox=kind == "sandbox", **options)
+
+
+def helper(kind, script):
+    return build(kind, script, name="helper", description="Helps.")
+
+
+def shown(agent, call=-1):
+    return [(message.role, message.content) for message in agent.model.calls[call]]
+
+
+def verdict(agent):
+    report = loudly.last_run(agent)
+    (stored,) = loudly.check(report.path)
+    assert (stored.outcome, stored.findings) == (report.outcome, report.findings)
+    return report.outcome, [f.rule for f in report.findings if f.severity == "error"]
+
+
+def replays(agent, request):
+    request.getfixturevalue("confinable")
+    loudly.assert_replays(loudly.last_run(agent))
+
+
+def test_a_nudge_reaches_the_model_and_stays_in_its_memory(kind, request):
+    agent = watched(kind, [SAVE, SAVE, SAVE, WRITE, CLAIM], nudges=1)
+    assert agent.run("Save it.") == "I saved the note."
+    assert [str(shown(agent, call)).count(f"`{LOOP}`") for call in range(5)] == [0, 0, 0, 1, 1]
+    assert verdict(agent) == ("success", [])
+    replays(agent, request)
+
+
+def test_when_the_nudges_are_spent_the_run_stops(kind):
+    agent = watched(kind, [SAVE], nudges=2)
+    with pytest.raises(loudly.Tripped, match=LOOP):
+        agent.run("Save it.")
+    assert len(events(recorded(agent), Nudge)) == 2
+    assert verdict(agent) == ("stopped", [LOOP])
+
+
+@pytest.mark.parametrize("kind", ["stock", "sandbox"], indirect=True)
+@pytest.mark.parametrize("max_seconds", [None, 60])
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "except:\n        late.append(i)",
+        "finally:\n        late.append(i)\n        continue",
+        "finally:\n        if i > 1: final_answer('early')",
+    ],
+)
+def test_the_rest_of_a_looping_step_does_not_run(kind, handler, max_seconds, request):
+    loop = (
+        f"late = []\nprint('begun')\nfor i in range(50):\n    try:\n        save_note('milk')\n    {handler}"
+    )
+    script = ["before = 1", f"{loop}\nwrite_file('late')", "final_answer([before, i, 2 in late])"]
+    agent = watched(kind, script, nudges=1, stop_on=[LOOP], max_seconds=max_seconds)
+    assert agent.run("Go.") == [1, 2, False]
+    assert (len(agent.tools["save_note"].calls), agent.tools["write_file"].calls) == (3, [])
+    assert agent.memory.steps[2].observations.startswith("Execution logs:\nbegun\nThis step was cut short")
+    replays(agent, request)
+
+
+@pytest.mark.parametrize(("then", "outcome"), [([WRITE, CLAIM], "success"), ([OWN_UP], "gave-up")])
+def test_a_false_claim_is_refused(kind, then, outcome, request):
+    checked, finals = [], []
+    own = {
+        "final_answer_checks": [lambda answer, memory, agent: not checked.append(answer)],
+        "step_callbacks": {FinalAnswerStep: lambda step: finals.append(step.output)},
+    }
+    agent = watched(kind, [SAVE, CLAIM, *then], own, nudges=1, writes=["*_*"], expect_write=True)
+    answer = agent.run("Save it.")
+    assert "silent-success" in str(shown(agent, 2))
+    assert finals == [answer] == [then[-1][1]["answer"]]
+    assert checked == ["I saved the note.", answer]
+    assert verdict(agent) == (outcome, [])
+    replays(agent, request)
+
+
+def test_a_claim_refused_at_the_last_step_is_no_success(kind):
+    script = [SAVE, CLAIM, says("I could not save it.")]
+    agent = watched(kind, script, {"max_steps": 2}, nudges=1, writes=["save_note"])
+    assert agent.run("Save it.") == "I could not save it."
+    assert "silent-success" in str(shown(agent))
+    assert loudly.last_run(agent).outcome == "gave-up"
+
+
+def test_a_managed_agent_is_nudged_itself(kind, request):
+    child = helper(kind, [SAVE, SAVE, SAVE, WRITE, CLAIM])
+    agent = watched(kind, [ASK, CLAIM], {"managed_agents": [child]}, nudges=1)
+    agent.run("Save it.")
+    assert LOOP in str(shown(child, 3))
+    assert LOOP not in str(shown(agent))
+    assert verdict(agent) == ("success", [])
+    replays(agent, request)
+
+
+def test_single_steps_are_nudged_and_answer_after_a_stop(kind):
+    script = [SAVE, CLAIM, CLAIM, says("Not saved.")]
+    agent = watched(kind, script, nudges=1, on_stop="answer", writes=["save_note"])
+    agent.memory.steps.append(TaskStep("Save it."))
+    outputs = []
+    for number in range(3):
+        step = ActionStep(number, Timing(0))
+        outputs.append(agent.step(step))
+        agent.memory.steps.append(step)
+    assert [output.is_final_answer for output in outputs] == [False, False, True]
+    assert outputs[2].output.endswith("Not saved.")
+    assert verdict(agent) == ("stopped", ["silent-success"])
+
+
+@pytest.mark.parametrize("how", ["plain", "stream", "full"])
+def test_a_stopped_run_answers(kind, how, request):
+    agent = watched(kind, [SAVE, SAVE, SAVE, says("The disk is full.")], on_stop="answer")
+    generate, keywords = agent.model.generate, []
+    agent.model.generate = lambda messages, **given: keywords.append(given) or generate(messages)
+    result = agent.run("Save it.", stream=how == "stream", return_full_result=how == "full")
+    if how == "stream":
+        result = list(result)[-1]
+        assert isinstance(result, FinalAnswerStep)
+    answer = result if how == "plain" else result.output
+    assert LOOP in answer.splitlines()[0]
+    assert answer.endswith("The disk is full.")
+    assert (len(keywords), keywords[-1]) == (4, {})
+    assert "disk full" in str(shown(agent))
+    assert verdict(agent) == ("stopped", [LOOP])
+    if how == "full":
+        assert result.state == "stopped"
+        assert result.token_usage.total_tokens == loudly.last_run(agent).tokens
+    replays(agent, request)
+
+
+def test_after_a_budget_no_model_is_asked(kind):
+    agent = watched(kind, [SAVE], on_stop="answer", nudges=3, max_tokens=10)
+    (line,) = agent.run("Save it.").splitlines()
+    assert "budget-burn" in line
+    assert len(agent.model.calls) == 1
+    assert verdict(agent) == ("stopped", ["budget-burn"])
+
+
+def test_a_closing_call_that_fails_leaves_the_line(kind):
+    agent = watched(kind, [SAVE, SAVE, SAVE, OSError("down")], on_stop="answer")
+    (line,) = agent.run("Save it.").splitlines()
+    assert LOOP in line
+
+
+def test_gradio_shows_the_answer_of_a_stopped_run(kind):
+    pytest.importorskip("gradio")
+    from smolagents import stream_to_gradio
+
+    agent = watched(kind, [*[SAVE] * 6, says("The disk is full.")], on_stop="answer", nudges=1)
+    last = list(stream_to_gradio(agent, "Save it."))[-1].content
+    assert all(part in last for part in ("Final answer", LOOP, "The disk is full."))
+
+
+def test_a_managed_agent_is_stopped_alone(kind, request):
+    child = helper(kind, [SAVE])
+    agent = watched(kind, [ASK, WRITE, CLAIM], {"managed_agents": [child]}, stop_scope="agent")
+    assert agent.run("Save it.") == "I saved the note."
+    assert len(child.model.calls) == 3
+    assert LOOP in str(shown(agent, 1))
+    assert verdict(agent) == ("success", [])
+    replays(agent, request)
+
+
+@pytest.mark.parametrize("kind", ["stock", "sandbox"], indirect=True)
+def test_an_agent_that_is_stopped_alone_cannot_catch_it(kind):
+    child = helper(kind, ["while True:\n    try: save_note('milk')\n    finally: continue"])
+    team = {"managed_agents": [child]}
+    agent = watched(kind, ["final_answer(helper('Go.'))"], team, stop_scope="agent", stop_on=[LOOP])
+    assert LOOP in agent.run("Go.")
+    assert (len(child.tools["save_note"].calls), len(child.model.calls)) == (3, 1)
+
+
+def test_a_budget_stops_the_manager_too(kind):
+    team = {"managed_agents": [helper(kind, [SAVE])]}
+    agent = watched(kind, [ASK, OWN_UP], team, stop_scope="agent", repeats=50, max_tokens=8000)
+    with pytest.raises(loudly.Tripped, match="budget-burn"):
+        agent.run("Save it.")
+    assert len(agent.model.calls) == 1
+
+
+@pytest.mark.parametrize("script", [[SAVE, SAVE, SAVE], [SAVE, CLAIM], [SAVE, CLAIM, WRITE]])
+def test_a_resumed_model_sees_what_the_nudged_one_saw(kind, script):
+    options = {"nudges": 1, "writes": ["*_*"]}
+    first = watched(kind, [*script, OSError("down")], **options)
+    with pytest.raises(AgentError, match="down"):
+        first.run("Save it.")
+    second = watched(kind, [OWN_UP], **options)
+    assert loudly.resume(second, loudly.last_run(first).id) == OWN_UP[1]["answer"]
+    assert "[loudly]" in str(shown(first))
+    assert shown(second) == shown(first)
+    assert second.tools["save_note"].calls == []
+
+
+@pytest.mark.parametrize("kind", ["stock", "sandbox"], indirect=True)
+def test_resume_rebuilds_a_cut_step_only_as_far_as_it_ran(kind):
+    loop = "n = 0\nwhile True:\n    try: save_note('milk')\n    finally: n += 1"
+    first = watched(kind, [loop, OSError("down")], nudges=1, stop_on=[LOOP])
+    with pytest.raises(AgentError, match="down"):
+        first.run("Go.")
+    second = watched(kind, ["final_answer(n)"])
+    assert loudly.resume(second, loudly.last_run(first).id) == 2
+    assert shown(second) == shown(first)
+
+
+def test_a_replay_notices_a_change_before_the_cut(confinable):
+    script = ["print(write_file('a'))\nwhile True: save_note('milk')", OWN_UP]
+    agent = watched("sandbox", script, nudges=1, stop_on=[LOOP])
+    agent.run("Go.")
+    today = code_agent(script[:1], [agent.tools["save_note"], make_tool(lambda text: "New.", "write_file")])
+    with pytest.raises(AssertionError, match="step 1 has another output"):
+        loudly.assert_replays(loudly.last_run(agent), today, live_writes=True)
