@@ -5,11 +5,13 @@ import json
 from collections import defaultdict
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 from shlex import split
 
 from msgspec.structs import replace
 from review_project import MUNGED, RIGHT, TASK, WRONG, make_project, script, table
 from sample_runs import healthy, looping, run_of, save, step
+from steered_runs import heeded
 
 from loudly.cli.main import main
 from loudly.render.documents import finding_document, report_document
@@ -139,6 +141,9 @@ def _studying(printed):
     printed("tools", "changed --since 1970-01-01")
     _save_slow_hidden_failure(Path("slow"))
     printed("tools", "slow")
+    with patch.dict("os.environ", LOUDLY_DIR="nudged"):
+        heeded()
+        printed("show")
     Path("vague.py").write_text(Path("shop.py").read_text().replace("-> float", "-> object"))
     printed("tools FILE.py", "vague.py gone.py")
     _save_fanned_out(0, Path("fixed"))

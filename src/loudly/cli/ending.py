@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from loudly.cli import flags
 from loudly.cli.output import print_json, use_color
 from loudly.render.documents import report_document, runs_document
+from loudly.render.nudges import format_nudge
 from loudly.render.terminal import format_figures, format_finding, format_verdict
 from loudly.render.text import safe, short_id
 from loudly.trace.builder import describe
@@ -19,7 +20,12 @@ def tell(ending: "Ending", output_format: str, fail_on: str) -> int:
     """Returns the exit code."""
     report, color = ending.report, use_color() and sys.stderr.isatty()
     lines = [f"\n{format_finding(finding, ending.run, color=color)}" for finding in report.findings]
-    lines += ["", format_verdict(report, color=color), format_figures(report)]
+    lines += [
+        "",
+        *map(format_nudge, report.nudges),
+        format_verdict(report, color=color),
+        format_figures(report),
+    ]
     if report.path.is_file():
         lines[-1] += f": loudly show {short_id(report.id)}"
     print(*lines, sep="\n", file=sys.stderr, flush=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from loudly.adapters.smolagents import launching
 from loudly.cli.output import note, screen_width
+from loudly.render.content import sections
 from loudly.render.text import code_lines, cut, one_line, plural, safe, short_id
 from loudly.trace import events as e
 from loudly.wording.observations import read_observation
@@ -52,6 +53,11 @@ class Progress:
                 yield "  " + one_line(f"{event.tool} failed: {event.result}")
             case e.FileChange():
                 yield f"  {event.change} {one_line(event.path)}"
+            case e.Nudge() | e.AgentStop():
+                for label, _ in sections(event):
+                    yield "  " + one_line(f"{label}: {event.finding.message}")
+            case e.Answer(after_stop=True):
+                yield "closing answer, after the stop"
             case e.StepEnd():
                 if (more := self._calls.pop(event.step, 0) - _CALLS_A_STEP) > 0:
                     yield f"  and {plural(more, 'more call')}"

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from loudly.render.nudges import HEEDING
 from loudly.render.text import duration, figure
 from loudly.trace import events as ev
+from loudly.trace.report import Report
 from loudly.values import to_text
 from loudly.wording.observations import read_observation
 
@@ -30,11 +32,19 @@ def output_gist(output: str) -> str:
     return printed.strip() or (value or "").strip()
 
 
-def sections(event: ev.Event) -> Iterator[tuple[str, str]]:
-    """All that an event says, as labels and texts."""
+def answer_label(answer: ev.Answer) -> str:
+    if answer.after_stop:
+        return "closing answer, after the stop"
+    return "answer, made up after the last step" if answer.made_up else "answer"
+
+
+def sections(event: ev.Event, report: Report | None = None) -> Iterator[tuple[str, str]]:
+    """All that an event says, as labels and texts. The run's report adds what came of a nudge."""
     marks = f" [{', '.join(event.marks)}]" if event.marks else ""
+    nudges = report.nudges if report and isinstance(event, ev.Nudge) else ()
+    heeding = next((f", {HEEDING[nudge.heeded]}" for nudge in nudges if nudge.event == event.id), "")
     for label, text in _sections(event):
-        yield label + marks, text
+        yield label + heeding + marks, text
 
 
 def _sections(event: ev.Event) -> Iterator[tuple[str, str]]:
@@ -76,11 +86,16 @@ def _sections(event: ev.Event) -> Iterator[tuple[str, str]]:
             data = ", ".join(f"{name}={to_text(value)}" for name, value in event.data.items())
             yield event.name, f"{data} failed: {event.error}" if event.error else data
         case ev.Answer():
-            yield "answer, made up after the last step" if event.made_up else "answer", event.text
+            yield answer_label(event), event.text
         case ev.Deadline():
             yield "deadline", f"{duration(event.seconds)} passed"
         case ev.Abandoned():
             yield "in doubt", f"the {event.tool or event.what} call was abandoned, and may yet take effect"
+        case ev.Nudge():
+            what = "answer refused" if event.refuses_answer else "nudged"
+            yield f"{what} by {event.finding.rule}", event.text
+        case ev.AgentStop():
+            yield f"agent stopped by {event.finding.rule}", event.finding.message
         case ev.Trip():
             yield f"tripped {event.finding.rule}", event.finding.message
 

@@ -43,6 +43,7 @@ def report_document(report: Report, lessons: Lessons | None = None) -> dict[str,
         "started": report.started,
         "seconds": report.seconds,
         "findings": [finding_document(finding, lessons) for finding in report.findings],
+        "nudges": len(report.nudges),
         "not_checked": msgspec.to_builtins(report.not_checked),
         "notes": report.notes,
     }
@@ -68,6 +69,11 @@ def run_document(
             }
             for each in run.steps.values()
             if step in (None, each.number)
+        ],
+        "nudged": [
+            {"event": each.event, "heeded": each.heeded, "finding": finding_document(each.finding)}
+            for each in report.nudges
+            if step in (None, each.finding.step)
         ],
         "events": [msgspec.to_builtins(event) for event in run.events if step in (None, event.step)],
     }

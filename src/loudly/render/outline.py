@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import PurePath
 
+from loudly.render.nudges import format_nudges
 from loudly.render.rows import Row, folded, merged, rows_of
 from loudly.render.terminal import format_figures, format_not_checked, trouble, verdict
 from loudly.render.text import Style, cells, cut, figure, one_line, paint, plural, short_id, wrapped
@@ -14,6 +15,7 @@ from loudly.settings.tags import spell_tag
 from loudly.store.opening import open_store
 from loudly.trace.cost.bill import Bill, dollars
 from loudly.trace.errors import Unreadable
+from loudly.trace.events import Answer
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.trace.run import Run
@@ -44,15 +46,26 @@ def format_outline(
     if run.start.task:
         head.append(one_line(f"task: {run.start.task}", width))
     if run.answer:
-        head.append(one_line(f"answer{' (made up)' if run.answer.made_up else ''}: {run.answer.text}", width))
+        head.append(one_line(_answer_line(run.answer), width))
     blocks = [
         head,
         _finding_lines(findings, len(findings) if whole else _MAX_FINDINGS, width, color),
+        [
+            cut(line, width)
+            for line in format_nudges(report.nudges, len(report.nudges) if whole else _MAX_FINDINGS)
+        ],
         _table(rows, run.bill, set(flagged), width, color),
         [part for line in format_not_checked([report]) for part in wrapped(line, width)],
         _next_commands(run, flagged[0] if flagged else None, bool(findings), store, color),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _answer_line(answer: Answer) -> str:
+    if answer.after_stop:
+        # Its first paragraph repeats the verdict, and would fill the line.
+        return "answer (after the stop): " + answer.text.split("\n\n", 1)[-1]
+    return f"answer{' (made up)' if answer.made_up else ''}: {answer.text}"
 
 
 def _labelled(label: str, text: str, style: Style, width: int, color: bool) -> list[str]:

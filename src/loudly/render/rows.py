@@ -52,7 +52,7 @@ def rows_of(run: Run) -> Iterator[Row]:
 def unworded_rows(run: Run) -> Iterator[Row | StepRow]:
     depths, steps = {"": 0}, run.steps
     calls = {id(call.start): call for call in run.calls}
-    answers = {event.step: event for event in run.events if type(event) is ev.Answer}
+    answers = {event.step: event for event in run.events if type(event) is ev.Answer and not event.after_stop}
     for event in run.events:
         step = steps.get(event.step or 0)
         if step and type(event) in _TOLD_BY_THEIR_STEP:
@@ -82,6 +82,9 @@ def unworded_rows(run: Run) -> Iterator[Row | StepRow]:
                 yield Row(action=action, effect=effect, status=status, depth=depth, sameness=_call_key(call))
             case ev.Plan():
                 yield Row(action=_plan_summary(event), depth=depth)
+            case ev.Nudge() | ev.AgentStop():
+                for label, _ in sections(event):
+                    yield Row(action=f"({label})", depth=depth)
             case ev.Note() | ev.FileChange() | ev.Message() | ev.Deadline() | ev.Abandoned():
                 for label, text in sections(event):
                     yield Row(action=f"{label}: {text[:_GLIMPSE]}", depth=depth, sameness=(label, text))

@@ -8,6 +8,7 @@ import msgspec
 from loudly.importers.spans.attributes import usage_attributes
 from loudly.trace import events as ev
 from loudly.trace.findings import Finding
+from loudly.trace.report import NudgeReport
 from loudly.trace.usage import Usage
 
 Attributes = dict[str, str | int | float | bool]
@@ -69,6 +70,12 @@ def moment_of(event: ev.Event) -> tuple[str, Attributes] | None:
     match event:
         case ev.Trip():
             return "trip", finding_attributes(event.finding)
+        case ev.Nudge():
+            return "nudge", finding_attributes(event.finding) | known({"text": gist(event.text)})
+        case ev.AgentStop():
+            return "agent_stop", finding_attributes(event.finding)
+        case ev.Answer(after_stop=True):
+            return "closing_answer", known({"text": gist(event.text)})
         case ev.Plan():
             return "plan", known({"text": gist(event.text or "\n".join(event.steps))})
         case ev.Message():
@@ -89,6 +96,10 @@ def finding_attributes(finding: Finding) -> Attributes:
     return known(
         {key: fields[key] for key in ("rule", "severity", "message", "help", "step", "line", "tool")}
     )
+
+
+def nudge_attributes(nudge: NudgeReport) -> Attributes:
+    return known({"rule": nudge.finding.rule, "step": nudge.finding.step, "heeded": nudge.heeded})
 
 
 def known(attributes: dict[str, Any]) -> Attributes:

@@ -127,6 +127,8 @@ class SpanMaker:
             "loudly.outcome": report.outcome,
         }
         root.moments += [Moment("finding", self._now, shown.finding_attributes(f)) for f in report.findings]
+        # A nudge's own span may have been sent before anything came of it.
+        root.moments += [Moment("nudge_outcome", self._now, shown.nudge_attributes(n)) for n in report.nudges]
         if report.outcome in ("stopped", "crashed"):
             root.status, root.message = "error", shown.gist(report.reason)
         elif report.outcome == "success":

@@ -22,7 +22,7 @@ def format_step(run: Run, report: Report, number: int, *, color: bool = False) -
     blocks = [paint(one_line(title), "bold", color)]
     for event in run.events:
         if event.step == number:
-            for label, text in sections(event):
+            for label, text in sections(event, report):
                 body = _numbered(text) if isinstance(event, Code) else _indented(text)
                 blocks.append("\n".join([paint(f"{one_line(label)}:", "bold", color), *body]))
     blocks += [format_finding(found, run, color=color) for found in report.findings if found.step == number]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from loudly.render.content import output_gist
 from loudly.render.lessons import Lessons, pointer_for
+from loudly.render.nudges import format_nudge_counts
 from loudly.render.text import (
     Style,
     cells,
@@ -20,7 +21,7 @@ from loudly.render.text import (
 from loudly.trace.cost.bill import dollars
 from loudly.trace.events import Answer
 from loudly.trace.findings import Finding, NotChecked
-from loudly.trace.report import Report
+from loudly.trace.report import Report, count_nudges
 from loudly.trace.run import Run
 
 _CODE_WIDTH = 100
@@ -77,6 +78,8 @@ def format_figures(report: Report) -> str:
         parts.append(dollars(report.cost, estimated=report.cost_estimated))
     if report.seconds is not None:
         parts.append(duration(report.seconds))
+    if report.nudges:
+        parts.append(format_nudge_counts(*count_nudges(report.nudges)))
     return ", ".join(parts)
 
 

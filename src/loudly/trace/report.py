@@ -16,6 +16,12 @@ class NudgeReport:
     heeded: bool | None
 
 
+def count_nudges(nudges: list[NudgeReport]) -> tuple[int, int, int]:
+    """How many there are, how many were heeded, and how many were not."""
+    heeded = [nudge.heeded for nudge in nudges]
+    return len(nudges), heeded.count(True), heeded.count(False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """A run's verdict, figures and findings. It holds no events, so many fit in memory. None is unknown."""

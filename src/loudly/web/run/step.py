@@ -130,7 +130,8 @@ class Steps:
         if isinstance(event, ev.ToolCall):
             return self._call_block(position, self._calls[id(event)])
         block = Block(
-            position, [Text(label, text, _severity(event, label)) for label, text in sections(event)]
+            position,
+            [Text(label, text, _severity(event, label)) for label, text in sections(event, self.report)],
         )
         step = self.run.steps.get(event.step or OUTSIDE)
         if isinstance(event, ev.Code) and event.code.strip():
@@ -191,6 +192,8 @@ class Steps:
 
 def _severity(event: ev.Event, label: str) -> str:
     match event:
+        case ev.Nudge():
+            return "warning"
         case ev.StepEnd():
             failed = not label.startswith("output")
         case ev.ModelCall():
@@ -200,5 +203,5 @@ def _severity(event: ev.Event, label: str) -> str:
         case ev.ToolResult():
             failed = not event.ok
         case _:
-            failed = isinstance(event, ev.Trip | ev.Deadline | ev.Abandoned)
+            failed = isinstance(event, ev.Trip | ev.AgentStop | ev.Deadline | ev.Abandoned)
     return "error" if failed else ""

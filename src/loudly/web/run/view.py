@@ -8,8 +8,10 @@ from typing import Any
 
 from markupsafe import Markup
 
+from loudly.render.content import answer_label
 from loudly.render.lacks import format_lacks, telling_lacks
 from loudly.render.lessons import kind_of
+from loudly.render.nudges import format_nudge
 from loudly.render.terminal import format_figures, format_not_checked, trouble, verdict
 from loudly.render.text import one_line
 from loudly.rules.checker import check_run
@@ -67,7 +69,7 @@ class RunView:
     @cached_property
     def texts(self) -> list[Text]:
         answer = self.run.answer
-        label = "Answer, made up after the last step" if answer and answer.made_up else "Answer"
+        label = answer_label(answer).capitalize() if answer else "Answer"
         return [Text("Task", self.run.start.task), Text(label, answer.text if answer else "")]
 
     @property
@@ -94,6 +96,7 @@ class RunView:
             "trouble": trouble(self.report) or "",
             "figures": format_figures(self.report),
             "reason": verdict(self.report)[1],
+            "nudges": [(nudge, format_nudge(nudge)) for nudge in self.report.nudges],
             "gaps": format_not_checked([self.report]) + format_lacks([telling_lacks(self.run)]),
             "lessons": {
                 number: (writeup, one_line(lesson_of(writeup), 200))
