@@ -82,3 +82,18 @@ def test_nudges_come_back_from_spans(make, tmp_path):
 
 def test_mixed_counts_name_each_fate():
     assert format_nudge_counts(4, 2, 1) == "4 nudges (2 heeded, 1 not heeded, 1 effect unknown)"
+
+
+@pytest.mark.parametrize("from_files", [False, True])
+def test_the_tool_report_counts_nudges_by_their_fate(capsys, from_files):
+    paths = [make().source for make in (heeded, heeded, unheeded, cut_off)]
+
+    def tools(*flags):
+        main(["tools", *(paths if from_files else ()), *flags])
+        return capsys.readouterr().out
+
+    line = "It led to 4 nudges (2 heeded, 1 not heeded, 1 effect unknown)."
+    assert line in tools()
+    assert line in tools("--format", "markdown", "--job", "notes")
+    (tool,) = json.loads(tools("--format", "json"))["tools"]
+    assert (tool["nudges"], tool["nudges_heeded"], tool["nudges_unheeded"]) == (4, 2, 1)

@@ -5,8 +5,8 @@ import json
 from collections import defaultdict
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from unittest.mock import patch
 from shlex import split
+from unittest.mock import patch
 
 from msgspec.structs import replace
 from review_project import MUNGED, RIGHT, TASK, WRONG, make_project, script, table

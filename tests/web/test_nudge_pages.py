@@ -16,3 +16,9 @@ def test_a_closing_answer_is_named_as_one(page, site):
     page.goto(f"{site}/runs/{answered_after_stop().id}")
     expect(page.locator("#asked-2 h2")).to_have_text("Closing answer, after the stop")
     expect(page.locator("#nudges")).to_contain_text("not heeded")
+
+
+def test_the_tools_page_counts_nudges(page, site):
+    heeded(), answered_after_stop()
+    page.goto(f"{site}/tools")
+    expect(page.locator("section.tool")).to_contain_text("It led to 2 nudges (1 heeded, 1 not heeded).")

@@ -110,6 +110,10 @@ class WeeklyTool(NamedTuple):
     troubled: int
     errors: int
     worked_around: int
+    # Nudges whose finding names the tool: all, those that were heeded, and those that were not.
+    nudges: int = 0
+    heeded: int = 0
+    unheeded: int = 0
 
 
 class Tallies(NamedTuple):

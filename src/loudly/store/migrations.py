@@ -70,6 +70,7 @@ MIGRATIONS = {
                 ("findings", "weekly_findings", "weekly_findings_of_all_jobs"),
                 ("microdollars", "priced_tokens"),
             ),
+            (("tools", "weekly_tools", "weekly_tools_of_all_jobs"), ("nudges", "heeded", "unheeded")),
         )
         for table in tables
         for column in columns

@@ -75,7 +75,7 @@ def rows_of(run: Run, report: Report) -> Rows:
         report=_json(replace(report, source="", findings=[])),
         figures=(*_summand(report.tokens), *_summand(report.cost, 1e6), *_summand(report.seconds, 1000)),
         findings=[_finding(finding) for finding in report.findings],
-        tools=tool_rows(run, specs, report.findings, coded),
+        tools=tool_rows(run, specs, report, coded),
         specs={digest(spec): spec for spec in specs.values()},
         terms=sorted(terms_of(run, report)),
     )

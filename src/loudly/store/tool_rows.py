@@ -8,6 +8,7 @@ import msgspec
 from loudly.store.keys import WORKAROUNDS, digest, name_key, total
 from loudly.trace.events import AgentEvent, Code, ToolAdded, ToolSpec
 from loudly.trace.findings import Finding
+from loudly.trace.report import NudgeReport, Report, count_nudges
 from loudly.trace.roles import role_of
 from loudly.trace.run import Call, Run
 
@@ -32,15 +33,22 @@ class ToolRow(msgspec.Struct, array_like=True):
     troubled: int = 0
     errors: int = 0
     worked_around: int = 0
+    nudges: int = 0
+    heeded: int = 0
+    unheeded: int = 0
 
 
-def tool_rows(run: Run, specs: dict[str, str], findings: list[Finding], coded: bool) -> list[ToolRow]:
+def tool_rows(run: Run, specs: dict[str, str], report: Report, coded: bool) -> list[ToolRow]:
     naming: dict[str, list[Finding]] = {}
-    for finding in findings:
+    for finding in report.findings:
         if finding.tool:
             naming.setdefault(name_key(finding.tool), []).append(finding)
+    nudged: dict[str, list[NudgeReport]] = {}
+    for nudge in report.nudges:
+        if nudge.finding.tool:
+            nudged.setdefault(name_key(nudge.finding.tool), []).append(nudge)
     written = called_in_code(run)
-    calls: dict[str, list[Call]] = {name_key(name): [] for name in (*specs, *naming, *written)}
+    calls: dict[str, list[Call]] = {name_key(name): [] for name in (*specs, *naming, *nudged, *written)}
     for call in run.calls:
         calls.setdefault(name_key(call.start.tool), []).append(call)
     # A hand-over to a managed agent is not among the calls, nor is the answer.
@@ -65,6 +73,7 @@ def tool_rows(run: Run, specs: dict[str, str], findings: list[Finding], coded: b
         row.troubled = int(bool(found))
         row.errors = int(any(finding.severity == "error" for finding in found))
         row.worked_around = int(any(finding.rule in WORKAROUNDS for finding in found))
+        row.nudges, row.heeded, row.unheeded = count_nudges(nudged.get(tool, []))
         rows.append(row)
     return rows
 

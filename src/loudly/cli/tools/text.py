@@ -3,7 +3,7 @@
 from loudly.render.terminal import format_finding
 from loudly.render.text import figure_table, one_line, paint, plural
 from loudly.studies.tools.report import HABITS_WITH_EXAMPLES, Example, ToolReport, ToolTrouble
-from loudly.studies.tools.words import ALL_CLEAR, HEADS, KEY, figures, headline, place, sentence
+from loudly.studies.tools.words import ALL_CLEAR, HEADS, KEY, figures, headline, nudged, place, sentence
 from loudly.trace import events as ev
 from loudly.trace.run import Run
 
@@ -15,8 +15,10 @@ def format_text(report: ToolReport, color: bool = False) -> str:
         head, *body = figure_table([[head.upper() for head in HEADS], *rows])
         lines += ["", paint(head, "bold", color), *body, "", *(paint(key, "dim", color) for key in KEY)]
     for tool in report.tools:
-        if tool.habits:
+        if tool.habits or tool.nudges:
             lines += ["", paint(f"== {one_line(tool.tool, 100)}", "bold", color)]
+        if tool.nudges:
+            lines.append(nudged(tool))
         for habit in tool.habits[:HABITS_WITH_EXAMPLES]:
             lines += ["", paint(one_line(sentence(tool, habit)), "bold", color)]
             lines += [format_finding(best.finding, _run_of(best), color=color) for best in habit.examples[:1]]

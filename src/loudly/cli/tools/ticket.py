@@ -4,7 +4,7 @@ from loudly.cli.tools.text import all_clear, rarer_habits
 from loudly.render.markdown import fence_for, literal, prose
 from loudly.render.text import cut, safe
 from loudly.studies.tools.report import HABITS_WITH_EXAMPLES, ToolReport
-from loudly.studies.tools.words import HEADS, KEY, figures, headline, place, sentence
+from loudly.studies.tools.words import HEADS, KEY, figures, headline, nudged, place, sentence
 
 _LONGEST_CODE_LINE = 300
 
@@ -17,8 +17,10 @@ def format_markdown(report: ToolReport) -> str:
         table = [HEADS, ["---", *["--:"] * (len(HEADS) - 1)], *rows]
         lines += ["", *(f"| {' | '.join(row)} |" for row in table), "", *KEY]
     for tool in report.tools:
-        if tool.habits:
+        if tool.habits or tool.nudges:
             lines += ["", f"## {literal(tool.tool)}"]
+        if tool.nudges:
+            lines += ["", nudged(tool)]
         for habit in tool.habits[:HABITS_WITH_EXAMPLES]:
             lines += ["", f"### {prose(sentence(tool, habit))}"]
             for best in habit.examples[:1]:

@@ -65,6 +65,10 @@ class ToolTrouble:
     refetches: int | None
     wasted_tokens: int | None
     habits: list[Habit]
+    # Nudges whose finding names the tool. What came of the rest is unknown.
+    nudges: int = 0
+    nudges_heeded: int = 0
+    nudges_unheeded: int = 0
     # As in `Habit`.
     wasted_cost: float | None = None
     wasted_cost_at_least: float = 0.0
@@ -144,6 +148,9 @@ def _trouble(name: str, uses: list[WeeklyTool], found: list[WeeklyFindings]) -> 
         refetches=wasted(sum(row.refetches for row in found), "refetch"),
         wasted_tokens=wasted(sum(row.tokens for row in found)),
         habits=_habits(found),
+        nudges=sum(use.nudges for use in uses),
+        nudges_heeded=sum(use.heeded for use in uses),
+        nudges_unheeded=sum(use.unheeded for use in uses),
         wasted_cost=_whole_cost(found),
         wasted_cost_at_least=_known_cost(found),
     )

@@ -1,5 +1,6 @@
 """How the tool report is worded, in a terminal, a ticket or a page. Backticks mark code."""
 
+from loudly.render.nudges import format_nudge_counts
 from loudly.render.text import duration, figure, plural, short_id
 from loudly.studies.tools.report import Example, Habit, ToolReport, ToolTrouble
 from loudly.trace.cost.bill import dollars
@@ -50,6 +51,10 @@ def _wasted_cost(of: ToolTrouble | Habit) -> str:
     if of.wasted_cost is not None:
         return dollars(of.wasted_cost)
     return f"at least {dollars(of.wasted_cost_at_least)}" if of.wasted_cost_at_least else ""
+
+
+def nudged(tool: ToolTrouble) -> str:
+    return f"It led to {format_nudge_counts(tool.nudges, tool.nudges_heeded, tool.nudges_unheeded)}."
 
 
 def place(example: Example) -> str:

@@ -36,7 +36,7 @@ def tools_page(request: Request) -> HTMLResponse:
     tallies, since = selection.totals(store), selection.filter.since
     report = tool_report(SelectedRuns(store, selection, tallies), job=selection.job, since=since)
     ranking = [tool for tool in report.tools if chosen in (None, tool.tool)]
-    troubled = [tool.tool for tool in ranking if tool.habits]
+    troubled = [tool.tool for tool in ranking if tool.habits or tool.nudges]
     opened = set(troubled[:_TOOLS_WITH_HABITS])
     tallies = tallies._replace(
         tools=[row for row in tallies.tools if row.tool in opened],
