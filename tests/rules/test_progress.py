@@ -43,6 +43,9 @@ NOISE = [
     lambda n: f'{{"state": "queued", "durationMs": {400 + n}, "request_id": "r{n}"}}',
     lambda n: {"state": "queued", "timestamp": 1_790_000_000.5 + n},
     lambda n: {"state": "queued", "checked_at": datetime(2026, 3, 1, 10, 0, n)},
+    lambda n: f"# fail 1\n# duration_ms 39{n}.19",
+    lambda n: f"db Exited (1) {n + 4} seconds ago",
+    lambda n: {"hits": [], "at": datetime(2026, 3, 1, 10, 0, 7, 4100 + n)},
     lambda n: Outcome("no rows", timedelta(milliseconds=n)),
 ]
 NEWS = [
@@ -52,6 +55,8 @@ NEWS = [
     lambda n: f"Building, ETA {60 - n}.5s",
     lambda n: f"2026-03-01T10:00:0{n}",
     lambda n: f"The current time is 10:00:0{n}.",
+    lambda n: f"The oldest open ticket is from {n} days ago",
+    lambda n: {"room": "B", "at": datetime(2026, 3, n, 10, 30)},
     lambda n: f"Free on 2026-03-0{n}",
     lambda n: f"The next train leaves at 1{n}:30:00",
     lambda n: {"train": "S1", "departure_time": f"10:1{n}:00"},
@@ -180,3 +185,13 @@ def test_a_tool_calling_agent_is_stopped_through_noise():
     with pytest.raises(loudly.Tripped):
         agent.run("Do it.")
     assert len(tool.calls) == 3
+
+
+@pytest.mark.parametrize(("code", "outcome"), [(3, "stopped"), (0, "success")])
+def test_an_exit_code_in_json_that_the_framework_wrapped(code, outcome):
+    replies = [*(tool_call("ask", text=f"p{n}") for n in range(8)), tool_call("final_answer", answer="7")]
+    tool = make_tool(lambda text: f'{{"exit_code": {code}, "stderr": "no licence"}}', "ask")
+    agent = loudly.watch(calling_agent(replies, [tool]))
+    with contextlib.suppress(loudly.Tripped):
+        agent.run("Do it.")
+    assert loudly.last_run(agent).outcome == outcome

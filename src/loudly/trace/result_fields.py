@@ -46,7 +46,8 @@ def fields_in(text: str) -> Fields:
     """Of JSON, or of what `repr` or `str` made of a dict or an object. Empty for any other text."""
     if text[:_HEAD].lstrip().startswith("{"):
         try:
-            value = msgspec.json.decode(text)
+            # msgspec refuses a subclass of str, in which frameworks wrap results.
+            value = msgspec.json.decode(text.encode(errors="replace"))
         except ValueError:
             value = _literal(text.strip())
         return _named(value.items()) if isinstance(value, dict) else {}

@@ -31,6 +31,9 @@ _BEFORE_DATA = (
 _TIME_FIELD = (
     rf"(?i)(?:{_FIELD_OF_TIME}|(?<=_)(?:ms|millis|ns)){_IS}"
     rf"(?:(?:\d{{4}}-\d\d-\d\d[T ])?{_CLOCK}|datetime\.\w+\([\d, a-z=]+|\d+(?:\.\d+)?(?:e-\d+)?(?![\d:/-]))"
+    r"|\b(?:duration|elapsed|time)_m?s \d[\d.]*|\b\d+ ?(?:s|secs?|seconds?|m|mins?|minutes?) ago\b"
+    # Nobody plans to the microsecond.
+    r"|datetime\.datetime\((?:\d+, ){6}\d+"
 )
 _DURATION = (
     r"(?<![\w.])(?:\d+m ?)?\d+(?:\.\d+)? ?(?:[mnµu]s|milliseconds?|s|secs?|seconds?)\b"
