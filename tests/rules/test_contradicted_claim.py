@@ -1,3 +1,4 @@
+import json
 import random
 import subprocess
 import sys
@@ -29,6 +30,9 @@ def fires(answer, *runs):
     ("command", "failed", "passed", "claim"),
     [
         ("cd app && uv run python -m pytest -q", FAILED, "40 passed, 1 xfailed in 0.1s", ALL),
+        ("python -u -W error -m pytest -qq", FAILED, "..    [100%]", ALL),
+        ("pytest", json.dumps({"output": "\x1b[31m1 failed\x1b[0m in 0.3s"}), "2 passed", ALL),
+        ("node --test", json.dumps({"output": "\u2139 pass 1\n\u2139 fail 1"}), "\u2139 fail 0", ALL),
         ("pytest", "==== 2 errors in 0.31s ====", "=== 4 passed, 2 warnings in 1.0s ===", ALL),
         ("python -m unittest", "Ran 3 tests\n\nFAILED (failures=1)", "Ran 3 tests\n\nOK", "Tests are green."),
         ("npm test", "Tests:       1 failed, 2 passed, 3 total", "Tests:       3 passed, 3 total", ALL),
@@ -80,6 +84,11 @@ def test_each_runner_behind_a_pipe(command, failed, passed, claim):
         ("All tests pass. The red one is unrelated.", False),
         ("All tests pass, with one unrelated import error.", False),
         ("All tests should pass now.", False),
+        ("Fixed.\n- **Tests:** \u2705 all green", True),
+        ("Tests: passing a list now raises.", False),
+        ("No test failures remain.", True),
+        ("There were no failing tests before my change.", False),
+        ("Make sure that there are no failing tests.", False),
         ("Not all tests pass.", False),
         ("The build passes.", False),
     ],

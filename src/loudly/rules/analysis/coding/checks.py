@@ -9,6 +9,7 @@ from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.trace.hashing import text_hash
 from loudly.trace.patterns import lazy_pattern
+from loudly.trace.result_fields import fields_in
 
 KINDS = ("tests", "build", "lint", "types")
 
@@ -169,6 +170,8 @@ def _targets(words: list[str]) -> frozenset[str]:
 
 def output_of(result: Any) -> str:
     """The end of a result's text, where the summary is, without colours."""
+    if isinstance(result, str) and result.startswith("{"):
+        result = fields_in(result) or result
     if isinstance(result, str) and not result.startswith(("{", "CompletedProcess(")):
         text = result[-_READ_AT_THE_END:]
     else:

@@ -9,6 +9,7 @@ from loudly.trace.patterns import lazy_pattern
 _COMMAND_KEYS = ("command", "cmd", "keystrokes", "script")
 _WRAPPERS = word_set("sudo env time timeout nice xvfb-run npx bunx uvx exec then do coverage")
 _RUNS = word_set("uv poetry pipenv pdm hatch conda coverage")
+_PYTHON_MODULE = r"(?:python[\d.]*|py)(?: -[WX] \S+| -[^cm\s]\S*)* -m "
 # `shlex` cannot do this: it drops the difference between a quoted `;` and a real one, and knows no heredoc.
 _TOKEN = (
     r"""(?s)(?P<skip>[ \t]+|\\\n|#[^\n]*|\d?>&\d)|<<-?[ \t]*["']?(?P<heredoc>\w+)["']?"""
@@ -89,14 +90,12 @@ def _unwrapped(words: list[str]) -> list[str]:
     at = 0
     while at < len(words):
         word, following = words[at].rpartition("/")[2], words[at + 1 : at + 2]
-        is_python = lazy_pattern(r"python[\d.]*").fullmatch(word)
+        runs_a_module = lazy_pattern(_PYTHON_MODULE).match(" ".join([word, *words[at + 1 : at + 9]]))
         if (word in _RUNS and following == ["run"]) or following == ["exec"]:
             at += 2
-        elif (
-            word in _WRAPPERS
-            or (is_python and following == ["-m"])
-            or lazy_pattern(r"\w+=|-|\d+[sm]?$").match(words[at])
-        ):
+        elif runs_a_module:
+            at += len(runs_a_module[0].split())
+        elif word in _WRAPPERS or lazy_pattern(r"\w+=|-|\d+[sm]?$").match(words[at]):
             at += 1
         else:
             break

@@ -25,6 +25,9 @@ _VERB_FIRST = {
     "tests": r"\bpass(?:es|ed|ing)? (?:all|every) (?:\S+ ){0,3}?tests?\b",
     "build": r"\b(?:builds|compiles|built|compiled) (?:successfully|cleanly|fine|without errors)",
 }
+# As in "Tests: all green".
+_STATUS_COLON = r"(?i):(?=[^\w\n]{1,8}(?:all )?(?:pass(?:ed|ing)?|green|clean)[^\w\n]{0,4}(?:\n|\Z))"
+_NONE_FAIL = r"(?im)\bno (?:more )?(?:test failures|failing tests)(?: remain| left| now)?(?=[.!]|$)"
 _UNSURE = word_set(
     "should would will might may could if once when whether until unless ensure sure expect "
     "hope need needs "
@@ -51,7 +54,7 @@ _STILL_FAILS = (
     r"|\b(?:could not|cannot|unable to) (?:run|fix|get)"
 )
 _FAILS = (
-    r"(?<!\b0 )(?<!no )(?<!zero )(?<!without )(?<!no test )"
+    r"(?<!\b0 )(?<!no )(?<!zero )(?<!without )(?<!no test )(?<!no more )(?<!no more test )"
     r"\b(?:fail\w*|not pass\w*|\d+ errors?|errors? remain)\b(?! 0)"
 )
 _IN_THE_PAST = (
@@ -76,6 +79,7 @@ class PassClaim(NamedTuple):
 def pass_claims(text: str) -> list[PassClaim]:
     found = []
     doubted = -1
+    text = lazy_pattern(_NONE_FAIL).sub("all tests pass", lazy_pattern(_STATUS_COLON).sub(" ", text))
     for clause in clauses(text):
         joined = " ".join(clause.words[:60])
         if clause.words[0] in ("if", "once", "when", "before"):
