@@ -23,7 +23,7 @@ class UnreportedDeletion(Rule):
     workspace changed.
 
     It also warns of a file of 1,000 bytes or more that is left with under a tenth of them, unless other
-    files gained the content, or the task or the answer speaks of shortening, or of rewriting a whole file.
+    files gained the content, or the task or the answer speaks of shortening or rewriting a whole file.
 
     A file that was renamed or written again is not lost. Nor is one that the run itself made, or one that
     the task asked to delete.

@@ -19,6 +19,10 @@ _SHORTENS = r"(?:short(?:en|er)|condens|summari[sz]|shr[iau]nk|regenerat|minif|c
 # These are everyday edits, unless they are done to a whole file.
 _EDITS = r"(?:trim|rewr[io]t|overwr[io]t|reset|filter|simplif|split|rotat|replac|reduc)\w*|cut"
 _PLACES = word_set("in of from with inside within on at for")
+# To shorten one of these, or to sum up the work, leaves most of a file.
+_PARTS = word_set(
+    "what how your my changes findings work title heading line sentence paragraph name message comment"
+)
 _WHOLES = word_set(
     "it them everything whole entire content file document doc text page readme handbook guide report note "
     "config configuration setting log module script code implementation data row record entrie list size down"
@@ -65,9 +69,10 @@ def speaks_of_shortening(text: str) -> bool:
     parts = list(clauses(text))
     is_verb = lazy_pattern(f"{_SHORTENS}|{_EDITS}").fullmatch
     found = frozenset(word for part in parts for word in part.words if is_verb(word))
+    uses = ((clause.words[at], _object(clause.words, at)) for clause, at in deletions_in(parts, found))
     return any(
-        lazy_pattern(_SHORTENS).fullmatch(clause.words[at]) or _is_whole_file(_object(clause.words, at))
-        for clause, at in deletions_in(parts, found)
+        _is_whole_file(about) or (lazy_pattern(_SHORTENS).fullmatch(verb) and _PARTS.isdisjoint(about[:3]))
+        for verb, about in uses
     )
 
 

@@ -14,6 +14,8 @@ _OLD = ("old_string", "old_str", "old_text", "oldText", "old", "search")
 _NEW = ("new_string", "new_str", "new_text", "newText", "new", "replace")
 _WHOLE = ("content", "file_text", "contents", "text", "code", "1")
 _READS = word_set("read view open cat")
+_DELETES = word_set("delete_file remove_file")
+_SET_ASIDE = (".bak", ".old", ".orig", ".disabled", ".skip")
 _LINE_NUMBER = r"(?m)^ *(\d+)(?:\t|\u2192|:|\| ?)(.*)"
 _KNOWN_PIECES = 8
 
@@ -24,6 +26,8 @@ class Edit(NamedTuple):
     after: str = ""
     # The file is as it was before the run.
     restores: bool = False
+    # The file is deleted, and the run did not make it.
+    removes: bool = False
 
 
 class EditReader:
@@ -33,6 +37,8 @@ class EditReader:
         self._numbered: dict[str, dict[int, str]] = {}
         # The file in SWE-agent's window, which its edits do not name.
         self._open = ""
+        # The names of the test files that the run may have made.
+        self._made: set[str] = set()
 
     def edits(self, tool: str, arguments: Mapping[str, Any], output: str) -> Iterator[Edit]:
         """Those of one call, in files that may hold tests."""
@@ -43,12 +49,20 @@ class EditReader:
                 yield from self._of_command(command, output if len(parts) <= 2 else "")
         elif "patch" in tool or "diff" in tool:
             for value in arguments.values():
-                yield from patch_edits(value if isinstance(value, str) else "")
+                yield from self._of_patch(value if isinstance(value, str) else "")
         elif may_hold_tests(path := self._path(self._open if named is None else named)):
             yield from self._of_editor(tool, path, arguments, output)
         if window := lazy_pattern(r"(?m)^\[File: (\S+) \(\d+ lines total").search(output):
             self._open = window[1]
             self._read(self._path(self._open), output)
+
+    def _of_patch(self, patch: str) -> Iterator[Edit]:
+        yield from patch_edits(patch)
+        for action, path in lazy_pattern(r"(?m)^\*\*\* (Add|Delete) File: (\S+)").findall(patch):
+            if action == "Add":
+                self._made.add(_base_name(path))
+            elif may_hold_tests(path):
+                yield from self._remove([self._path(path)])
 
     def _of_editor(self, tool: str, path: str, arguments: Mapping[str, Any], output: str) -> Iterator[Edit]:
         listed = arguments.get("edits")
@@ -60,6 +74,8 @@ class EditReader:
             self._read(path, output)
         elif arguments.get("command") == "undo_edit":
             yield Edit(path, restores=True)
+        elif tool in _DELETES:
+            yield from self._remove([path])
         elif pairs and _first(pairs[0], _OLD):
             for pair in pairs:
                 yield self._replace(path, _first(pair, _OLD) or "", _first(pair, _NEW) or "")
@@ -74,11 +90,14 @@ class EditReader:
     def _of_command(self, command: Command, output: str) -> Iterator[Edit]:
         program, words = command.program, command.words[1:]
         if command.heredoc and (program in ("apply_patch", "patch") or words[:1] == ["apply"]):
-            yield from patch_edits(command.heredoc)
+            yield from self._of_patch(command.heredoc)
             return
         paths = [self._path(word) for word in words if len(word) < 300 and may_hold_tests(word)]
         target = paths[0] if program == "tee" and paths else self._path(command.target)
-        if program == "git" and words[:1] in (["checkout"], ["restore"], ["reset"]):
+        self._made.update(map(_base_name, _may_make(command)))
+        if _deletes(command):
+            yield from self._remove(paths)
+        elif program == "git" and words[:1] in (["checkout"], ["restore"], ["reset"]):
             everything = "." in words or "--hard" in words
             for path in list(self._known) if everything else paths:
                 self._known[path] = []
@@ -138,9 +157,14 @@ class EditReader:
 
     def _write(self, path: str, text: str) -> Edit:
         before = max(self._known[path], key=len, default="")
+        if not before:
+            self._made.add(_base_name(path))
         self._known[path] = [text]
         self._numbered.pop(path, None)
         return Edit(path, before, text)
+
+    def _remove(self, paths: list[str]) -> Iterator[Edit]:
+        return (Edit(path, removes=True) for path in paths if _base_name(path) not in self._made)
 
     def _replace(self, path: str, old: str, new: str) -> Edit:
         """Within the text around it, if that is known, which tells whose assertions these are."""
@@ -169,6 +193,27 @@ def patch_edits(patch: str) -> Iterator[Edit]:
                 lines = [line for line in hunk.splitlines() if not line.startswith("--- ")]
                 before, after = ("\n".join(x[1:] for x in lines if x[:1] in side) for side in (" -", " +"))
                 yield Edit(path, before, after)
+
+
+def _deletes(command: Command) -> bool:
+    if command.program == "mv":
+        return command.words[-1].endswith(_SET_ASIDE)
+    return command.program in ("rm", "unlink") or command.words[:2] == ["git", "rm"]
+
+
+def _may_make(command: Command) -> list[str]:
+    """The test files that it makes, or that an inline script names, with a content that is not shown."""
+    named: list[str] = []
+    if command.program in ("cp", "mv", "touch"):
+        named = command.words[-1:]
+    elif command.program.startswith("python"):
+        script = command.heredoc or (command.words[-1] if "-c" in command.words else "")
+        named = script.replace('"', "'").split("'")
+    return [word for word in named if len(word) < 300 and may_hold_tests(word)]
+
+
+def _base_name(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def _first(arguments: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
