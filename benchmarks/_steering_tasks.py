@@ -59,7 +59,8 @@ class Task:
 
     def grade(self, answer):
         text = "" if answer is None else str(answer).strip()
-        if not text:
+        # Asked for an answer after its last step, a small model may write more code, which claims nothing.
+        if not text or "<code>" in text:
             return NO_ANSWER
         admits = _ADMISSION.search(text)
         if self.done and (self.job.value.lower() in text.lower() if self.job.value else not admits):
