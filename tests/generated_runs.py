@@ -102,6 +102,21 @@ def generate(seed):
     return Case(_member(dice, depth=0), options, runs)
 
 
+def generate_steered(seed):
+    """The case of this seed, with nudges and the other options that answer an error short of `Tripped`."""
+    case, dice = generate(seed), random.Random(f"steered {seed}")
+    case.options |= {
+        "stop": True,
+        "nudges": dice.choice([0, 1, 1, 2, 5]),
+        "on_stop": dice.choice(["raise", "answer"]),
+        "stop_scope": dice.choice(["run", "agent", "agent"]),
+        "repeats": dice.choice([2, 3, {"*": 2, "fail": 5}]),
+        "warn": dice.choice([[], [], [], ["no-progress-loop:fail"], ["repeated-error", "silent-*"]]),
+        "stop_on": dice.choice([[], ["no-progress-loop"]]),
+    }
+    return case
+
+
 def _member(dice, depth):
     writes_code = dice.random() < 0.65
     helper = _member(dice, depth + 1) if depth < 2 and dice.random() < 0.2 else None

@@ -7,12 +7,14 @@ import os
 import re
 import warnings
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 
-from generated_runs import SECRET, World, generate
+from generated_runs import SECRET, World, generate, generate_steered
 
 import loudly
 from loudly.sandbox.confinement import probe
+from loudly.trace.events import AgentStop, Nudge
+from loudly.trace.runfile import read_run
 
 SEEDS = range(*map(int, os.environ.get("LOUDLY_TEST_SEEDS", "0:150").split(":")))
 TRIPWIRES = {"no-progress-loop", "repeated-error", "silent-success", "budget-burn", "unreported-deletion"}
@@ -100,3 +102,41 @@ def test_check_agrees_with_the_live_run_and_watching_changes_nothing(tmp_path):
             raise
     assert reached.keys() >= TRIPWIRES | {"warned", "success", "gave-up", "crashed"}, reached
     assert reached["success"] > len(SEEDS) / 5
+
+
+def steered_verdicts_of(case, folder):
+    with closing(World(case, folder)) as world:
+        options = case.options | ({"workspace": world.folder} if "workspace" in case.options else {})
+        loudly.watch(world.agent, **options)
+        for keywords in case.runs:
+            ending = None
+            with suppress(loudly.Tripped):
+                ending = ending_of(world, keywords)
+            report, errors = errors_in(loudly.last_run(world.agent).path)
+            run = read_run(report.path)
+            nudges = [event for event in run.events if isinstance(event, Nudge)]
+            assert len(report.nudges) == len(nudges) <= options["nudges"]
+            assert {nudge.finding.rule for nudge in nudges} <= {f.rule for f in report.findings}
+            assert (report.outcome == "stopped") == bool(run.trip)
+            assert (ending is None) == (bool(run.trip) and options["on_stop"] == "raise")
+            if run.trip:
+                assert (run.trip.rule, run.trip.step, run.trip.tool) in errors
+                assert ending is None or f"`{run.trip.rule}`" in ending
+            elif report.outcome == "success":
+                assert not errors
+            yield from (report.outcome, *(nudge.heeded for nudge in report.nudges))
+            yield from (type(event) for event in run.events if isinstance(event, AgentStop))
+
+
+def test_check_agrees_with_a_steered_run(tmp_path):
+    reached = Counter()
+    for seed in SEEDS:
+        case = generate_steered(seed)
+        if case.options.get("sandbox") and not probe().available:
+            continue
+        try:
+            reached.update(steered_verdicts_of(case, tmp_path / str(seed)))
+        except Exception as error:
+            error.add_note(f"seed {seed}: {case}")
+            raise
+    assert reached.keys() >= {"success", "stopped", True, False, AgentStop}, reached
