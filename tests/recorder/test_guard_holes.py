@@ -123,3 +123,23 @@ with loudly.AgentTrace(max_tokens=50) as trace:
     assert "cannot write" in done.stderr
     assert "Tripped" in done.stderr
     assert main(["check"]) == 1
+
+
+@pytest.mark.parametrize("room", [0, 60, 400])
+def test_a_stop_is_kept_where_little_more_than_the_first_line_fits(room):
+    import subprocess
+    import sys
+
+    pytest.importorskip("resource")
+    program = f"""
+import loudly, resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+with loudly.AgentTrace(task="Think hard. " * 50, max_tokens=50) as trace:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (trace.path.stat().st_size + {room},) * 2)
+    for number in range(99):
+        trace.log("model", tokens=1)
+"""
+    done = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, text=True, check=False)
+    assert "Tripped" in done.stderr
+    (report,) = loudly.check("last")
+    assert (report.outcome, [finding.rule for finding in report.findings]) == ("stopped", ["budget-burn"])

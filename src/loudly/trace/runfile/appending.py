@@ -69,6 +69,14 @@ class Appender:
         if self._descriptor is not None:
             _write_or_undo(self._descriptor, tail)
 
+    def rewrite(self, lines: bytes) -> None:
+        """Puts these in place of all that is written, if they are no longer. `read` then gives nothing."""
+        if self._descriptor is not None and len(lines) <= self._written:
+            self.backlog[:0], self._written = self.read(), 0
+            # The opening brace stays, so that the file keeps its block of the disk.
+            os.ftruncate(self._descriptor, 1)
+            _write_or_undo(self._descriptor, lines[1:])
+
     def read(self) -> bytes:
         """All but the backlog."""
         if not self._written:

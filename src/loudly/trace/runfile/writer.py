@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import AgentStop, Answer, Event, Note, Nudge, RunEnd, RunStart, Trip
@@ -101,7 +102,14 @@ class RunWriter:
             return note + (plain_line(end) if end else b"")
 
         self._file.make_room(len(tail(sys.maxsize)))
-        self._file.end_with(tail(self._file.backlog.count(b"\n") + self._dropped - (end is not None)))
+        ending = tail(self._file.backlog.count(b"\n") + self._dropped - (end is not None))
+        try:
+            self._file.end_with(ending)
+        except OSError:
+            start = self._essentials.get(RunStart)
+            if type(start) is RunStart and type(end) is RunEnd and end.outcome == "stopped":
+                # Only the first line fits. Its task and tools give way, or the run would pass `check`.
+                self._file.rewrite(plain_line(replace(start, task="", tools=[], variables={})) + ending)
 
     def _fail(self, message: str) -> None:
         if not self.failed:
