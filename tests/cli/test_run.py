@@ -159,6 +159,24 @@ loudly.watch(agent, repeats=5, max_tokens=50_000)
     assert (start.job, start.options.repeats, start.options.max_tokens) == ("mine", 4, 50_000)
 
 
+def test_flags_add_to_an_agents_own_tables(run):
+    Path("mine.py").write_text(f"""
+import loudly
+from scripted import ScriptedModel, code
+from smolagents import CodeAgent
+
+box = loudly.Sandbox(unconfined={not CONFINED})
+agent = CodeAgent([], ScriptedModel([code("final_answer(3)")]), executor=box)
+prices = dict(scripted=dict(input=1, output=1))
+loudly.watch(agent, repeats={{"*": 2, "poll": 9}}, prices=prices, max_cost=1, tags=dict(env="prod"))
+""")
+    flags = ["--repeats", "click=7", "--prices", "other=2,2", "--tag", "user=u-17"]
+    assert run("--agent", "mine.py:agent", *flags)[:2] == (0, "3\n")
+    start = last().start
+    assert start.options.repeats == {"*": 2, "poll": 9, "click": 7}
+    assert (start.options.prices.keys(), start.tags.keys()) == ({"scripted", "other"}, {"env", "user"})
+
+
 def test_without_confinement_only_the_opt_in_runs_code(run, endpoint, monkeypatch, capsys):
     monkeypatch.setattr(confinement, "probe", lambda: SimpleNamespace(available=False, why="an old kernel"))
     assert main(["run", "Go.", *endpoint.flags]) == 2

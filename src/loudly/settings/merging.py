@@ -24,11 +24,11 @@ def load(
     With `project`, as `project_settings` gave it, the files are not read again.
     """
     merged = dict(project or project_settings())
-    merged = _over(merged, merged.pop("jobs").get(job, {}))
+    merged = laid_over(merged, merged.pop("jobs").get(job, {}))
     if recorded is not None:
-        merged = _over(merged, msgspec.to_builtins(recorded))
+        merged = laid_over(merged, msgspec.to_builtins(recorded))
     stated = {key: value for key, value in (given or {}).items() if value is not None}
-    merged = _over(merged, checked_options(stated, ""))
+    merged = laid_over(merged, checked_options(stated, ""))
     rules = tuple(merged.pop("rules", ()))
     options = msgspec.structs.replace(msgspec.convert(merged, Options), rules=rules)
     privacy, outlets = msgspec.convert(merged, Privacy), msgspec.convert(merged, Outlets)
@@ -41,20 +41,23 @@ def project_settings() -> dict[str, Any]:
     jobs: dict[str, dict[str, Any]] = {}
     for path, table in project_tables():
         options = {key: value for key, value in table.items() if key not in _NO_OPTIONS}
-        merged = _over(merged, checked_options(options, f"{path}: ", path.parent))
+        merged = laid_over(merged, checked_options(options, f"{path}: ", path.parent))
         tables = table.get("jobs", {})
         if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
             raise SettingsError(f"{path}: `jobs` holds one table for each job: write [jobs.NAME]")
         for job, own in tables.items():
-            jobs[job] = _over(jobs.get(job, {}), checked_options(own, f"{path}: job `{job}`: ", path.parent))
+            jobs[job] = laid_over(
+                jobs.get(job, {}), checked_options(own, f"{path}: job `{job}`: ", path.parent)
+            )
     return merged | {"jobs": jobs}
 
 
-def _over(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    """Own rules and prices add up, so that naming one more switches none off. An empty one clears them."""
+def laid_over(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """Tags, own rules and prices add up, so that naming one more switches none off."""
     merged = lower | upper
     if "tags" in upper:
         merged["tags"] = lower.get("tags", {}) | upper["tags"]
+    # An empty `rules` or `prices` clears them.
     if upper.get("rules"):
         merged["rules"] = (*lower.get("rules", ()), *upper["rules"])
     if upper.get("prices"):

@@ -19,6 +19,7 @@ from loudly.adapters.smolagents.watcher import Watcher
 from loudly.adapters.watching import watch
 from loudly.recorder.setup import make_setup
 from loudly.recorder.stop import Tripped
+from loudly.settings import laid_over
 from loudly.trace.events import Event
 from loudly.trace.report import Report
 from loudly.trace.run import Run
@@ -59,8 +60,7 @@ def guard(agent: Any, options: Mapping[str, Any], sandbox: Mapping[str, Any], de
         # A job that the file left unnamed took the name of the running script, which is ours.
         job = default_job if setup.job == make_setup(None, None).job else setup.job
         chosen |= {"job": job, "workspace": setup.workspace}
-        options = {**options, "tags": {**setup.tags, **options.get("tags", {})}}
-    watch(agent, sandbox=_sandbox_for(agent, sandbox), **(chosen | dict(options)))
+    watch(agent, sandbox=_sandbox_for(agent, sandbox), **laid_over(chosen, dict(options)))
 
 
 def perform(agent: Any, work: Callable[[], Any], show: Callable[[Event], None]) -> Ending:
