@@ -105,6 +105,12 @@ def generate(seed):
 def generate_steered(seed):
     """The case of this seed, with nudges and the other options that answer an error short of `Tripped`."""
     case, dice = generate(seed), random.Random(f"steered {seed}")
+    if dice.random() < 0.4:
+        # Few managers in `generate` get as far as a hand-over.
+        lead = case.lead
+        lead.helper = _member(dice, depth=1)
+        asking = code("helper('Go')") if lead.writes_code else _asking([("helper", {"task": "Go"})])
+        lead.replies[:0] = [asking] * dice.randint(1, 2)
     case.options |= {
         "stop": True,
         "nudges": dice.choice([0, 1, 1, 2, 5]),

@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from contextlib import closing, suppress
 
+import pytest
 from generated_runs import SECRET, World, generate, generate_steered
 
 import loudly
@@ -128,6 +129,7 @@ def steered_verdicts_of(case, folder):
             yield from (type(event) for event in run.events if isinstance(event, AgentStop))
 
 
+@pytest.mark.filterwarnings("ignore:loudly. a value")
 def test_check_agrees_with_a_steered_run(tmp_path):
     reached = Counter()
     for seed in SEEDS:

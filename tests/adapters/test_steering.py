@@ -1,12 +1,15 @@
 """Nudges, closing answers and stopping one agent, on each kind of smolagents agent."""
 
+import json
+
 import pytest
 from agents import calling_agent, code_agent, events, make_tool, recorded
 from scripted import tool_call
 from smolagents import ActionStep, AgentError, ChatMessage, FinalAnswerStep, TaskStep
-from smolagents.monitoring import Timing
+from smolagents.monitoring import Timing, TokenUsage
 
 import loudly
+from loudly.settings import SettingsError
 from loudly.trace.events import Nudge
 
 LOOP = "no-progress-loop"
@@ -189,10 +192,10 @@ def test_a_closing_call_that_fails_leaves_the_line(kind):
 
 def test_gradio_shows_the_answer_of_a_stopped_run(kind):
     pytest.importorskip("gradio")
-    from smolagents import stream_to_gradio
+    from smolagents import GradioUI
 
     agent = watched(kind, [*[SAVE] * 6, says("The disk is full.")], on_stop="answer", nudges=1)
-    last = list(stream_to_gradio(agent, "Save it."))[-1].content
+    last = list(GradioUI(agent)._stream_response({"text": "Save it.", "files": []}, []))[-1][-1].content
     assert all(part in last for part in ("Final answer", LOOP, "The disk is full."))
 
 
@@ -254,3 +257,122 @@ def test_a_replay_notices_a_change_before_the_cut(confinable):
     today = code_agent(script[:1], [agent.tools["save_note"], make_tool(lambda text: "New.", "write_file")])
     with pytest.raises(AssertionError, match="step 1 has another output"):
         loudly.assert_replays(loudly.last_run(agent), today, live_writes=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "calls"),
+    [
+        ({"repeats": {"*": 2, "save_*": 5}}, 5),
+        ({"repeats": {"write_file": 5}}, 3),
+        ({"warn": [f"{LOOP}:write_file"]}, 3),
+        ({"warn": [f"{LOOP}:save_note", "repeated-error"], "nudges": 1}, 7),
+    ],
+)
+def test_finer_limits(kind, options, calls):
+    agent = watched(kind, [*[SAVE] * 7, OWN_UP], on_stop="answer", **options)
+    agent.run("Save it.")
+    assert len(agent.tools["save_note"].calls) == calls
+    assert verdict(agent)[1] == ([] if calls == 7 else [LOOP])
+    assert loudly.last_run(agent).nudges == []
+
+
+@pytest.mark.parametrize("cap", [{"max_tokens": 8000}, {"max_cost": 0.008}])
+def test_budgets_stay_hard_where_errors_only_warn(kind, cap):
+    prices = {"scripted": {"input": 1, "output": 1}}
+    agent = watched(kind, [SAVE], warn=[LOOP, "repeated-error"], nudges=1, prices=prices, **cap)
+    with pytest.raises(loudly.Tripped, match="budget-burn"):
+        agent.run("Save it.")
+    report = loudly.last_run(agent)
+    assert report.cost == pytest.approx(report.tokens / 1e6)
+    assert (verdict(agent), report.nudges) == (("stopped", ["budget-burn"]), [])
+
+
+def test_an_agent_that_joins_later_needs_a_price_too(kind):
+    agent = watched(kind, [ASK, OWN_UP], max_cost=1, prices={"scripted": {"input": 1, "output": 1}})
+    child = helper(kind, [OWN_UP])
+    agent.managed_agents = build(kind, [ASK], managed_agents=[child]).managed_agents
+    child.model.model_id = "home-made"
+    with pytest.raises(SettingsError, match="home-made"):
+        agent.run("Save it.")
+    assert agent.model.calls == child.model.calls == []
+
+
+def test_a_stream_has_the_tags_of_its_run_call(kind):
+    agent = watched(kind, [OWN_UP], tags={"env": "prod"})
+    with loudly.tagged(user="u-17"):
+        stream = agent.run("Save it.", stream=True)
+    with loudly.tagged(user="u-18"):
+        list(stream)
+    assert loudly.last_run(agent).tags == {"env": "prod", "user": "u-17"}
+
+
+@pytest.mark.parametrize("cap", [{"max_tokens": 10}, {"max_cost": 1e-5}])
+@pytest.mark.parametrize("spender", ["itself", "below"])
+def test_its_own_cap_stops_a_managed_agent_alone(kind, cap, spender, request):
+    prices, inner = (
+        {"scripted": {"input": 1, "output": 1}},
+        build(kind, [SAVE], name="inner", description="x"),
+    )
+    free = tool_call("inner", task="Go.") if kind == "calls" else says("<code>inner('Go.')</code>")
+    free.token_usage = TokenUsage(1, 1)
+    script = [SAVE] if spender == "itself" else [free]
+    child = build(kind, script, name="helper", description="Helps.", managed_agents=[inner])
+    loudly.watch(child, prices=prices, **cap)
+    agent = watched(kind, [ASK, WRITE, CLAIM], {"managed_agents": [child]}, stop_scope="agent", nudges=1)
+    assert agent.run("Save it.") == "I saved the note."
+    assert (len(child.model.calls), len(inner.model.calls)) == (1, spender == "below")
+    assert child.tools["save_note"].calls == inner.tools["save_note"].calls == []
+    assert "budget-burn" in str(shown(agent, 1))
+    assert verdict(agent) == ("success", [])
+    assert "budget-burn" in [finding.rule for finding in loudly.last_run(agent).findings]
+    replays(agent, request)
+
+
+def test_a_call_that_passes_both_caps_stops_the_run(kind):
+    child = loudly.watch(helper(kind, [SAVE]), max_tokens=10)
+    ask = tool_call("helper", task="Go.") if kind == "calls" else says("<code>helper('Go.')</code>")
+    ask.token_usage = TokenUsage(1, 1)
+    agent = watched(kind, [ask, OWN_UP], {"managed_agents": [child]}, stop_scope="agent", max_tokens=20)
+    with pytest.raises(loudly.Tripped, match="the run used"):
+        agent.run("Save it.")
+    assert len(agent.model.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "words"),
+    [
+        ("stock", says("Thought: done.\n<code>\nfinal_answer('Full.')\n</code>"), "Full."),
+        ("stock", says("```python\nfinal_answer(answer=[1, 2])\n```"), "[1, 2]"),
+        ("stock", says("<code>final_answer(write_file('a'))</code>"), None),
+        ("stock", says("Run this: <code>print(1)</code>"), None),
+        ("stock", says("42"), None),
+        ("calls", tool_call("final_answer", answer="Full."), "Full."),
+        ("calls", says('Action:\n{"name": "final_answer", "arguments": {"answer": "Full."}}'), "Full."),
+        ("calls", says('It holds {"a": 1}.'), None),
+        ("calls", says("} and {"), None),
+    ],
+)
+def test_a_closing_answer_is_taken_out_of_its_call(kind, reply, words):
+    agent = watched(kind, [SAVE, SAVE, SAVE, reply], on_stop="answer")
+    assert agent.run("Save it.").partition("\n\n")[2] == (words or reply.content)
+    assert agent.tools["write_file"].calls == []
+
+
+@pytest.mark.parametrize("kind", ["stock", "calls"], indirect=True)
+@pytest.mark.parametrize("form", ["result", "repr", "messages"])
+@pytest.mark.parametrize(
+    ("script", "options", "outcome"),
+    [
+        ([SAVE, SAVE, SAVE, WRITE, CLAIM], {}, "success"),
+        ([*[SAVE] * 6, says("It is saved.")], {}, "stopped"),
+        ([SAVE], {"max_tokens": 10}, "stopped"),
+    ],
+)
+def test_a_steered_agents_memory_can_be_imported(kind, form, script, options, outcome, tmp_path):
+    agent = watched(kind, script, nudges=1, on_stop="answer", **options)
+    result, path = agent.run("Save it.", return_full_result=True), tmp_path / "memory.json"
+    saved = result.dict() if form == "result" else [m.dict() for m in agent.write_memory_to_messages()]
+    path.write_text(repr(agent.memory.steps) if form == "repr" else json.dumps(saved, default=str))
+    (report,) = loudly.check(path)
+    assert report.outcome == outcome
+    assert outcome == "success" or "error" in [finding.severity for finding in report.findings]

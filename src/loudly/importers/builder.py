@@ -282,6 +282,10 @@ class RunBuilder:
         """Only where the source shows a crash: otherwise the rules work out the outcome."""
         self._end(ev.RunEnd(outcome="crashed", reason=self._capture.text(reason).data))
 
+    def stop(self, reason: str) -> None:
+        """The source shows that loudly stopped the run. `reason` is `RULE: MESSAGE`."""
+        self._end(ev.RunEnd(id="end", outcome="stopped", reason=self._capture.scrub(reason)))
+
     def give_up(self, reason: str) -> None:
         """The source shows that the agent ended at a limit of its own, with no answer."""
         self._end(ev.RunEnd(id="end", outcome="gave-up", reason=self._capture.scrub(reason)))

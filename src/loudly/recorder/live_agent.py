@@ -43,6 +43,7 @@ from loudly.rules.managed_limits import own_limits
 from loudly.settings import Options
 from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose
 from loudly.trace.events import Abandoned, Nudge, StepError, ToolCall
+from loudly.wording.stop_line import stop_line
 
 T = TypeVar("T")
 
@@ -253,7 +254,7 @@ class LiveAgent(Builder):
 
     def _close_with(self, outcome: Reply | BaseException | None, started: float) -> str:
         assert self.run.trip is not None
-        text, ms = notes.stop_line(self.run.trip), ms_since(started)
+        text, ms = stop_line(self.run.trip.rule), ms_since(started)
         if isinstance(outcome, Reply):
             self.model(outcome.text, usage=outcome.usage, purpose="closing", ms=ms)
             text = f"{text}\n\n{outcome.text or ''}".strip()

@@ -227,7 +227,7 @@ class LiveRun:
         if response == "nudge":
             self.steering.nudge(finding, cause)
         else:
-            self.steering.stop_agent(finding, cause.agent)
+            self.steering.stop_agent(finding, self._checker.overspender(finding) or cause.agent)
 
     def _fire(self, finding: Finding) -> None:
         if not self.setup.options.stop:

@@ -4,6 +4,7 @@ import re
 
 from loudly.rules.registry import RULES
 from loudly.trace.findings import Finding
+from loudly.wording.stop_line import stop_line
 
 _ANY_ADVICE = "Do not do that again. Find another way, or give a final answer that says what is not done."
 
@@ -32,12 +33,8 @@ def stopped_agent_report(finding: Finding) -> str:
     )
 
 
-def stop_line(finding: Finding) -> str:
-    return f"[loudly] This run was stopped by the rule `{finding.rule}` before it finished."
-
-
 def closing_prompt(finding: Finding) -> str:
-    return f"{stop_line(finding)}\n{_what_happened(finding.message)}\n{CLOSING_REQUEST}"
+    return f"{stop_line(finding.rule)}\n{_what_happened(finding.message)}\n{CLOSING_REQUEST}"
 
 
 def _what_happened(evidence: str) -> str:

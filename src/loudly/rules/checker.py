@@ -90,7 +90,13 @@ class Checker:
 
     def response_to(self, error: Finding, event: Event) -> Response:
         """What a live run does about the error that `see` gave for this event."""
-        return "stop" if is_budget(error) else self._escalation.response_to(event)
+        if not is_budget(error):
+            return self._escalation.response_to(event)
+        return self._escalation.stop_of(self.overspender(error) or "")
+
+    def overspender(self, error: Finding) -> str | None:
+        """The managed agent that passed a cap of its own, if this error is about one."""
+        return self._managed.overspender(error) if self._managed else None
 
     def is_over_budget(self) -> bool:
         found = (finding for rule in self._rules if rule.is_budget for finding in rule.found.values())
@@ -157,7 +163,9 @@ class Checker:
         errors, self._latest_errors = self._latest_errors, []
         # Under other options than the live run's, the latest errors may be about something else.
         is_dealt_with = any(error.rule == event.finding.rule for error in errors)
-        errors = [error for error in errors if is_dealt_with and not is_budget(error)]
+        errors = [
+            error for error in errors if is_dealt_with and (not is_budget(error) or self.overspender(error))
+        ]
         self._release(errors)
         self._escalation.record(event, errors)
         self._is_steered, self._handlers = True, {}

@@ -40,7 +40,10 @@ class Escalation:
         is_too_late = type(event) is ev.RunEnd or (type(event) is ev.Answer and event.made_up)
         if self._nudges < self._options.nudges and not is_too_late:
             return "nudge"
-        alone = event.agent and self._options.stop and self._options.stop_scope == "agent"
+        return self.stop_of(event.agent)
+
+    def stop_of(self, agent: str) -> Response:
+        alone = agent and self._options.stop and self._options.stop_scope == "agent"
         return "stop-agent" if alone else "stop"
 
     def record(self, event: ev.Nudge | ev.AgentStop, errors: list[Finding]) -> None:

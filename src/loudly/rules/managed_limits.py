@@ -10,7 +10,8 @@ from loudly.rules.budget_burn import BudgetBurn
 from loudly.rules.facts import Facts
 from loudly.settings import Options
 from loudly.trace.cost.bill import Bill
-from loudly.trace.events import AgentStart, Deadline, Event, ModelCall, ToolResult
+from loudly.trace.events import AgentStart, AgentStop, Deadline, Event, ModelCall, ToolResult
+from loudly.trace.findings import Finding
 
 _DEFAULTS = Options()
 
@@ -45,6 +46,22 @@ class ManagedLimits:
         if type(event) in (ModelCall, ToolResult, Deadline):
             for budget in self._budgets.get(event.agent, ()):
                 getattr(budget, HANDLER_NAMES[type(event)])(event)
+        elif type(event) is AgentStop:
+            self._retire(event.agent)
+
+    def overspender(self, finding: Finding) -> str | None:
+        """The agent whose own cap on tokens or cost this is. Time is left out: its call may still hang."""
+        for cause, found in self._budget.found.items() if self._budget else ():
+            if found == finding and isinstance(cause, tuple) and cause[1] != "seconds":
+                return str(cause[0])
+        return None
+
+    def _retire(self, stopped: str) -> None:
+        """Calls that were under way as it was stopped count only for its managers."""
+        for agent, budgets in self._budgets.items():
+            owners = [budget.agent for budget in budgets]
+            if stopped in owners:
+                self._budgets[agent] = budgets[: owners.index(stopped)]
 
     def _begin(self, start: AgentStart) -> None:
         options = self._options.get(start.agent, self._of_run)
@@ -81,6 +98,7 @@ class _AgentBudget(BudgetBurn):
     def __init__(self, of_run: BudgetBurn, start: AgentStart, limits: Options) -> None:
         super().__init__(of_run.run)
         self.options, self._of_run, self._start = limits, of_run, start
+        self.agent = start.id
         self._bill = Bill(of_run.options.prices | limits.prices)
 
     def on_deadline(self, event: Deadline) -> None:

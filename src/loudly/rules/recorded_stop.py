@@ -10,10 +10,11 @@ def recorded_stop(run: Run) -> Finding | None:
         return run.trip
     rule, colon, message = run.end.reason.partition(": ")
     is_named = bool(colon and rule) and " " not in rule
+    why = "Its disk may have been full." if run.start.origin == "loudly" else "Check the recorded run."
     return Finding(
         rule=rule if is_named else "stopped",
         severity="error",
         message=message if is_named else run.end.reason or "the run was stopped",
-        help="The events that led to this stop are not in the run's file. Its disk may have been full.",
+        help=f"The events that led to this stop are not in the run's file. {why}",
         events=(run.end.id,),
     )

@@ -5,16 +5,14 @@ from functools import partial
 from typing import Any
 
 from loudly.adapters.smolagents.confining import confine, confine_team, one_workspace, sandbox_for
-from loudly.adapters.smolagents.describe import model_name
 from loudly.adapters.smolagents.executor import Sandbox
-from loudly.adapters.smolagents.team import members
+from loudly.adapters.smolagents.team import require_prices
 from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.setup import Setup
 
 
 def attach(agent: Any, setup: Setup, sandbox: bool | Sandbox) -> Any:
-    for member in members(agent):
-        setup.require_price(model_name(member.model))
+    require_prices(agent, setup)
     confine_managed = None
     if box := sandbox_for(agent, sandbox):
         setup = replace(setup, workspace=one_workspace(box, setup.workspace))

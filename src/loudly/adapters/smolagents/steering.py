@@ -1,25 +1,30 @@
 """Puts a nudge, a cut step and a stopped run's answer in smolagents' terms."""
 
+import ast
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from smolagents import ActionStep, CodeAgent, FinalAnswerStep
-from smolagents.agent_types import AgentText
-from smolagents.agents import ToolOutput, populate_template
+from smolagents.agent_types import AgentText, handle_agent_output_types
+from smolagents.agents import ActionOutput, ToolOutput, populate_template
 from smolagents.local_python_executor import DEFAULT_MAX_LEN_OUTPUT
 from smolagents.memory import MemoryStep, ToolCall
-from smolagents.models import ChatMessage, MessageRole
+from smolagents.models import ChatMessage, MessageRole, parse_json_if_needed
 from smolagents.monitoring import Timing, TokenUsage
-from smolagents.utils import truncate_content
+from smolagents.utils import parse_code_blobs, parse_json_blob, truncate_content
 
+from loudly.adapters.smolagents.hooks import Stream
 from loudly.adapters.smolagents.model_calls import read_reply
 from loudly.adapters.smolagents.retries import with_gated_retries
-from loudly.adapters.smolagents.stepping import latest_task
+from loudly.adapters.smolagents.steps import close_stream, end_step, latest_task
+from loudly.recorder.calls import Reply
 from loudly.recorder.live_agent import LiveAgent
-from loudly.recorder.stop import Halt
+from loudly.recorder.stop import Halt, StepCut
 from loudly.rerun.playback import CUT_NOTICE, CUT_TYPE
+from loudly.trace.builder import describe
 from loudly.trace.events import StepError
 
 
@@ -33,12 +38,58 @@ class NoticeStep(MemoryStep):  # type: ignore[misc]
         return [_message(MessageRole.USER, self.text)]
 
 
+class StepSteering:
+    """Ends a step that a nudge cuts short, or whose answer is refused, so that the loop goes on."""
+
+    def __init__(self, agent: Any) -> None:
+        self.agent = agent
+        # Set if a nudge cut the latest step short.
+        self.cut: StepError | None = None
+        # The latest step's answer has passed the user's checks and is on record.
+        self.has_accepted = False
+
+    def begin_step(self) -> None:
+        self.cut, self.has_accepted = None, False
+
+    def follow(self, live: LiveAgent, memory_step: Any, step: Stream, *, is_single: bool) -> Iterator[Any]:
+        """Passes a step's items through. `is_single`: its caller is `agent.step()`, which judges answers."""
+        options, calls = live.run.setup.options, []
+        # Once the loop has an answer, it cannot go on, and has told the user's callbacks.
+        judges_answer = (options.nudges or options.on_stop == "answer") and not is_single
+        try:
+            for item in step:
+                if isinstance(item, ToolCall | ToolOutput):
+                    calls.append(item)
+                elif judges_answer and isinstance(item, ActionOutput) and item.is_final_answer:
+                    self.agent._validate_final_answer(item.output)
+                    end_step(live, memory_step)
+                    self.has_accepted = answer_stands(live, handle_agent_output_types(item.output))
+                    if not self.has_accepted:
+                        break
+                yield item
+            else:
+                return
+        except StepCut as cut:
+            self.cut = _show_cut(self.agent, memory_step, calls, str(cut))
+        finally:
+            close_stream(step)
+        yield ActionOutput(None, is_final_answer=False)
+
+
+def answer_stands(live: LiveAgent, answer: Any) -> bool:
+    """Records the answer of a step that has ended, unless that step itself earned a nudge."""
+    live.run.gate(live.agent)
+    if live.nudge is None:
+        live.finish(answer)
+    return live.nudge is None
+
+
 def deliver_nudge(agent: Any, live: LiveAgent) -> None:
     if note := live.take_nudge():
         agent.memory.steps.append(NoticeStep(note))
 
 
-def show_cut(agent: Any, step: Any, yielded: Sequence[Any], rule: str) -> StepError:
+def _show_cut(agent: Any, step: Any, yielded: Sequence[Any], rule: str) -> StepError:
     """Gives the model what a cut step had produced, which smolagents drops. Returns the error to record."""
     if isinstance(agent, CodeAgent):
         printed = getattr(agent.python_executor, "state", {}).get("_print_outputs", "")
@@ -71,7 +122,7 @@ def answer_after_stop(agent: Any, live: LiveAgent) -> FinalAnswerStep:
         replies.append(with_gated_retries(refuse_once_closed, model, lambda: model.generate(messages)))
         return replies[0]
 
-    text = live.closing_answer(lambda reply: read_reply(reply, messages), ask)
+    text = live.closing_answer(lambda reply: _in_words(agent, read_reply(reply, messages)), ask)
     live.run.close()
     timing.end_time = time.time()
     usage = getattr(replies[0], "token_usage", None) if replies else TokenUsage(0, 0)
@@ -80,6 +131,24 @@ def answer_after_stop(agent: Any, live: LiveAgent) -> FinalAnswerStep:
     agent.memory.steps.append(step)
     agent.monitor.update_metrics(step)
     return FinalAnswerStep(AgentText(text))
+
+
+def _in_words(agent: Any, reply: Reply) -> Reply:
+    """From habit, a model may wrap its closing answer in a call to `final_answer`. No code is run for it."""
+    answer, text = None, reply.text or ""
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError):
+        if isinstance(agent, CodeAgent):
+            match ast.parse(parse_code_blobs(text, agent.code_block_tags)).body:
+                case [ast.Expr(ast.Call(ast.Name("final_answer"), [value], []))]:
+                    answer = ast.literal_eval(value)
+                case [ast.Expr(ast.Call(ast.Name("final_answer"), [], [ast.keyword("answer", value)]))]:
+                    answer = ast.literal_eval(value)
+        else:
+            match reply.requests or [parse_json_blob(text)[0]]:
+                case [{"name": "final_answer", "arguments": arguments}]:
+                    given = parse_json_if_needed(arguments)
+                    answer = given.get("answer") if isinstance(given, dict) else given
+    return reply if answer is None else replace(reply, text=describe(answer))
 
 
 def _message(role: MessageRole, text: str) -> ChatMessage:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
-from smolagents import AgentError
+from smolagents import AgentError, TaskStep
 
 from loudly.recorder.live_agent import LiveAgent
 from loudly.rules.hints import view_hash
@@ -52,6 +52,10 @@ def end_step(live: LiveAgent, step: Any, cut: StepError | None = None) -> None:
         step.observations = f"This step was stopped before it finished: {trip.message}"
         error = StepError(message=f"Stopped by {trip.rule}.", hash="", kind="stopped")
     live.end_step(None if step.observations is None else describe(step.observations), error)
+
+
+def latest_task(agent: Any) -> Any:
+    return next((step for step in reversed(agent.memory.steps) if isinstance(step, TaskStep)), None)
 
 
 def is_interrupt(agent: Any, error: BaseException) -> bool:

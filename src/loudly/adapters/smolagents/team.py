@@ -5,6 +5,9 @@ from typing import Any
 
 from smolagents import CodeAgent
 
+from loudly.adapters.smolagents.describe import model_name
+from loudly.recorder.setup import Setup
+
 
 def members(lead: Any) -> Iterator[Any]:
     """Each of them once, the lead first."""
@@ -23,6 +26,11 @@ def tool_names(lead: Any) -> set[str]:
 
 def runs_remotely(lead: Any) -> bool:
     return any(getattr(member, "executor_type", "local") != "local" for member in members(lead))
+
+
+def require_prices(lead: Any, setup: Setup) -> None:
+    for member in members(lead):
+        setup.require_price(model_name(member.model))
 
 
 def release(lead: Any) -> None:

@@ -1,4 +1,4 @@
-"""Lets us see each call that generated code makes to a tool."""
+"""Lets us see each call that generated code, or a ToolCallingAgent, makes to a tool."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -37,6 +37,26 @@ class WatchedTool(Proxy):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tool = self._real
         return self._on_call(tool, arguments_of(tool, args, kwargs), partial(tool, *args, **kwargs))
+
+
+def execute_watched(on_call: OnCall, tool: Any, arguments: Any, execute: Callable[[], Any]) -> Any:
+    """A ToolCallingAgent's call. What the tool raised is recorded, not the message that smolagents adds."""
+    wrapped: list[Exception] = []
+
+    def call() -> Any:
+        try:
+            return execute()
+        except Exception as error:
+            wrapped.append(error)
+            cause = error.__cause__ or error
+        raise cause
+
+    try:
+        return on_call(tool, arguments_of(tool, (arguments,), {}), call)
+    except Exception:
+        if not wrapped:
+            raise
+    raise wrapped[0]
 
 
 def arguments_of(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Watches one smolagents agent. Every private method of its loop that we wrap is in this file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial, update_wrapper
@@ -9,16 +9,12 @@ from typing import Any
 from smolagents import (
     ActionStep,
     AgentError,
-    AgentGenerationError,
     AgentMaxStepsError,
     FinalAnswerStep,
     MultiStepAgent,
     PlanningStep,
     RunResult,
 )
-from smolagents.agent_types import handle_agent_output_types
-from smolagents.agents import ActionOutput, ToolOutput
-from smolagents.memory import ToolCall
 
 from loudly.adapters.base import BaseWatcher
 from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely, unwinding
@@ -32,16 +28,17 @@ from loudly.adapters.smolagents.model_calls import (
     content_text,
 )
 from loudly.adapters.smolagents.proxy import Proxy, proxied
-from loudly.adapters.smolagents.steering import answer_after_stop, deliver_nudge, show_cut
-from loudly.adapters.smolagents.stepping import SteppedRun, latest_task
-from loudly.adapters.smolagents.steps import close_stream, end_step, is_interrupt, note_view
-from loudly.adapters.smolagents.tool_calls import WatchedTool, arguments_of
+from loudly.adapters.smolagents.steering import StepSteering, answer_after_stop, deliver_nudge
+from loudly.adapters.smolagents.stepping import SteppedRun
+from loudly.adapters.smolagents.steps import close_stream, end_step, is_interrupt, latest_task, note_view
+from loudly.adapters.smolagents.team import require_prices
+from loudly.adapters.smolagents.tool_calls import WatchedTool, execute_watched
 from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import AgentHalt, Halt, StepCut
+from loudly.recorder.tagging import current_tags, tagged
 from loudly.rerun.playback import CallInterceptor
 from loudly.trace.builder import describe
-from loudly.trace.events import StepError
 
 # The agent and the run that this thread works for. A thread abandoned at a deadline keeps its old run.
 _working_for: ContextVar[tuple["Watcher", LiveAgent] | None] = ContextVar("loudly_working_for", default=None)
@@ -59,10 +56,7 @@ class Watcher(BaseWatcher):
         self._agent = agent
         # The observation of the latest step, before callbacks changed it.
         self._own_observation: object = None
-        # Set if a nudge cut the latest step short.
-        self._cut: StepError | None = None
-        # The latest step's answer has passed the user's checks and is on record.
-        self._answer_accepted = False
+        self._steering = StepSteering(agent)
         self._live: LiveAgent | None = None
         self._stepped: SteppedRun | None = None
         wrappers: dict[str, Callable[..., Any]] = {
@@ -162,13 +156,15 @@ class Watcher(BaseWatcher):
         stream = self._task_hooks.stream(partial(original, task, *args, **kwargs))
         if live is not None:
             return self._follow(live, stream)
-        return stream if self.setup is None else self._record_run(self.setup, task, stream)
+        return stream if self.setup is None else self._record_run(self.setup, task, stream, current_tags())
 
     def _begin_run(self, setup: Setup, task: str) -> LiveAgent:
         agent, previous = self._agent, self.last_recording
         if self._stepped is not None:
             self._stepped.close()
             self._stepped = None
+        # Models and managed agents may have changed since `watch`.
+        require_prices(agent, setup)
         if self.before_run is not None:
             self.before_run(agent)
         continues = previous.run_id if previous and len(agent.memory.steps) > 1 else None
@@ -181,8 +177,10 @@ class Watcher(BaseWatcher):
         self.last_recording = live.run
         return live
 
-    def _record_run(self, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
-        live = self._begin_run(setup, task)
+    def _record_run(self, setup: Setup, task: str, stream: Stream, tags: Mapping[str, str]) -> Iterator[Any]:
+        """`tags` are those in force at `run`: a stream may be read later, or on another thread."""
+        with tagged(tags):
+            live = self._begin_run(setup, task)
         with live.run:
             try:
                 yield from self._follow(live, stream)
@@ -206,34 +204,10 @@ class Watcher(BaseWatcher):
         token = _working_for.set((self, live))
         try:
             self.send_watched_tools()
-            return self._record_single_step(live, memory_step, original)
-        except BaseException as error:
-            # smolagents' own loop goes on after these, and so may the user's.
-            if isinstance(error, AgentError) and not isinstance(error, AgentGenerationError):
-                raise
-            with live.run:
-                if not (isinstance(error, Halt) and live.answers_after_stop) or live.run.closed:
-                    raise
-                return ActionOutput(answer_after_stop(agent, live).output, is_final_answer=True)
+            return self._stepped.take_step(self._steering, memory_step, original)
         finally:
             _working_for.reset(token)
             self._live = None
-
-    def _record_single_step(self, live: LiveAgent, memory_step: Any, original: Callable[..., Any]) -> Any:
-        try:
-            output = original(memory_step)
-        except AgentError as error:
-            memory_step.error = error
-            raise
-        finally:
-            if live.step is not None:
-                end_step(live, memory_step, self._cut)
-            live.run.gate(live.agent)
-        if output.is_final_answer:
-            if not _answer_stands(live, output.output):
-                return ActionOutput(None, is_final_answer=False)
-            live.run.close()
-        return output
 
     def _follow(self, live: LiveAgent, stream: Stream) -> Iterator[Any]:
         """Pass the loop's own stream through, and record each step as it comes out finished."""
@@ -244,7 +218,7 @@ class Watcher(BaseWatcher):
             while (item := self._advance(live, stream)) is not None:
                 if isinstance(item, ActionStep) and live.step is not None:
                     note_view(live, item, self._own_observation)
-                    end_step(live, item, self._cut)
+                    end_step(live, item, self._steering.cut)
                     live.run.gate(live.agent)
                 elif isinstance(item, PlanningStep):
                     text = content_text(item.model_output_message.content)
@@ -255,7 +229,7 @@ class Watcher(BaseWatcher):
         finally:
             close_stream(stream)
             if self._live is live:
-                self._live, self._answer_accepted = None, False
+                self._live, self._steering.has_accepted = None, False
 
     def _advance(self, live: LiveAgent, stream: Iterator[Any]) -> Any:
         token = _working_for.set((self, live))
@@ -271,7 +245,7 @@ class Watcher(BaseWatcher):
     def _answer(self, live: LiveAgent, output: Any) -> None:
         steps = self._agent.memory.steps
         made_up = bool(steps) and isinstance(getattr(steps[-1], "error", None), AgentMaxStepsError)
-        if not self._answer_accepted:
+        if not self._steering.has_accepted:
             live.finish(content_text(output) if made_up else output, made_up=made_up)
         # The loop is over, so a model that is nudged only now cannot be told.
         live.stop_if_nudged()
@@ -296,7 +270,8 @@ class Watcher(BaseWatcher):
             return
         live.run.gate(live.agent)
         self._tell_model()
-        self._cut, self._answer_accepted = None, False
+        self._steering.begin_step()
+        is_single = self._stepped is not None and self._stepped.live is live
         with self._task_hooks.around_step(memory_step) as reply:
             live.start_step(resumed=reply is not None)
             with (
@@ -304,38 +279,13 @@ class Watcher(BaseWatcher):
                 self._watching_code(),
             ):
                 try:
-                    yield from self._steer(live, memory_step, original(memory_step, *args, **kwargs))
+                    step = original(memory_step, *args, **kwargs)
+                    yield from self._steering.follow(live, memory_step, step, is_single=is_single)
                 finally:
                     self._own_observation = memory_step.observations
 
-    def _steer(self, live: LiveAgent, memory_step: Any, step: Stream) -> Iterator[Any]:
-        """Passes a step's items through. A cut step, or one whose answer is refused, ends with no answer."""
-        options, calls = live.run.setup.options, []
-        # Once the loop has an answer, it cannot go on, and has told the user's callbacks.
-        judges_answer = (options.nudges or options.on_stop == "answer") and not (
-            self._stepped and self._stepped.live is live
-        )
-        try:
-            for item in step:
-                if isinstance(item, ToolCall | ToolOutput):
-                    calls.append(item)
-                elif judges_answer and isinstance(item, ActionOutput) and item.is_final_answer:
-                    self._agent._validate_final_answer(item.output)
-                    end_step(live, memory_step)
-                    self._answer_accepted = _answer_stands(live, handle_agent_output_types(item.output))
-                    if not self._answer_accepted:
-                        break
-                yield item
-            else:
-                return
-        except StepCut as cut:
-            self._cut = show_cut(self._agent, memory_step, calls, str(cut))
-        finally:
-            close_stream(step)
-        yield ActionOutput(None, is_final_answer=False)
-
     def _check_answer(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        if not self._answer_accepted:
+        if not self._steering.has_accepted:
             original(*args, **kwargs)
 
     def _tell_model(self) -> None:
@@ -366,37 +316,13 @@ class Watcher(BaseWatcher):
         tool = self._agent.tools.get(tool_name) or self._agent.managed_agents.get(tool_name)
         if tool is None:
             return original(tool_name, arguments)
-        wrapped: list[Exception] = []
-
-        def call() -> Any:
-            try:
-                return original(tool_name, arguments)
-            except Exception as error:
-                # Record what the tool raised, not the message that smolagents puts around it.
-                wrapped.append(error)
-                cause = error.__cause__ or error
-            raise cause
-
-        try:
-            return self.call(tool, arguments_of(tool, (arguments,), {}), call)
-        except Exception:
-            if not wrapped:
-                raise
-        raise wrapped[0]
+        return execute_watched(self.call, tool, arguments, partial(original, tool_name, arguments))
 
 
 def _original(agent: Any, name: str) -> Callable[..., Any]:
     """Looks at the class on each call, so that an instrumentor that patches it later still works."""
     own: Callable[..., Any] | None = vars(agent).get(name)
     return own or (lambda *args, **kwargs: getattr(type(agent), name)(agent, *args, **kwargs))
-
-
-def _answer_stands(live: LiveAgent, answer: Any) -> bool:
-    """Records the answer of a step that has ended, unless that step itself earned a nudge."""
-    live.run.gate(live.agent)
-    if live.nudge is None:
-        live.finish(answer)
-    return live.nudge is None
 
 
 def _hand_over(live: LiveAgent, agent: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:

@@ -169,7 +169,10 @@ def _entries(memory: _Memory, source: Source) -> list[Entry]:
         return [parse_entry({"unread": "the steps: the script saved none, as it does when a run raises"})]
     for number, raw in enumerate(entries_of_messages(memory.entries) if is_chat else memory.entries, 1):
         where = f"entry {number} of the smolagents memory"
-        if not (is_chat or is_entry(raw)):
+        if isinstance(raw, dict) and raw.keys() == {"text"}:
+            # loudly's own NoticeStep: what a nudged or resumed model was told.
+            raw = {"user_message": raw["text"]}
+        elif not (is_chat or is_entry(raw)):
             if memory.is_json:
                 raise source.unreadable(f"{where} is no task, plan or step", memory.line)
             # A FinalAnswerStep only repeats the last step's output.

@@ -21,6 +21,7 @@ from loudly.trace.builder import UNKNOWN
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage
 from loudly.wording.observations import VALUE_HEADING
+from loudly.wording.stop_line import stopping_rule
 
 _FINAL_ANSWER = re.compile(r"^[^#\n]*\bfinal_answer\(", re.M)
 _GAPS = Gaps(
@@ -146,6 +147,8 @@ class _TaskReader:
                 self._run.message(entry.user_message)
             elif entry.is_closing:
                 self._closing(entry)
+            elif not entry.calls and (rule := stopping_rule(entry.reply)):
+                self._stop(entry, rule)
             elif entry.is_action:
                 self._step(entry)
             elif entry.plan is not None:
@@ -164,6 +167,13 @@ class _TaskReader:
         reply = "" if failure else text
         self._run.model(reply, purpose="closing", error=failure, ms=_ms(entry), usage=self._usage(entry))
         self._run.answer(text if failure or isinstance(answer, str) else answer, made_up=True)
+
+    def _stop(self, entry: Entry, rule: str) -> None:
+        """What `on_stop="answer"` leaves in memory."""
+        self._run.at(entry.timing.end_time, since=entry.timing.start_time)
+        if entry.usage:
+            self._run.model(entry.reply, purpose="closing", ms=_ms(entry), usage=entry.usage)
+        self._run.stop(f"{rule}: the run was stopped while it was watched")
 
     def _step(self, entry: Entry) -> None:
         run, error = self._run, entry.error

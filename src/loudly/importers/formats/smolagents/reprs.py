@@ -8,7 +8,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-_CLASSES = r"(?:SystemPrompt|Task|Planning|Action|FinalAnswer)Step|ChatMessage"
+_CLASSES = r"(?:SystemPrompt|Task|Planning|Action|FinalAnswer|Notice)Step|ChatMessage"
 _ITEM = rf"(?:(?:{_CLASSES})\(\w+=|\{{'(?:role|task|system_prompt|step|step_number|model_input_messages)': )"
 _OPENING = re.compile(rf"\s*(?:\[\s*)?{_ITEM}")
 _BETWEEN_ITEMS = re.compile(r"[\s,\[\]]*")
