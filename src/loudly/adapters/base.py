@@ -18,6 +18,9 @@ class Adapter(Protocol):
 class BaseWatcher:
     """Kept on a watched agent, where `last_run` finds it."""
 
+    # The framework's name, for one that is not smolagents.
+    agent_type: str | None = None
+
     def __init__(self, agent: object) -> None:
         # None for a managed agent that is only recorded as part of its manager's run.
         self.setup: Setup | None = None

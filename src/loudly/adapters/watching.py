@@ -19,6 +19,7 @@ Agent = TypeVar("Agent")
 # By the package and the name of a class that the framework's agents inherit from.
 _ADAPTERS = {
     ("smolagents", "MultiStepAgent"): "loudly.adapters.smolagents.adapter",
+    ("pydantic_ai", "Agent"): "loudly.adapters.pydantic_ai",
 }
 
 
@@ -26,13 +27,15 @@ _ADAPTERS = {
 def watch(
     agent: Agent, *, job: str | None = None, sandbox: "bool | Sandbox" = False, **options: Unpack[RunOptions]
 ) -> Agent:
-    """Record every run of a smolagents agent, and stop those that go wrong with `Tripped`.
+    """Record every run of an agent, and stop those that go wrong with `Tripped`.
 
-    Returns the same agent. An option left out comes from `loudly.toml`, then from `pyproject.toml`.
+    Takes an agent of smolagents, LangChain or LangGraph, the OpenAI Agents SDK or pydantic-ai. Use the agent
+    that it returns, as before. To watch it again replaces its options. An option left out comes from
+    `loudly.toml`, then from `pyproject.toml`. One that cannot work for the framework is refused.
 
     Args:
         job: Groups runs. By default the agent's name, else the script's.
-        sandbox: True, or a `Sandbox`: run generated code confined, in managed agents too.
+        sandbox: True, or a `Sandbox`: run generated code confined, in managed agents too. Only smolagents.
     """
     adapter = _adapter_for(agent)
     setup = make_setup(job or getattr(agent, "name", None), **options)
@@ -40,7 +43,10 @@ def watch(
 
 
 def last_run(agent: object) -> Report:
-    """The report on a watched agent's latest run: its `id`, `path`, `outcome`, `findings` and figures."""
+    """The report on a watched agent's latest run: its `id`, `path`, `outcome`, `findings` and figures.
+
+    Of several runs at once, it is the last to start. For a sub-agent, it is the run that it was part of.
+    """
     watcher = BaseWatcher.find(agent)
     if watcher is None:
         raise LookupError("This agent is not watched. Call loudly.watch(agent) before you run it.")
@@ -54,8 +60,8 @@ def _adapter_for(agent: object) -> Adapter:
     for base in agent.__class__.__mro__:
         if module := _ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)):
             return cast(Adapter, import_module(module))
-    frameworks = " or ".join(dict.fromkeys(package for package, _ in _ADAPTERS))
+    frameworks = ", ".join(dict.fromkeys(package for package, _ in _ADAPTERS))
     raise TypeError(
-        f"loudly.watch takes a {frameworks} agent, not {type(agent).__name__}. "
+        f"loudly.watch takes an agent of one of {frameworks}, not {type(agent).__name__}. "
         "For any other loop, use loudly.AgentTrace."
     )

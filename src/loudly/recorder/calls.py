@@ -12,7 +12,7 @@ from loudly.recorder.live_run import LiveRun
 from loudly.recorder.stop import AgentHalt, Halt, StepCut
 from loudly.recorder.time_limit import CallRecord
 from loudly.trace.builder import Builder, Purpose
-from loudly.trace.events import Abandoned, ToolCall
+from loudly.trace.events import Abandoned, CutShort, ToolCall
 from loudly.trace.usage import Usage
 
 T = TypeVar("T")
@@ -125,6 +125,9 @@ class Reply:
     # The tool calls that it asks for, each with "name", "arguments" and maybe "id".
     requests: Sequence[Mapping[str, Any]] = ()
     usage: Usage = field(default_factory=Usage)
+    cut_short: CutShort | None = None
+    # Counts only where the model was not known before the call.
+    model: str | None = None
 
 
 class OpenModelCall(OpenCall):
@@ -141,7 +144,8 @@ class OpenModelCall(OpenCall):
             reply.text,
             reply.requests,
             usage=reply.usage,
-            model=self._model,
+            model=self._model or reply.model,
+            cut_short=reply.cut_short,
             purpose=self._purpose,
             textless=reply.text is None and bool(reply.requests),
             ms=ms,
@@ -179,6 +183,18 @@ class OpenHandOver(OpenCall, Generic[Child]):
             return self.stop_report() or result
 
         return await super().make_async(work)
+
+    def end(self, report: Any, error: BaseException | None) -> None:
+        """For a sub-agent that a tool runs. Raises its halt, which that tool's caller deals with."""
+        try:
+            self._run.gate(self.child.agent)
+        except StepCut:
+            pass
+        except Halt as halt:
+            stop_report = self.stop_report()
+            self.returned(stop_report) if stop_report else self.raised(halt)
+            raise
+        self.returned(report) if error is None else self.raised(error)
 
     def stop_report(self) -> str | None:
         """What the manager is told, if the sub-agent was stopped alone."""

@@ -14,6 +14,8 @@ class Steering:
     def __init__(self, emit: Callable[[Event], None]) -> None:
         # False for a framework in which an exception would end the run, and not just the step.
         self.cuts_steps = True
+        # The same, for single agents: a run may hold those of several frameworks.
+        self.never_cut: set[str] = set()
         self.stopped: dict[str, Finding] = {}
         self.managers: dict[str, str] = {}
         # Called with the agent's id and the lock held, to end its work that is under way.
@@ -29,7 +31,8 @@ class Steering:
         nudge = Nudge(finding=finding, text=text, refuses_answer=refuses, agent=agent, step=finding.step)
         self._waiting.setdefault(agent, []).append(nudge)
         self._emit(nudge)
-        if self.cuts_steps and cause.step is not None and type(cause) not in (StepEnd, Answer):
+        can_cut = self.cuts_steps and agent not in self.never_cut
+        if can_cut and cause.step is not None and type(cause) not in (StepEnd, Answer):
             self._cut[agent] = finding.rule
             self._tell(agent)
 

@@ -8,6 +8,7 @@ import msgspec
 
 from loudly import settings
 from loudly.checking.sources import Sources
+from loudly.recorder.frameworks import why_unavailable
 from loudly.render.text import short_id
 from loudly.rules.checker import check_run
 from loudly.store.admission import safe_id
@@ -28,6 +29,8 @@ class _Link(msgspec.Struct):
 def chain_of(name: str | os.PathLike[str]) -> list[Run]:
     """The named run last, after those that it resumes or continues."""
     run = Sources([os.fspath(name)], local=True).one()
+    if why := why_unavailable("resume", run.start.agent_type):
+        raise CannotResume(run, why)
     outcome = check_run(run).outcome
     if outcome == "running" or run.alive:
         raise CannotResume(run, "it is still running")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from loudly.recorder.frameworks import why_unavailable
 from loudly.rerun.playback import was_cut
 from loudly.trace.events import AgentEvent, AgentStart, Answer, Event, Nudge, Plan, StepStart
 from loudly.trace.run import Run, Step
@@ -78,6 +79,8 @@ def require_whole(event: Event, what: str) -> None:
 
 
 def obstacle_to_replay(run: Run, *, has_tools: bool) -> str | None:
+    if why := why_unavailable("replay", run.start.agent_type):
+        return why
     if "omitted" in run.start.marks or "content" in run.start.lacks:
         return "the record holds no content, and replay needs the model's replies"
     if not has_tools and not {"tool-calls", "tool-results"}.isdisjoint(run.start.lacks):

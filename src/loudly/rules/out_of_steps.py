@@ -4,7 +4,7 @@ from collections import Counter
 
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
-from loudly.trace.events import AgentStart, Answer, StepEnd, StepStart
+from loudly.trace.events import UNANSWERED, AgentStart, Answer, StepEnd, StepStart
 
 
 class OutOfSteps(Rule):
@@ -13,7 +13,8 @@ class OutOfSteps(Rule):
     ### What it finds
 
     An agent that reached `max_steps` without an answer. smolagents then asks the model for one anyway. The
-    run's outcome is `gave-up`. When it happens to a managed agent, the finding names that agent.
+    run's outcome is `gave-up`. When it happens to a managed agent, the finding names that agent. Other
+    frameworks raise an error at their limit, and give no answer.
 
     ### Why it matters
 
@@ -61,10 +62,15 @@ class OutOfSteps(Rule):
         name, last = self._names.get(event.agent), self._last.get(event.agent)
         who = f"the managed agent `{name}`" if name else "the agent"
         when = f" after {self._steps[event.agent]}" if last else ""
+        ending, help = "its answer was made up afterwards", self._advice(event.agent)
+        if UNANSWERED in event.hints:
+            ending, help = "gave no answer", help.replace("`max_steps`", "the limit")
+        else:
+            help = f"Do not trust the answer. {help}"
         self.report(
             name,
-            f"{who} ran out of steps{when}, and its answer was made up afterwards",
-            help=f"Do not trust the answer. {self._advice(event.agent)}",
+            f"{who} ran out of steps{when}, and {ending}",
+            help=help,
             events=[last.id, event.id] if last else [event.id],
             step=last.step if last else None,
         )

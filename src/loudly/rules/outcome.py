@@ -5,7 +5,7 @@ from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.non_answers import why_no_answer
 from loudly.rules.analysis.write_fold import WriteFold
 from loudly.rules.facts import Facts
-from loudly.trace.events import Outcome, ToolCall, ToolResult
+from loudly.trace.events import UNANSWERED, Outcome, ToolCall, ToolResult
 
 _HANDING_OVER = word_set("escalate escalation handoff handover")
 _PEOPLE = word_set(
@@ -55,6 +55,8 @@ class OutcomeFold(WriteFold):
             if self.options.expect_write and self._handed_over and not self.wrote and not self.blind_spot():
                 return "gave-up", "the job needs a write, and the agent handed it over to a person"
             return "unknown", "no answer was recorded"
+        if UNANSWERED in answer.hints:
+            return "gave-up", "the steps ran out"
         if answer.made_up:
             return "gave-up", "the steps ran out, and the answer was made up afterwards"
         if self.options.expect_write and not self.wrote and read_answer(answer).admits_failure:

@@ -287,6 +287,8 @@ class Note(Event, tag="note", kw_only=True):
 
 # Among the hints of an answer: the agent answered, and nobody says with what.
 UNSEEN = "unseen"
+# Among those of one that is `made_up`: the framework raised an error at its limit, and made none up.
+UNANSWERED = "unanswered"
 
 
 class Answer(Event, tag="answer", kw_only=True):

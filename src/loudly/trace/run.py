@@ -7,6 +7,7 @@ from typing import Literal
 from loudly.settings.options import Prices
 from loudly.trace.cost.bill import Bill, prices_of
 from loudly.trace.events import (
+    UNANSWERED,
     AgentStart,
     Answer,
     Code,
@@ -90,7 +91,7 @@ class Run:
         is_refused = False
         for event in reversed(self.events):
             if type(event) is Answer and not event.agent:
-                return None if is_refused else event
+                return None if is_refused or UNANSWERED in event.hints else event
             if type(event) is Nudge and event.refuses_answer and not event.agent:
                 is_refused = event.finding != self.trip
         return None

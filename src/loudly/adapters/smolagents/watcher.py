@@ -33,6 +33,7 @@ from loudly.adapters.smolagents.stepping import SteppedRun
 from loudly.adapters.smolagents.steps import close_stream, end_step, is_interrupt, latest_task, note_view
 from loudly.adapters.smolagents.team import require_prices
 from loudly.adapters.smolagents.tool_calls import WatchedTool, execute_watched
+from loudly.recorder.delegation import InsideTool, manager_for
 from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import AgentHalt, Halt, StepCut
@@ -139,7 +140,7 @@ class Watcher(BaseWatcher):
         # Far quicker than `isinstance`, which runs Python for an abstract class.
         if MultiStepAgent in tool.__class__.__mro__:
             return _hand_over(live, tool, arguments, call)
-        return live.call_tool(tool.name, arguments, call)
+        return live.call_tool(tool.name, arguments, partial(_inside_tool, live, call))
 
     def _run_to_result(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         earlier, result = self.last_recording, original(*args, **kwargs)
@@ -156,7 +157,27 @@ class Watcher(BaseWatcher):
         stream = self._task_hooks.stream(partial(original, task, *args, **kwargs))
         if live is not None:
             return self._follow(live, stream)
-        return stream if self.setup is None else self._record_run(self.setup, task, stream, current_tags())
+        if self.setup is None:
+            return stream
+        manager = manager_for(self.setup)
+        # In a tool of another smolagents agent it makes a run of its own: those have managed agents.
+        if manager is not None and manager.agent in manager.run.steering.never_cut:
+            return self._join_run(manager, self.setup, task, stream)
+        return self._record_run(self.setup, task, stream, current_tags())
+
+    def _join_run(self, manager: LiveAgent, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
+        if self.before_run is not None:
+            self.before_run(self._agent)
+        briefing = describe_agent(self._agent, task, running=True)
+        hand_over = manager.begin_agent(self._agent.name or "agent", briefing, options=setup.options)
+        self.last_recording, item = manager.run, None
+        try:
+            for item in self._follow(hand_over.child, stream):
+                yield item
+        except BaseException as error:
+            hand_over.end(None, error)
+            raise
+        hand_over.end(getattr(item, "output", None), None)
 
     def _begin_run(self, setup: Setup, task: str) -> LiveAgent:
         agent, previous = self._agent, self.last_recording
@@ -323,6 +344,12 @@ def _original(agent: Any, name: str) -> Callable[..., Any]:
     """Looks at the class on each call, so that an instrumentor that patches it later still works."""
     own: Callable[..., Any] | None = vars(agent).get(name)
     return own or (lambda *args, **kwargs: getattr(type(agent), name)(agent, *args, **kwargs))
+
+
+def _inside_tool(live: LiveAgent, call: Callable[[], Any]) -> Any:
+    with InsideTool(live) as inside:
+        return call()
+    return inside.stop_report
 
 
 def _hand_over(live: LiveAgent, agent: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from loudly.adapters.base import BaseWatcher
 from loudly.adapters.smolagents.code_steps import runs_tools_remotely
 from loudly.adapters.smolagents.describe import agent_type, executor_name
 from loudly.adapters.smolagents.resume.resumption import Resumption
 from loudly.adapters.smolagents.watcher import Watcher
+from loudly.recorder.frameworks import why_unavailable
 from loudly.render.text import safe
 from loudly.rerun.chain import CannotResume, chain_of, is_foreign
 from loudly.rerun.checkpoint import Checkpoint
@@ -28,6 +30,8 @@ def resume(agent: Any, run_id: str | os.PathLike[str]) -> Any:
         agent: A watched agent, built like the one that made the run. Its memory is replaced.
         run_id: The run's id, a prefix of it, "last", or its file.
     """
+    if why := why_unavailable("resume", getattr(BaseWatcher.find(agent), "agent_type", None)):
+        raise TypeError(why)
     watcher = Watcher.find(agent)
     if watcher is None or watcher.setup is None:
         raise LookupError("This agent is not watched. Call loudly.watch(agent) before you resume a run.")

@@ -1,0 +1,85 @@
+"""What the adapters of tool-calling frameworks share: a watcher that makes a `ToolLoop` for each run."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from loudly.adapters.base import BaseWatcher
+from loudly.importers.messages import Message, add_ending, read_tools
+from loudly.recorder.delegation import manager_for
+from loudly.recorder.frameworks import Framework, why_unavailable
+from loudly.recorder.live_run import LiveRun
+from loudly.recorder.setup import Setup
+from loudly.recorder.tool_loop import ToolLoop
+from loudly.settings import SettingsError
+from loudly.trace.builder import Briefing
+from loudly.trace.events import CutShort, ToolSpec
+
+_REMEMBERED_CONVERSATIONS = 4096
+
+
+class LoopWatcher(BaseWatcher):
+    """It holds nothing of a run under way, so one agent can make many at once.
+
+    To watch an agent again, make a new one: it takes the place of the old.
+    """
+
+    setup: Setup
+
+    def __init__(self, agent: object, framework: Framework, setup: Setup, sandbox: object = False) -> None:
+        if sandbox:
+            raise SettingsError(why_unavailable("sandbox", framework.name))
+        earlier = BaseWatcher.find(agent)
+        super().__init__(agent)
+        self.framework, self.setup, self.agent_type = framework, setup, framework.name
+        self.last_recording = earlier.last_recording if earlier else None
+        self._latest_runs: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def new_loop(
+        self,
+        briefing: Briefing,
+        *,
+        name: str | None = None,
+        conversation: str | None = None,
+        has_history: bool = False,
+    ) -> ToolLoop:
+        """Call it in the caller's thread or task. A run `continues` the latest of its `conversation`.
+
+        `has_history`: it starts from earlier messages, on which its answer may rest.
+        """
+
+        def started(run: LiveRun) -> None:
+            self.last_recording = run
+
+        manager = manager_for(self.setup)
+        loop = ToolLoop(
+            self.framework, self.setup, briefing, name=name or "agent", manager=manager, on_start=started
+        )
+        loop.fields["continues"] = self._latest_runs.get(
+            conversation or "", "unknown" if has_history else None
+        )
+        return loop
+
+    def remember(self, conversation: str, loop: ToolLoop) -> None:
+        """Call it at a run's end, by when the framework has named its conversation."""
+        if loop.manager is not None or not loop.has_started:
+            return
+        with self._lock:
+            self._latest_runs.pop(conversation, None)
+            self._latest_runs[conversation] = loop.live.run.run_id
+            if len(self._latest_runs) > _REMEMBERED_CONVERSATIONS:
+                del self._latest_runs[next(iter(self._latest_runs))]
+
+
+def tool_spec(name: str, description: str | None, schema: Mapping[str, Any], **fields: Any) -> ToolSpec:
+    """From the JSON schema of a tool's arguments. `fields` are further fields of `ToolSpec`."""
+    [spec] = read_tools([{"name": name, "description": description, "parameters": dict(schema)}])
+    return ToolSpec(name=name, description=spec.description, inputs=spec.inputs, **fields)
+
+
+def cut_short(**fields: Any) -> CutShort | None:
+    """From any vendor's `finish_reason`, `stop_reason`, `refusal`, `response_metadata` and the like."""
+    reply = Message(role="assistant")
+    add_ending(reply, fields)
+    return reply.cut_short
