@@ -376,3 +376,19 @@ def test_a_steered_agents_memory_can_be_imported(kind, form, script, options, ou
     (report,) = loudly.check(path)
     assert report.outcome == outcome
     assert outcome == "success" or "error" in [finding.severity for finding in report.findings]
+
+
+def test_a_nudge_for_wrong_arguments_replays(kind, request):
+    agent = watched(kind, [*[("save_note", {"wrong": 1})] * 3, OWN_UP], nudges=1)
+    agent.run("Save it.")
+    assert [nudge.heeded for nudge in loudly.last_run(agent).nudges] == [True]
+    replays(agent, request)
+
+
+def test_a_nudge_beside_a_parallel_call_that_fails_replays(request):
+    reply = tool_call("unknown")
+    reply.tool_calls += [tool_call("save_note", text="milk").tool_calls[0] for _ in range(3)]
+    agent = watched("calls", [reply, OWN_UP], {"max_tool_threads": 1}, nudges=1, stop_on=[LOOP])
+    agent.run("Save it.")
+    assert LOOP in str(shown(agent))
+    replays(agent, request)

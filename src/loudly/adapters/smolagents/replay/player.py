@@ -222,6 +222,9 @@ class Player:
             if recorded is not None and recorded.met_nudge:
                 if isinstance(recorded.start, AgentStart):
                     self._hand_over(recorded.start)
+                if not (self._box or was_cut(self._step.end)):
+                    # A parallel call failed first, so the step has that error and shows no results.
+                    return None
                 raise self._cut()
             if recorded is None and self._sees_calls:
                 self._unexpected(name, arguments)
@@ -318,7 +321,13 @@ class Player:
     def _compare_cut(self, replayed: Any, recorded_output: str) -> None:
         """The step must make the same calls, and print the same, up to where it was cut short."""
         context = self._context
-        if unused := context.calls.unused(self._script.agent, self._step.number):
+        unused = context.calls.unused(self._script.agent, self._step.number)
+        if not self._box and replayed.error is not None:
+            # A call with wrong arguments is recorded, but never reaches its tool.
+            refused = [call for call in unused if isinstance(call.end, ToolResult) and call.end.raised]
+            unused = [call for call in unused if call not in refused]
+            self._was_cut_again |= any(call.met_nudge for call in refused)
+        if unused:
             self._differ("calls", str(unused[0]), None)
         elif not self._was_cut_again:
             self._differ("error", "The step was cut short.", plain_error(self._error_of(replayed)))
