@@ -352,3 +352,26 @@ def test_a_loop_that_does_not_heed_the_note_is_stopped(caught, calls):
 def test_a_trace_refuses_what_cannot_apply(option):
     with pytest.raises(SettingsError, match="cannot apply here: an AgentTrace"):
         loudly.AgentTrace(**option)
+
+
+@pytest.mark.parametrize(
+    ("options", "calls", "rule"),
+    [
+        ({"repeats": {"*": 2, "lo*": 5}}, 5, LOOP),
+        ({"warn": [f"{LOOP}:other"]}, 3, LOOP),
+        ({"warn": [f"{LOOP}:look"], "nudges": 1, "max_tokens": 75}, 7, "budget-burn"),
+        ({"warn": [LOOP], "nudges": 1, "max_cost": 0.065}, 6, "budget-burn"),
+    ],
+)
+def test_a_trace_has_finer_limits_and_hard_budgets(options, calls, rule):
+    def loop():
+        with trace:
+            for _ in range(20):
+                trace.log("model", tokens=10, cost=0.01)
+                trace.tool(look)()
+
+    trace = loudly.AgentTrace(**options)
+    with pytest.raises(loudly.Tripped, match=rule):
+        loop()
+    (report,) = loudly.check(trace.path)
+    assert (report.tool_calls, report.findings[0].rule, report.nudges) == (calls, rule, [])

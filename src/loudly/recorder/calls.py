@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import floor
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from loudly.recorder import notes
 from loudly.recorder.live_run import LiveRun
@@ -170,7 +170,7 @@ class OpenHandOver(OpenCall, Generic[Child]):
 
     def attempt(self, function: Callable[[], T]) -> T:
         """Gives the report of a sub-agent that is stopped alone, in place of what it would have returned."""
-        return super().attempt(lambda: self._or_report(function))
+        return cast(T, super().attempt(lambda: self._or_report(function)))
 
     async def make_async(self, function: Callable[[], Awaitable[T]]) -> T:
         async def work() -> Any:
@@ -182,7 +182,7 @@ class OpenHandOver(OpenCall, Generic[Child]):
                 return report
             return self.stop_report() or result
 
-        return await super().make_async(work)
+        return cast(T, await super().make_async(work))
 
     def end(self, report: Any, error: BaseException | None) -> None:
         """For a sub-agent that a tool runs. Raises its halt, which that tool's caller deals with."""

@@ -45,7 +45,9 @@ def checked_options(values: Mapping[str, Any], where: str, folder: Path | None =
             msgspec.convert({key: checked[key]}, _KEYS[key])
         except msgspec.ValidationError as error:
             cause = str(error).partition(" - at ")[0]
-            if get_origin(kind := _KEYS[key].__annotations__[key]) is Literal:
+            kind = _KEYS[key].__annotations__[key]
+            origin: object = get_origin(kind)
+            if origin is Literal:
                 cause = f"write {' or '.join(map(repr, get_args(kind)))}"
             raise SettingsError(f"{where}`{written}` cannot be {value!r}: {cause}") from None
     for pattern in checked.get("redact", ()):
