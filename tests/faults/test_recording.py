@@ -146,7 +146,8 @@ def test_a_disk_that_stays_full(record, loops):
     assert ending == ("repeated-error" if loops else "42") and "cannot write" in warning
     (path,) = RUNS.iterdir()
     (report,) = loudly.check(path)
-    assert (report.outcome, report.findings) == ("stopped" if loops else "success", [])
+    assert report.outcome == ("stopped" if loops else "success")
+    assert [finding.rule for finding in report.findings] == (["repeated-error"] if loops else [])
     assert ["lost" in note for note in report.notes] == [True]
 
     *kept, note, _ = read_run(path).events

@@ -105,7 +105,7 @@ def add_watch_options(parser: argparse.ArgumentParser) -> None:
         "--repeats",
         type=_repeats,
         action=_AddRepeats,
-        metavar="[TOOL=]N,...",
+        metavar="N",
         help="how many repeats make a loop (default: 3), also by tool name or glob: 3,click=10",
     )
     add("--max-tokens", type=positive, metavar="N", help="the most tokens that a run may use")
