@@ -251,8 +251,8 @@ def _with_cost(finding: Finding, run: Run) -> Finding:
 def _options(run: Run, given: Mapping[str, Any], project: Mapping[str, Any] | None) -> settings.Options:
     recorded = run.start.options
     options = settings.load(given, recorded=recorded, job=run.start.job, project=project).options
-    if run.trip:
-        # A stop is explained under the options that caused it, defaults included, whatever the project says.
+    if run.trip or _was_steered(run):
+        # A stop or a nudge is explained under the options that caused it, whatever the project says.
         asked = {key: value for key, value in asdict(options).items() if key in given}
         options = replace(recorded, **asked | {"rules": options.rules, "prices": options.prices})
     options = validate_names(options, excused=names_in(recorded))
@@ -260,6 +260,12 @@ def _options(run: Run, given: Mapping[str, Any], project: Mapping[str, Any] | No
     if given.keys() & {"select", "ignore"} and all(map(is_known, options.select)) and not chosen(options):
         raise settings.SettingsError(f"run {run.id[:8]}: `select` and `ignore` leave no rule to check")
     return options
+
+
+def _was_steered(run: Run) -> bool:
+    options = run.start.options
+    may_be = options.nudges > 0 or options.stop_scope == "agent"
+    return may_be and any(type(event) in (Nudge, AgentStop) for event in run.events)
 
 
 def _with_stop(
