@@ -56,9 +56,15 @@ def hand_overs(name):
     yield ev.AgentEnd(id=name, report_hash=name)
 
 
-@pytest.mark.parametrize("events_of", [unanswered_writes, hand_overs])
+def hand_overs_with_budgets(name):
+    yield ev.AgentStart(id=name, name="clerk", task_hash=name, options=Options(max_cost=1, polls=("wait",)))
+    yield ev.ModelCall(id=name, agent=name, step=int(name), cost=0.001)
+    yield ev.AgentEnd(id=name, report_hash=name)
+
+
+@pytest.mark.parametrize("events_of", [unanswered_writes, hand_overs, hand_overs_with_budgets])
 def test_live_rules_keep_a_bounded_number_of_objects(events_of):
-    checker = Checker(Options(repeats=2), live=True)
+    checker = Checker(Options(repeats=2, max_cost=1000), live=True)
     checker.see(ev.RunStart(version=1, run_id="r", job="j", workspace="notes"))
     gc.collect()
     before, kept = sys.getallocatedblocks(), []
@@ -68,6 +74,7 @@ def test_live_rules_keep_a_bounded_number_of_objects(events_of):
         if number % 1000 == 0:
             kept.append(sys.getallocatedblocks() - before)
     assert max(kept[30:]) < 1.3 * max(kept[:30])
+    assert [gap for gap in checker.not_checked() if "crashed" in gap.reason] == []
 
 
 def test_spans_without_their_root_are_not_called_lost():

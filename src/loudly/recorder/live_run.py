@@ -63,7 +63,7 @@ class LiveRun:
         self._warned: set[str] = set()
         self._writer = RunWriter(self.path, lambda message: self._warn_once("file", message))
         self._checker = Checker(setup.options, live=True)
-        self._bill = None if setup.options.max_cost is None else Bill(setup.options.prices)
+        self._bill = None if setup.options.max_cost is None else Bill(setup.options.prices, itemised=False)
         self._workspace = Workspace(setup.workspace, store) if setup.workspace else None
         self._started = time.monotonic()
         # The wall clock is read once, so that no jump of it comes between two events.

@@ -4,7 +4,7 @@ from loudly.rules.analysis.missing_data import RECORD, to_get_tokens
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
 from loudly.trace.cost.bill import Bill, dollars
-from loudly.trace.events import AgentStart, Deadline, Event, ModelCall, RunEnd, RunStart, ToolResult
+from loudly.trace.events import AgentEnd, AgentStart, Deadline, Event, ModelCall, RunEnd, RunStart, ToolResult
 from loudly.trace.findings import NotChecked
 
 # Below this many characters, a result is too small to blame for a run's tokens.
@@ -51,7 +51,7 @@ class BudgetBurn(Rule):
         self._largest: ToolResult | None = None
         self._largest_size = _LARGE_RESULT
         self._reads_clock = False
-        self._bill = Bill(self.options.prices)
+        self._bill = Bill(self.options.prices, itemised=False)
         self._last_call: ModelCall | None = None
 
     def on_run(self, event: RunStart) -> None:
@@ -59,6 +59,9 @@ class BudgetBurn(Rule):
         self._reads_clock = self.options.max_seconds is not None and not self._was_timed_live()
 
     def on_agent(self, event: AgentStart) -> None:
+        self._bill.see(event)
+
+    def on_agent_end(self, event: AgentEnd) -> None:
         self._bill.see(event)
 
     def on_model(self, event: ModelCall) -> None:

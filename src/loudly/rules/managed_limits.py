@@ -10,7 +10,8 @@ from loudly.rules.budget_burn import BudgetBurn
 from loudly.rules.facts import Facts
 from loudly.settings import Options
 from loudly.trace.cost.bill import Bill
-from loudly.trace.events import AgentStart, AgentStop, Deadline, Event, ModelCall, ToolResult
+from loudly.trace.ended_agents import EndedAgents
+from loudly.trace.events import AgentEnd, AgentStart, AgentStop, Deadline, Event, ModelCall, ToolResult
 from loudly.trace.findings import Finding
 
 _DEFAULTS = Options()
@@ -36,6 +37,7 @@ class ManagedLimits:
         self._options: dict[str, Options] = {}
         # By agent, its own budget and those of its managers.
         self._budgets: dict[str, list[_AgentBudget]] = {}
+        self._ended = EndedAgents(self._options, self._budgets)
 
     def switch(self, event: Event) -> None:
         if type(event) is AgentStart:
@@ -43,9 +45,11 @@ class ManagedLimits:
         self._use(self._options.get(event.id if type(event) is AgentStart else event.agent, self._of_run))
 
     def charge(self, event: Event) -> None:
-        if type(event) in (ModelCall, ToolResult, Deadline):
+        if type(event) in (ModelCall, ToolResult, Deadline, AgentEnd):
             for budget in self._budgets.get(event.agent, ()):
                 getattr(budget, HANDLER_NAMES[type(event)])(event)
+        if type(event) is AgentEnd:
+            self._ended.add(event.id)
         elif type(event) is AgentStop:
             self._retire(event.agent)
 
@@ -99,7 +103,7 @@ class _AgentBudget(BudgetBurn):
         super().__init__(of_run.run)
         self.options, self._of_run, self._start = limits, of_run, start
         self.agent = start.id
-        self._bill = Bill(of_run.options.prices | limits.prices)
+        self._bill = Bill(of_run.options.prices | limits.prices, itemised=False)
 
     def on_deadline(self, event: Deadline) -> None:
         if event.agent == self._start.id:

@@ -8,18 +8,21 @@ from loudly import settings
 from loudly.settings.options import Prices
 from loudly.trace.cost.price_list import edition, listed_rates
 from loudly.trace.cost.rates import Rates, cost_at, rates_of
-from loudly.trace.events import AgentStart, Event, ModelCall, RunStart
+from loudly.trace.ended_agents import EndedAgents
+from loudly.trace.events import AgentEnd, AgentStart, Event, ModelCall, RunStart
 
 # Sums of floats end in noise, which must neither show nor pass a cap.
 _DIGITS = 10
 
 
 class Bill:
-    def __init__(self, prices: Prices, events: Iterable[Event] = ()) -> None:
-        self.prices = prices
+    def __init__(self, prices: Prices, events: Iterable[Event] = (), *, itemised: bool = True) -> None:
+        """One that is not `itemised` keeps only the sums, and so does not grow with the run."""
+        self.prices, self._itemised = prices, itemised
         self._start: RunStart | None = None
         # By agent.
         self._models: dict[str, str | None] = {}
+        self._ended = EndedAgents(self._models)
         self._uncounted: set[str] = set()
         self._calls = 0
         self._has_tokens = False
@@ -39,6 +42,8 @@ class Bill:
             self._add(event)
         elif type(event) is AgentStart:
             self._models[event.id] = event.model
+        elif type(event) is AgentEnd:
+            self._ended.add(event.id)
         elif type(event) is RunStart:
             self._start, self._models[""] = event, event.model
 
@@ -79,12 +84,16 @@ class Bill:
             self.estimated |= call.estimated
         self._uncounted.discard(call.agent)
         self._calls += 1
-        before = self.by_step.get(call.step, 0.0)
-        self.by_step[call.step] = None if cost is None or before is None else round(before + cost, _DIGITS)
-        self.by_call[call.id] = cost and round(cost, _DIGITS)
+        if self._itemised:
+            self._itemise(call, cost)
         self.at_least = round(self.at_least + (cost or 0), _DIGITS)
         if cost is None and self.unpriced is None:
             self.unpriced = call
+
+    def _itemise(self, call: ModelCall, cost: float | None) -> None:
+        before = self.by_step.get(call.step, 0.0)
+        self.by_step[call.step] = None if cost is None or before is None else round(before + cost, _DIGITS)
+        self.by_call[call.id] = cost and round(cost, _DIGITS)
 
     def _model_of(self, call: ModelCall) -> str | None:
         return call.model or self._models.get(call.agent)
