@@ -72,6 +72,12 @@ def test_burn_counts_planning_and_closing_and_marks_what_is_not_known():
     assert "at least ~375 of 300" in drawn(run)
 
 
+def test_burn_is_a_lower_bound_where_the_source_left_calls_out():
+    story = Story().step(tokens=100).step(tokens=200)
+    story.build.lack("tokens")
+    assert "at least 300" in drawn(story.build.finish())
+
+
 def test_planned_steps_are_held_against_what_ran():
     story = Story(tools=["get_price", "get_tax", "get_stock"])
     story.build.plan("1. Use get_price for the mango.\n2. Use get_tax for the rate.")

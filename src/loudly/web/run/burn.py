@@ -36,6 +36,8 @@ class Bar(NamedTuple):
 class Burn(NamedTuple):
     bars: list[Bar]
     total: str
+    # Some calls have no count, or the source left calls out.
+    is_partial: bool
     peak: int
     cap: int | None
     over: bool
@@ -50,7 +52,7 @@ class Burn(NamedTuple):
 
 def burn_of(run: Run) -> Burn | None:
     """None when no model call has a count."""
-    if run.tokens is None:
+    if all(call.tokens is None for call in run.models):
         return None
     spends = _spends(run)
     size = ceil(len(spends) / _MAX_BARS)
@@ -78,6 +80,7 @@ def burn_of(run: Run) -> Burn | None:
     return Burn(
         bars=bars,
         total=figure(totals[-1], estimated=guessed),
+        is_partial=run.tokens is None or any(spend.unknown for spend in spends),
         peak=max(sums),
         cap=cap,
         over=cap is not None and totals[-1] > cap,
