@@ -117,6 +117,10 @@ def test_the_newest_run_files_hold_every_event_mark_and_tag():
     events = [event for path in folder.glob("*.jsonl") for run in read_runs(path) for event in run.events]
     assert set(map(type, events)) == set(get_args(ev.AnyEvent))
     assert {mark for event in events for mark in event.marks} == set(get_args(ev.Mark))
+    endings = {event.outcome for event in events if isinstance(event, ev.RunEnd)}
+    assert endings >= {"success", "stopped", "crashed", "interrupted"}
+    for field in ("tags", "cost", "after_stop"):
+        assert any(getattr(event, field, None) for event in events), field
     decoder = Path(values.__file__).with_name("decoding.py").read_text(encoding="utf-8")
     tags = set(re.findall(r'"(\w+)"', " ".join(re.findall(r'case (".*):', decoder))))
     text = "".join(path.read_text(encoding="utf-8") for path in folder.glob("*.jsonl"))

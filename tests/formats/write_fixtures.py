@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from formats import samples, shop
 from formats.contents import COLLECTOR, COMPARE, HERE, ONE_BLOCK, command, contents
 from postgres import Postgres, programs
-from smolagents import AgentGenerationError
+from smolagents import AgentError, tool
 
 import loudly
 from loudly.adapters.smolagents.scripted import code
@@ -52,7 +52,7 @@ LONG_AGO = 1e9
 
 
 def watched(agent, **options):
-    with suppress(loudly.Tripped, AgentGenerationError):
+    with suppress(loudly.Tripped, AgentError):
         loudly.watch(agent, job="prices", **options).run(shop.TASK)
     return Path(loudly.last_run(agent).path)
 
@@ -71,6 +71,35 @@ def team():
 
 def stopped():
     return watched(shop.agent(shop.LOOK_UP))
+
+
+def nudged():
+    """It recovers. It has tags and a cost too."""
+    agent = shop.agent(*[shop.LOOK_UP] * 3, shop.ANSWER)
+    prices = {"*": {"input": 1.0, "output": 4.0, "cached": 0.1}}
+    return watched(agent, nudges=1, max_cost=0.5, prices=prices, tags={"user": "u-17"})
+
+
+def stopped_agent():
+    clerk = shop.agent(shop.LOOK_UP, name="clerk", description="Knows the prices.")
+    loudly.watch(clerk, max_tokens=100_000)
+    replies = code("print(clerk(task='Mangoes?'))"), shop.LOOK_UP, shop.ANSWER
+    return watched(shop.agent(*replies, managed_agents=[clerk]), stop_scope="agent")
+
+
+def answered_after_stop():
+    return watched(shop.agent(*[shop.LOOK_UP] * 3, "Three mangoes cost 21.75."), on_stop="answer")
+
+
+def interrupted():
+    @tool
+    def pause() -> None:
+        """Ends the run after this step."""
+        agent.interrupt()
+
+    agent = shop.agent(shop.LOOK_UP, code("pause()"), shop.ANSWER)
+    agent.tools[pause.name] = pause
+    return watched(agent)
 
 
 def resumable():
@@ -116,6 +145,7 @@ def by_hand():
     # A lower limit keeps the file small. A reader does not know the limit.
     limit = patch("loudly.trace.capture.MAX_STORED", 11_000)
     with limit, loudly.AgentTrace("notes", task="Save the page.", workspace="workspace") as trace:
+        trace.log("model", input_tokens=120, output_tokens=30, cost=0.00024)
         trace.log("plan", steps=["Fetch the page", "Save it"])
         trace.tool(save, writes=True)(trace.tool(fetch)("short", password="open-sesame-1234"))
         trace.tool(fetch)("long", password="")
@@ -138,6 +168,7 @@ def imported():
 
 def write_run_files(target):
     makers = finished, team, stopped, resumable, crashed, out_of_time, values, by_hand, hashes_only, imported
+    makers += nudged, stopped_agent, answered_after_stop, interrupted
     paths = {f"{make.__name__.replace('_', '-')}.jsonl": make() for make in makers} | {
         "dump.json": "dump.json"
     }
