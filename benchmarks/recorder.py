@@ -236,9 +236,9 @@ PARTS = {
     "The rules": ("loudly.rules.checker.Checker.see", lambda checker, event: None),
     "Two writes": ("loudly.trace.runfile.appending.Appender.add", lambda file, line: None),
     "JSON and references": ("loudly.trace.runfile.references.Compactor.line", lambda compactor, event: b""),
-    "Redaction": ("loudly.trace.redaction.Redactor.text", lambda redactor, text: text),
+    "Redaction": ("loudly.trace.redaction.Redactor.text", lambda redactor, text, recurs=False: text),
     "Two hashes": ("loudly.trace.capture.digest", lambda raw: "0"),
-    "Looking for a report of failure": ("loudly.trace.builder.reports_failure", lambda result: False),
+    "Looking for a report of failure": ("loudly.trace.builder.judge", lambda result, tool: (True, None)),
     "Events, locks and clocks": (
         "loudly.recorder.live_agent.LiveAgent.call_tool",
         lambda scope, tool, named, call: call(),
