@@ -98,7 +98,7 @@ def test_an_installed_copy_runs_the_demo_and_checks_it(package, tmp_path, monkey
     assert (installed.parent / "py.typed").exists()
     assert "scripted" in run(programs / "loudly", "demo")
     checked = json.loads(run(programs / "loudly", "check", "--format", "json", status=1))
-    expected = ["stopped"] * 5 + ["success"] * (1 + probe().available)
+    expected = ["stopped"] * 5 + ["success"] * (2 + probe().available)
     assert sorted(report["outcome"] for report in checked["runs"]) == expected
     assert "no-progress-loop" in run(programs / "loudly", "rule", "no-progress-loop")
     web = ROOT / "src" / "loudly" / "web"
@@ -110,7 +110,8 @@ def test_an_installed_copy_runs_the_demo_and_checks_it(package, tmp_path, monkey
 def test_the_oldest_versions_that_are_tested_are_those_that_are_claimed():
     extras = PROJECT["project"]["optional-dependencies"]
     # No test loads a model, so the gigabytes of `transformers` are not installed.
-    claimed = [text for name in extras.keys() - {"bench", "dev", "transformers"} for text in extras[name]]
+    untested = {"bench", "dev", "dev-integrations", "transformers"}
+    claimed = [text for name in extras.keys() - untested for text in extras[name]]
     oldest = pins("constraints-oldest.txt")
     for requirement in map(Requirement, PROJECT["project"]["dependencies"] + claimed):
         [floor] = [clause.version for clause in requirement.specifier if clause.operator == ">="]

@@ -10,6 +10,8 @@ from loudly.cli.main import main
 LOOPED = {"short_save", "short_empty", "stock_empty"}
 RAN_OUT = LOOPED | {"stock_save", "stock_price", "stock_total"}
 ANSWERED = {"short_math", "short_price", "short_total", "stock_math"}
+# Their code, where there is any, calls no tool. A dump does not show the calls of the others.
+CALLED_NOTHING = {"short_empty", "short_math", "stock_empty", "stock_math", "stock_save"}
 
 
 @pytest.fixture
@@ -55,7 +57,8 @@ def test_the_figures_are_the_dumps_own(checked):
         dump = json.loads(Path(run["source"]).read_bytes())
         steps = sum("step_number" in entry for entry in dump["steps"]) - (name in RAN_OUT)
         tokens = dump["token_usage"]["total_tokens"]
-        assert (run["steps"], run["tokens"], run["tool_calls"]) == (steps, tokens, None)
+        calls = 0 if name in CALLED_NOTHING else None
+        assert (run["steps"], run["tokens"], run["tool_calls"]) == (steps, tokens, calls)
 
 
 def test_each_fits_a_screen(dumps, capsys, monkeypatch):

@@ -11,6 +11,11 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.headers["Content-Encoding"] == "gzip":
             body = gzip.decompress(body)
+        elif self.headers["Content-Encoding"] == "br":
+            # Sentry's choice where this package is installed.
+            import brotli
+
+            body = brotli.decompress(body)
         self.server.posts.append((self.path, str(self.headers).encode(), body))
         self.send_response(200)
         self.send_header("Content-Length", "0")

@@ -15,6 +15,7 @@ from loudly.trace.runfile import read_run
 BLOCKS = [block for block in blocks("docs/rules.md") if block.language == "python"]
 VARIABLES = {
     "rows": [],
+    "amounts": list(range(1, 13)),
     "context": "",
     "questions": ["Who?", "When?", "Where?", "Why?"],
     "text": "A new report.",
@@ -41,6 +42,7 @@ def tools():
         "get_price": lambda fruit: 7.25,
         "get_tax": lambda: 0.2,
         "next_page": lambda: next(pages),
+        "rate": lambda currency: 1.1,
         "read_file": lambda name: files[name],
         "run_tests": lambda: "3 failed, 37 passed",
         "save_note": lambda text: "Error: disk full",

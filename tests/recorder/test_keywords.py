@@ -6,10 +6,11 @@ import pytest
 import loudly
 from loudly.settings import Options, Outlets, Privacy
 from loudly.settings.keywords import RunOptions
+from loudly.settings.options import Labels
 
 
 def test_every_setting_is_a_keyword():
-    settings = {name for group in (Options, Privacy, Outlets) for name in group.__struct_fields__}
+    settings = {name for group in (Options, Privacy, Outlets, Labels) for name in group.__struct_fields__}
     assert RunOptions.__annotations__.keys() == settings | {"workspace"}
 
 

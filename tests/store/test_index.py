@@ -1,6 +1,7 @@
 """The folder store's index follows the run files, whatever happens to either."""
 
 import os
+import re
 import sqlite3
 import sys
 import time
@@ -204,14 +205,21 @@ def test_sums_over_jobs_survive_an_upgrade_and_a_removal():
     with closing(sqlite3.connect(":memory:")) as db:
         migrate(db, 0, SQLITE_MIGRATIONS, "INTEGER")
         tables = SqliteTables(db)
-        for job in "xy":
-            run = looping(run_id=job, job=job)
+        runs = [looping(run_id=job, job=job) for job in "xy"]
+        for run in runs:
             tables.insert(rows_of(run, check_run(run)), 0)
         both = tables.tallies(None, summed=True)
         assert [row.runs for row in both.runs] == [2]
+        db.executescript(re.sub(r"ADD (COLUMN \w+)[^;]*", r"DROP \1", MIGRATIONS[4]))
         for name in ("runs", "findings", "tools"):
             db.execute(f"DROP TABLE weekly_{name}_of_all_jobs")
-        db.executescript("DROP INDEX weeks_of_a_job; DROP INDEX tool_versions;" + MIGRATIONS[3])
+        db.executescript("DROP INDEX weeks_of_a_job; DROP INDEX tool_versions")
+        migrate(db, 2, SQLITE_MIGRATIONS, "INTEGER")
+        assert [row.runs for row in tables.tallies(None, summed=True).runs] == [2]
+        # An older loudly has other rules, so its runs are checked again, which fills the new columns.
+        for run in runs:
+            tables.remove([run.id])
+            tables.insert(rows_of(run, check_run(run)), 0)
         assert tables.tallies(None, summed=True) == both
         tables.remove(["x"])
         assert tables.tallies(None, summed=True) == tables.tallies("y", summed=True) != both

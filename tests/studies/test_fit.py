@@ -262,7 +262,7 @@ def test_exit_code_says_whether_the_draft_holds(name, status):
 
 
 def test_tool_docs_name_a_few_tools_and_the_called_first(capsys):
-    run_code("r = search('a')", 1)
+    run_code("r = search('deep')", 1)
     main(["fit"])
     text = " ".join(capsys.readouterr().out.split())
     assert "tools (`search`:" in text

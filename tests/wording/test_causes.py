@@ -53,7 +53,7 @@ def test_a_cause_is_kept_as_private_as_its_message(options):
 
 
 def test_a_run_file_of_version_1_gets_its_causes_and_so_its_findings():
-    agent = failed("total + 1", "print(x := 1)", "int('x')", "y = 1\nint('x')")
+    agent = failed("total + 1", "print(x := 1)", "int('x')", "y = 1\nint('x')", "y = 2\nint('x')")
     path, old = Path(loudly.last_run(agent).path), Path("old.jsonl")
     records = [json.loads(line) for line in path.read_bytes().splitlines()]
     records[0]["version"] = 1
@@ -64,7 +64,7 @@ def test_a_run_file_of_version_1_gets_its_causes_and_so_its_findings():
 
     (run,) = read_runs(old)
     assert errors(run) == errors(recorded(agent))
-    assert [error.undefined for error in errors(run)] == ["total", "", "", ""]
+    assert [error.undefined for error in errors(run)] == ["total", "", "", "", ""]
     (then,), (now,) = loudly.check(old), loudly.check(path)
     assert then.findings == now.findings
     assert {finding.rule for finding in then.findings} == {"sandbox-rejection", "repeated-error"}
