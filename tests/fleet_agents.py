@@ -43,7 +43,7 @@ def work(number, server):
 
 
 if __name__ == "__main__":
-    from agents import code_agent, make_tool
+    from agent_makers import code_agent, make_tool
 
     import loudly
     from loudly import watch

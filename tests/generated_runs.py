@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from agents import make_tool
+from agent_makers import make_tool
 from rich.console import Console
 from scripted import ScriptedModel, code
 from smolagents import AgentLogger, CodeAgent, LogLevel, ToolCallingAgent

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from scripted import code
 from smolagents import ChatMessage, TokenUsage
 

@@ -1,4 +1,4 @@
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from smolagents import ToolCallingAgent
 
 import loudly

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from agents import events, recorded
+from agent_makers import events, recorded
 from openai.types.chat import ChatCompletion
 from scripted import code
 from smolagents import ChatMessage, CodeAgent, Model, OpenAIModel, TokenUsage

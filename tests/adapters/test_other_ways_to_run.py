@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from agents import calling_agent, code_agent, make_tool
+from agent_makers import calling_agent, code_agent, make_tool
 from scripted import tool_call
 from smolagents import ActionStep, AgentError, CodeAgent, OpenAIModel, TaskStep
 from smolagents.monitoring import Timing

@@ -2,7 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from agents import calling_agent, code_agent, events, make_tool, recorded
+from agent_makers import calling_agent, code_agent, events, make_tool, recorded
 from scripted import ScriptedModel, code, tool_call
 from smolagents import CodeAgent, tool
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from agents import calling_agent, code_agent, make_tool, recorded
+from agent_makers import calling_agent, code_agent, make_tool, recorded
 from scripted import code, tool_call
 
 import loudly

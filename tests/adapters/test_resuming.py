@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from agents import calling_agent, code_agent, make_tool, recorded
+from agent_makers import calling_agent, code_agent, make_tool, recorded
 from scripted import ScriptedModel, code, tool_call
 
 import loudly
@@ -205,7 +205,7 @@ def test_refusals(confinable):
 
 AGENT = """
 import os, signal, loudly
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 
 def save(x):
     with open("effects", "a") as file:

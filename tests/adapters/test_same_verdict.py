@@ -1,7 +1,7 @@
 """What is stored changes no verdict, and watching changes nothing that the code sees."""
 
 import pytest
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 
 import loudly
 

@@ -1,6 +1,6 @@
 """An error names an earlier step by the number that the recording gave it."""
 
-from agents import code_agent
+from agent_makers import code_agent
 
 import loudly
 

@@ -3,7 +3,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from agents import calling_agent, code_agent, events, make_tool, recorded
+from agent_makers import calling_agent, code_agent, events, make_tool, recorded
 from scripted import tool_call
 
 import loudly

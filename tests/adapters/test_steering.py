@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from agents import calling_agent, code_agent, events, make_tool, recorded
+from agent_makers import calling_agent, code_agent, events, make_tool, recorded
 from scripted import tool_call
 from smolagents import ActionStep, AgentError, ChatMessage, FinalAnswerStep, TaskStep
 from smolagents.monitoring import Timing, TokenUsage

@@ -4,7 +4,7 @@ import threading
 import time
 
 import pytest
-from agents import calling_agent, code_agent, events, make_tool, recorded
+from agent_makers import calling_agent, code_agent, events, make_tool, recorded
 from scripted import ScriptedModel, code, tool_call
 from smolagents import CodeAgent
 

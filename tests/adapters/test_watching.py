@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from agents import code_agent
+from agent_makers import code_agent
 from smolagents import CodeAgent
 
 import loudly

@@ -17,7 +17,7 @@ from loudly.store.opening import open_store
 AGENTS = """
 import loudly
 from pathlib import Path
-from agents import make_tool
+from agent_makers import make_tool
 from scripted import ScriptedModel, code, tool_call
 from smolagents import CodeAgent
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 
 import loudly
 from loudly.cli.main import main

@@ -17,7 +17,7 @@ import pytest
 if sys.platform == "win32":
     pytest.skip("Windows does not fork", allow_module_level=True)
 
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from faults.listener import listening
 from faults.store_trials import SEEDS, Trial, wait_for
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest

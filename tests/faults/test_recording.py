@@ -17,7 +17,7 @@ if sys.platform == "win32":
 
 import resource
 
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from faults.store_trials import SEEDS, Trial, count_moments, wait_for
 
 import loudly

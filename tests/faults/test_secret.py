@@ -23,7 +23,7 @@ import pytest
 import requests
 import sentry_sdk
 import uvicorn
-from agents import calling_agent, code_agent, make_tool
+from agent_makers import calling_agent, code_agent, make_tool
 from faults.listener import listening
 from fleet_agents import wait_for
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans

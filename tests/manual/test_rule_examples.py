@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from doc_pages import blocks
 
 import loudly

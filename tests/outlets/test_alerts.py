@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import sentry_sdk
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 
 import loudly
 from loudly.outlets.alerts import dispatch

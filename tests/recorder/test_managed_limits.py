@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from agents import calling_agent, code_agent, make_tool
+from agent_makers import calling_agent, code_agent, make_tool
 from scripted import tool_call
 
 import loudly

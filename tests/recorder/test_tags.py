@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 
 import loudly
 from loudly.cli.main import main

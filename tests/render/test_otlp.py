@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from agents import calling_agent, code_agent, make_tool, recorded
+from agent_makers import calling_agent, code_agent, make_tool, recorded
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from sample_runs import healthy, looping
 from scripted import tool_call

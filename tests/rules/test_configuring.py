@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from agents import calling_agent, code_agent, make_tool, recorded
+from agent_makers import calling_agent, code_agent, make_tool, recorded
 from doc_pages import python_under
 from scripted import tool_call
 

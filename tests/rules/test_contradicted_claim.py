@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from agents import calling_agent, code_agent, make_tool
+from agent_makers import calling_agent, code_agent, make_tool
 from scripted import tool_call
 from story import Story
 

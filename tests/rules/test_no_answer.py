@@ -1,5 +1,5 @@
 import pytest
-from agents import calling_agent, code_agent, recorded
+from agent_makers import calling_agent, code_agent, recorded
 from scripted import tool_call
 from story import Story
 

@@ -1,7 +1,7 @@
 from contextlib import suppress
 
 import pytest
-from agents import code_agent, events, make_tool, recorded
+from agent_makers import code_agent, events, make_tool, recorded
 
 import loudly
 from loudly.rules.checker import check_run

@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from agents import code_agent
+from agent_makers import code_agent
 from story import Story
 
 import loudly

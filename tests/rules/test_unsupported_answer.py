@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from story import Story
 
 import loudly

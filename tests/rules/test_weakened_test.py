@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from story import Story
 
 import loudly

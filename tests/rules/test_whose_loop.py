@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 import pytest
-from agents import calling_agent, code_agent, make_tool
+from agent_makers import calling_agent, code_agent, make_tool
 from scripted import tool_call
 from story import Story
 

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from agents import calling_agent, code_agent, make_tool, recorded
+from agent_makers import calling_agent, code_agent, make_tool, recorded
 from scripted import tool_call
 
 import loudly

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from agents import code_agent, make_tool, recorded
+from agent_makers import code_agent, make_tool, recorded
 from story import Story
 
 import loudly

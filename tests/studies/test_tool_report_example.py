@@ -4,7 +4,7 @@ import json
 import runpy
 from pathlib import Path
 
-from agents import code_agent
+from agent_makers import code_agent
 from doc_pages import python_under
 
 import loudly

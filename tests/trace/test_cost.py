@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import genai_prices
 import pytest
-from agents import calling_agent, code_agent, make_tool, recorded
+from agent_makers import calling_agent, code_agent, make_tool, recorded
 from genai_prices.data import providers
 from scripted import code
 from smolagents.models import ChatMessage, TokenUsage

@@ -7,7 +7,7 @@ from dataclasses import make_dataclass
 from types import SimpleNamespace
 
 import pytest
-from agents import code_agent, events, make_tool, recorded
+from agent_makers import code_agent, events, make_tool, recorded
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 import requests
-from agents import code_agent, make_tool
+from agent_makers import code_agent, make_tool
 from doc_pages import python_under
 from fleet_agents import wait_for
 from google.protobuf.json_format import Parse

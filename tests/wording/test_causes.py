@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from agents import code_agent, events, recorded
+from agent_makers import code_agent, events, recorded
 
 import loudly
 from loudly.importers.reading import read_runs

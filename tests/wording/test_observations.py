@@ -1,5 +1,5 @@
 import pytest
-from agents import code_agent
+from agent_makers import code_agent
 from hypothesis import given
 from hypothesis import strategies as st
 
