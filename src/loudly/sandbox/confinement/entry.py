@@ -89,17 +89,20 @@ def _adopt_orphans() -> None:
 def _set_rlimits(plan: dict[str, Any]) -> None:
     import resource
 
-    # DATA rather than AS, which also counts address space that libraries reserve and never use.
+    from loudly.sandbox.confinement.usage import unused_memory
+
     for limit, cap in (
-        (resource.RLIMIT_DATA, int(plan["max_memory_mb"] * _MB)),
+        (resource.RLIMIT_DATA, int(plan["max_memory_mb"] * _MB) + unused_memory(os.getpid())),
         (resource.RLIMIT_FSIZE, int(plan["max_file_mb"] * _MB)),
         (resource.RLIMIT_NOFILE, _MAX_OPEN_FILES),
         (resource.RLIMIT_CORE, 0),
     ):
         hard = resource.getrlimit(limit)[1]
         lowest = cap if hard == resource.RLIM_INFINITY else min(cap, hard)
+        # The gate raises this one by what is only reserved. The filter keeps the worker from doing so.
+        is_movable = limit == resource.RLIMIT_DATA and plan["confined"]
         try:
-            resource.setrlimit(limit, (lowest, lowest))
+            resource.setrlimit(limit, (lowest, hard if is_movable else lowest))
         except (OSError, ValueError) as error:
             if plan["confined"]:
                 raise Unavailable(f"a resource limit could not be set: {error}") from error

@@ -1,10 +1,13 @@
-"""Answers the system calls that the filter puts to the warden: forks, threads, signals and metadata."""
+"""Answers the system calls that the filter puts to the warden: forks, threads, signals, metadata, opens for
+reading and large mappings."""
 
 import ctypes
 import errno
+import os
+import resource
 import struct
 
-from loudly.sandbox.confinement import metadata, seccomp, usage
+from loudly.sandbox.confinement import metadata, own_proc, seccomp, usage
 from loudly.sandbox.confinement.disk import Disk
 from loudly.sandbox.confinement.syscalls import NUMBERS, call
 
@@ -12,14 +15,15 @@ MAX_THREADS = 128
 # The snapshot, and a killed worker that has yet to be reaped.
 SPARE_PROCESSES = 2
 
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _GO_ON = _WAKE_ON_SAME_CORE = 1
 _NAMES = {number: name for name, number in NUMBERS.items()}
 
 
 class Gate:
-    def __init__(self, listener: int, max_processes: int, disk: Disk) -> None:
+    def __init__(self, listener: int, max_processes: int, max_memory: int, disk: Disk) -> None:
         self._listener = listener
+        self._max_memory = max_memory
         self._disk = disk
         self._processes = _Quota(max_processes + SPARE_PROCESSES, of_threads=False)
         self._threads = _Quota(MAX_THREADS, of_threads=True)
@@ -34,26 +38,58 @@ class Gate:
             call("ioctl", self._listener, _RECEIVE, question)
             ticket, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", question.raw)
             try:
-                refusal, flags = 0, self._decide(_NAMES[number], pid, arguments)
+                result = self._decide(ticket, _NAMES[number], pid, arguments)
+                reply = (0, 0, _GO_ON) if result is None else (result, 0, 0)
             except OSError as error:
-                refusal, flags = error.errno or errno.EPERM, 0
-            call("ioctl", self._listener, _SEND, struct.pack("QqiI", ticket, 0, -refusal, flags))
+                reply = 0, -(error.errno or errno.EPERM), 0
+            call("ioctl", self._listener, _SEND, struct.pack("QqiI", ticket, *reply))
         except OSError as error:
             # The process that asked was killed or interrupted meanwhile.
             if error.errno not in (errno.ENOENT, errno.EINTR):
                 raise
 
-    def _decide(self, name: str, pid: int, arguments: list[int]) -> int:
+    def _decide(self, ticket: int, name: str, pid: int, arguments: list[int]) -> int | None:
+        """The call's result if the warden has carried it out, and None to let the kernel do so."""
+        if name in seccomp.OPENS:
+            return self._open(ticket, pid, *(arguments[:2] if name == "open" else arguments[1:3]))
         if name in seccomp.METADATA:
             metadata.change(name, pid, arguments, self._disk)
             return 0
-        if name in seccomp.SIGNALS:
+        if name == "mmap":
+            is_reservation = arguments[3] & (seccomp.MAP_NORESERVE | seccomp.MAP_STACK)
+            _raise_data_limit(pid, self._max_memory + (arguments[1] if is_reservation else 0))
+        elif name in seccomp.SIGNALS:
             _check_target(ctypes.c_int(arguments[0]).value)
         elif name == "clone" and arguments[0] & seccomp.CLONE_THREAD:
             self._threads.take(pid)
         else:
             self._processes.take(pid)
-        return _GO_ON
+        return None
+
+    def _open(self, ticket: int, pid: int, address: int, flags: int) -> int | None:
+        if (opened := own_proc.open_for(pid, address)) is None:
+            return None
+        try:
+            # This fails if the asker is gone, so a pid that was used again gives nothing away.
+            request = struct.pack("QIIII", ticket, 0, opened, 0, flags & os.O_CLOEXEC)
+            return call("ioctl", self._listener, _ADD_DESCRIPTOR, request)
+        finally:
+            os.close(opened)
+
+
+def _raise_data_limit(pid: int, allowed: int) -> None:
+    """The kernel's limit gives a prompt MemoryError, but counts untouched memory too, so that is added to it.
+
+    Touching it later is for the warden's gauge to see. The limit never falls: another thread's mapping may
+    have been granted and not yet made.
+    """
+    try:
+        soft, hard = resource.prlimit(pid, resource.RLIMIT_DATA)
+        wanted = min(allowed + usage.unused_memory(pid), 2**62 if hard == resource.RLIM_INFINITY else hard)
+        if wanted > soft:
+            resource.prlimit(pid, resource.RLIMIT_DATA, (wanted, hard))
+    except OSError:  # The limit stays as it is.
+        return
 
 
 def _check_target(target: int) -> None:

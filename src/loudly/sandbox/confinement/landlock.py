@@ -34,6 +34,17 @@ _SYSTEM_DATA = (
     "/usr/share/locale",
     "/usr/share/zoneinfo",
 )
+# A container's share of the processors and memory. joblib and others fail on one that they may not read.
+_QUOTAS = tuple(
+    f"/sys/fs/cgroup/{name}"
+    for name in (
+        "cpu.max",
+        "cpu/cpu.cfs_period_us",
+        "cpu/cpu.cfs_quota_us",
+        "memory.max",
+        "memory/memory.limit_in_bytes",
+    )
+)
 # `mimetypes` opens whichever of these exist, and fails on one that it may not read.
 _MIME_TABLES = ("/etc/apache2/mime.types", "/etc/httpd/conf/mime.types", "/usr/local/etc/mime.types")
 
@@ -52,7 +63,7 @@ def restrict(version: int, readable: list[str], writable: list[str]) -> None:
     try:
         for paths, rights in (
             ((*_LIBRARIES, *readable), _READ | _EXECUTE),
-            (_SYSTEM_DATA + _MIME_TABLES, _READ),
+            (_SYSTEM_DATA + _QUOTAS + _MIME_TABLES, _READ),
             ((os.devnull, *writable), _WRITE),
         ):
             for path in paths:

@@ -11,7 +11,7 @@ import os
 import stat
 
 from loudly.sandbox.confinement.disk import Disk
-from loudly.sandbox.confinement.syscalls import call
+from loudly.sandbox.confinement.syscalls import call, peek
 
 _WORKING_FOLDER, _NO_FOLLOW, _EMPTY_PATH = -100, 0x100, 0x1000
 _PATH_MAX = 4096
@@ -33,7 +33,7 @@ def change(name: str, pid: int, arguments: list[int], disk: Disk) -> None:
             raise OSError(errno.EPERM, "the warden does not lend out the rights of root")
         path = f"/proc/self/fd/{target}"
         if name == "utimensat":
-            times = _peek(pid, value, 32).ljust(32, b"\xff") if value else None
+            times = peek(pid, value, 32).ljust(32, b"\xff") if value else None
             call("utimensat", _WORKING_FOLDER, path.encode(), times, 0)
         elif stat.S_ISLNK(os.fstat(target).st_mode):
             raise OSError(errno.EOPNOTSUPP, "a link has no mode")
@@ -47,7 +47,7 @@ def change(name: str, pid: int, arguments: list[int], disk: Disk) -> None:
 def _open(pid: int, folder: int, address: int, flags: int) -> int:
     folder = ctypes.c_int(folder).value
     base = f"/proc/{pid}/cwd" if folder == _WORKING_FOLDER else f"/proc/{pid}/fd/{folder}"
-    path = os.fsdecode(_peek(pid, address, _PATH_MAX).partition(b"\0")[0]) if address else ""
+    path = os.fsdecode(peek(pid, address, _PATH_MAX).partition(b"\0")[0]) if address else ""
     if not path:
         if address and not flags & _EMPTY_PATH:
             raise OSError(errno.ENOENT, "empty path")
@@ -56,13 +56,3 @@ def _open(pid: int, folder: int, address: int, flags: int) -> int:
     if path.startswith("/proc/self/"):
         path = path.replace("self", str(pid), 1)
     return os.open(os.path.join(base, path), os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0))
-
-
-def _peek(pid: int, address: int, size: int) -> bytes:
-    if address >= 2**62:
-        raise OSError(errno.EFAULT, "bad address")
-    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
-    try:
-        return os.pread(memory, size, address)
-    finally:
-        os.close(memory)

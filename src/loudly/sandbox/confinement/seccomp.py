@@ -9,6 +9,8 @@ from loudly.sandbox.confinement import landlock, syscalls
 CLONE_THREAD = 0x10000
 SPAWNS = ("clone", "fork", "vfork")
 SIGNALS = ("kill", "tkill", "tgkill")
+OPENS = ("open", "openat")
+MAP_NORESERVE, MAP_STACK = 0x4000, 0x20000
 METADATA = ("chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat")
 
 # One instruction of classic BPF: the operation, how far to jump if true and if false, and the operand.
@@ -27,6 +29,11 @@ _ALLOW: Code = [(_RETURN, 0, 0, 0x7FFF0000)]
 _ASK: Code = [(_RETURN, 0, 0, _USER_NOTIFICATION)]
 _DENY = _fail(errno.EPERM)
 
+_PROT_WRITE, _RLIMIT_DATA = 2, 2
+# A smaller mapping is not worth a question.
+_LARGE_BYTES = 4 << 20
+# The access mode, O_CREAT, O_TRUNC and O_PATH: with none of them set, a file is opened for reading alone.
+_MORE_THAN_READING = 0o3 | 0o100 | 0o1000 | 0o10000000
 _CLONE_FILES = 0x400
 _CLONE_NAMESPACES_OR_PARENT = 0x7E028000
 # TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
@@ -79,13 +86,22 @@ def _rules(landlock_abi: int, warden_group: int) -> dict[str, Code]:
     denied = "socket bind connect listen setsid ptrace chown fchown lchown fchownat"
     # A thread with descriptors of its own could hide open files from the warden.
     clone = _when(0, (CLONE_THREAD,), _DENY, _ASK, mask=CLONE_THREAD | _CLONE_FILES)
+    # The warden moves the limit on data, so its hard limit is high, and the worker may only read it.
+    only_reads = _when_below(2, 1, _ALLOW, _DENY)
+    large = _when(3, (0,), _when_below(1, _LARGE_BYTES, _ALLOW, _ASK), _ASK, mask=MAP_NORESERVE)
+    writable = _when(2, (0,), _ALLOW, large, mask=_PROT_WRITE)
     rules = {
         **dict.fromkeys(denied.split(), _DENY),
         **dict.fromkeys([*unsupported, "fallocate"], _fail(errno.EOPNOTSUPP)),
         **dict.fromkeys(SPAWNS + METADATA, _ASK),
         **dict.fromkeys(SIGNALS, _ALLOW if scoped else _ASK),
-        **dict.fromkeys(("open", "openat", "truncate"), _ALLOW),
-        **dict.fromkeys(("prlimit64", "sched_setaffinity"), _when(0, (0,), _ALLOW, _DENY)),
+        "open": _when(1, (0,), _ASK, _ALLOW, mask=_MORE_THAN_READING),
+        "openat": _when(2, (0,), _ASK, _ALLOW, mask=_MORE_THAN_READING),
+        "truncate": _ALLOW,
+        "mmap": _when(3, (0,), writable, _ASK, mask=MAP_STACK),
+        "setrlimit": _when(0, (_RLIMIT_DATA,), _DENY, _ALLOW),
+        "prlimit64": _when(0, (0,), _when(1, (_RLIMIT_DATA,), only_reads, _ALLOW), _DENY),
+        "sched_setaffinity": _when(0, (0,), _ALLOW, _DENY),
         "pidfd_send_signal": _ALLOW if scoped else _fail(errno.ENOSYS),
         "clone": _when(0, (0,), clone, _DENY, mask=_CLONE_NAMESPACES_OR_PARENT),
         # Unix streams only: one end of a datagram pair can send to any named socket.
@@ -97,8 +113,8 @@ def _rules(landlock_abi: int, warden_group: int) -> dict[str, Code]:
     }
     if landlock_abi < landlock.GUARDS_TRUNCATION:
         # O_TRUNC empties a file even where the access mode (0 or 3) asks for no right to write.
-        rules["open"] = _when(1, (0o1000, 0o1003), _DENY, _ALLOW, mask=0o1003)
-        rules["openat"] = _when(2, (0o1000, 0o1003), _DENY, _ALLOW, mask=0o1003)
+        rules["open"] = _when(1, (0o1000, 0o1003), _DENY, rules["open"], mask=0o1003)
+        rules["openat"] = _when(2, (0o1000, 0o1003), _DENY, rules["openat"], mask=0o1003)
         rules["truncate"] = _DENY
     return rules
 
@@ -111,6 +127,13 @@ def _when(
     for index, value in enumerate(values, 1):
         code.append((_IF_EQUAL, len(values) - index + len(otherwise), 0, value))
     return code + otherwise + then
+
+
+def _when_below(argument: int, bound: int, then: Code, otherwise: Code) -> Code:
+    """Branch on all 64 bits of an argument."""
+    low = 16 + 8 * argument
+    high_half: Code = [(_LOAD, 0, 0, low + 4), (_IF_EQUAL, 0, 2, 0)]
+    return [*high_half, (_LOAD, 0, 0, low), (_IF_AT_LEAST, 0, len(otherwise), bound), *otherwise, *then]
 
 
 def _ranges(numbers: list[int]) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """System calls by name. An entry is `name:x86-64:ARM64`, with no number where ARM64 lacks the call."""
 
 import ctypes
+import errno
 import os
 
 _HARMLESS = (
@@ -22,7 +23,7 @@ _HARMLESS = (
     """
     # Memory
     """
-    brk:12:214 mmap:9:222 munmap:11:215 mremap:25:216 mprotect:10:226 madvise:28:233 msync:26:227
+    brk:12:214 munmap:11:215 mremap:25:216 mprotect:10:226 madvise:28:233 msync:26:227
     mincore:27:232 membarrier:324:283 get_mempolicy:239:236
     """
     # Waiting and time
@@ -42,7 +43,7 @@ _HARMLESS = (
     rt_sigsuspend:130:133 rt_sigtimedwait:128:137 sigaltstack:131:132 getpid:39:172 getppid:110:173
     gettid:186:178 getpgid:121:155 getpgrp:111: getsid:124:156 getuid:102:174 geteuid:107:175
     getgid:104:176 getegid:108:177 getgroups:115:158 getresuid:118:148 getresgid:120:150 capget:125:90
-    getrlimit:97:163 setrlimit:160:164 getrusage:98:165 getpriority:140:141 getcpu:309:168
+    getrlimit:97:163 getrusage:98:165 getpriority:140:141 getcpu:309:168
     sched_getaffinity:204:123 sched_getparam:143:121 sched_getscheduler:145:120
     sched_get_priority_max:146:125 sched_get_priority_min:147:126 uname:63:160 sysinfo:99:179
     getrandom:318:278
@@ -63,6 +64,7 @@ _OTHERS = """
     fchownat:260:54 setxattr:188:5 lsetxattr:189:6 fsetxattr:190:7 getxattr:191:8 lgetxattr:192:9
     fgetxattr:193:10 listxattr:194:11 llistxattr:195:12 flistxattr:196:13 removexattr:197:14
     lremovexattr:198:15 fremovexattr:199:16 capset:126:91 seccomp:317:277
+    mmap:9:222 setrlimit:160:164
     landlock_create_ruleset:444:444 landlock_add_rule:445:445 landlock_restrict_self:446:446
     """
 
@@ -99,3 +101,14 @@ def call(name: str, *arguments: object) -> int:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")
     return result
+
+
+def peek(pid: int, address: int, size: int) -> bytes:
+    """What a pointer among the arguments of another process's system call points to."""
+    if address >= 2**62:
+        raise OSError(errno.EFAULT, "bad address")
+    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+    try:
+        return os.pread(memory, size, address)
+    finally:
+        os.close(memory)

@@ -57,8 +57,22 @@ def view_of(pid: int) -> str:
     return f"/proc/{pid}/task/{(threads(pid) or [str(pid)])[-1]}"
 
 
+def _sum_of(text: bytes, keys: tuple[bytes, ...]) -> int:
+    return sum(int(line.split()[1]) for line in text.split(b"\n") if line.startswith(keys))
+
+
 def _kilobytes(path: str, keys: tuple[bytes, ...]) -> int:
-    return sum(int(line.split()[1]) for line in _read(path).splitlines() if line.startswith(keys))
+    return _sum_of(_read(path), keys)
+
+
+def process_of(thread: int) -> int:
+    return _sum_of(_read(f"/proc/{thread}/status"), (b"Tgid:",))
+
+
+def unused_memory(pid: int) -> int:
+    """Bytes of private, writable memory that the process has mapped and not touched."""
+    text = _read(f"/proc/{pid}/status")
+    return 1024 * max(_sum_of(text, (b"VmData:",)) - _sum_of(text, (b"RssAnon:", b"VmSwap:")), 0)
 
 
 def memory(pids: list[int], cap: int) -> int:

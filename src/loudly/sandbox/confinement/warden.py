@@ -71,7 +71,8 @@ class Warden:
             from loudly.sandbox.confinement.gate import Gate
         for _, _, data in handover.recvmsg(1, _socket.CMSG_LEN(4))[1]:
             listener = int.from_bytes(data, sys.byteorder)
-            gate = Gate(listener, self._plan["max_processes"], self._disk)
+            memory = int(self._plan["max_memory_mb"] * _MB)
+            gate = Gate(listener, self._plan["max_processes"], memory, self._disk)
             poller.register(listener, select.POLLIN)
         self._start_gauges()
         # A fork of the host may keep the lifeline open after the host itself has died.
