@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import mmap
+import os
 
 from loudly.sandbox.tracebacks import entries_of, text_of
 from loudly.sandbox.wire import ANSWER_TOOL
@@ -13,16 +15,25 @@ if TYPE_CHECKING:
 
 _KEPT = "Variables set before the error still exist."
 _YOURS = f"The fault is in your code, and the same code will fail again: change that line. {_KEPT}"
-_REFUSED = (
-    "The sandbox refused this, and will refuse it again. Code may write only in the working folder and the "
-    "temporary folder, and read only there, in Python's installation and in folders that the user named. It "
-    "has no network and cannot reach outside processes. Use a relative path, or one of your tools."
+_RULES = (
+    "Code may write only in the working folder and the temporary folder (`tempfile.gettempdir()`), and read "
+    "only there, in Python's installation and in folders that the user named. It has no network and cannot "
+    "reach outside processes. Use a relative path, or one of your tools."
 )
+_REFUSED = f"The sandbox refused this, and will refuse it again. {_RULES}"
 _NO_MEMORY = (
-    "The code reached the limit on memory. Work in smaller pieces, use generators, and `del` large variables."
+    "The code reached the sandbox's limit on memory. Work in smaller pieces, use generators, and `del` large "
+    "variables."
 )
 _NO_DISK = "The code reached the limit on disk space. Delete files that you no longer need, or write less."
-_NO_TASKS = "The code reached the limit on processes or threads. Start fewer, and wait for them to end."
+_NO_THREAD_MEMORY = (
+    "The sandbox's limit on memory left no room for another thread. `del` large variables, or use no threads."
+)
+_NO_TEMPORARY_FOLDER = (
+    "The sandbox's temporary folder cannot be written to. Keep the data in memory, or name a folder that can."
+)
+_NO_DATABASE = f"If the database's folder exists, the sandbox is the cause. {_RULES}"
+_NO_TASKS = "The code reached the sandbox's limit on processes or threads. Start fewer, and wait for them."
 _LIMITS = {
     errno.ENOMEM: _NO_MEMORY,
     errno.EFBIG: "The code reached the limit on a file's size. Write less to one file.",
@@ -30,6 +41,13 @@ _LIMITS = {
     errno.EDQUOT: _NO_DISK,
     errno.EMFILE: "The code reached the limit on open files. Close each file when you are done with it.",
 }
+# Libraries written in C, C++ or Rust often pass a refusal on as words alone, in an exception of their own.
+_ERRNO_BY_WORDS = {
+    **{os.strerror(code): code for code in (errno.EACCES, errno.EPERM, errno.EROFS, *_LIMITS)},
+    "failed to map segment": errno.ENOMEM,
+}
+_SQLITE_REFUSALS = ("unable to open database file", "attempt to write a readonly database")
+_THREAD_STACK_BYTES = 8 << 20
 
 
 def blame(
@@ -47,21 +65,48 @@ def blame(
             "This is the user's rule, and will not change. Use the allowed modules or your tools.",
         )
     for cause in _causes(error):
-        if _was_raised_on_purpose(cause):
-            continue
-        if isinstance(cause, MemoryError):
-            return "limit", _NO_MEMORY
-        if _could_not_start_a_task(cause):
-            return "limit", _NO_TASKS
-        if isinstance(cause, OSError):
-            if type(cause).__name__ == "gaierror":
-                if confined:
-                    return "policy", _REFUSED
-            elif cause.errno in (errno.EACCES, errno.EPERM) and confined:
-                return "policy", _REFUSED
-            elif cause.errno in tuple(_LIMITS):
-                return "limit", _LIMITS[cause.errno or 0]
+        if not _was_raised_on_purpose(cause) and (verdict := _blame_sandbox(cause, confined)):
+            return verdict
     return "runtime", _advice(error, deepest)
+
+
+def _blame_sandbox(error: BaseException, confined: bool) -> tuple[str, str] | None:
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryException":
+        return "limit", _NO_MEMORY
+    if _could_not_start_a_task(error):
+        return "limit", _NO_TASKS if _has_room_for_a_thread() else _NO_THREAD_MEMORY
+    if isinstance(error, FileNotFoundError) and "No usable temporary directory" in text_of(error):
+        return "policy", _NO_TEMPORARY_FOLDER
+    code = _errno_of(error)
+    if code in _LIMITS:
+        return "limit", _LIMITS[code]
+    if not confined:
+        return None
+    if code in (errno.EACCES, errno.EPERM) or type(error).__name__ == "gaierror":
+        return "policy", _REFUSED
+    if code == errno.EROFS:
+        return "policy", f"The sandbox cannot write there: the file system is read-only. {_RULES}"
+    if type(error).__module__ == "sqlite3" and text_of(error) in _SQLITE_REFUSALS:
+        return "policy", _NO_DATABASE
+    return None
+
+
+def _errno_of(error: BaseException) -> int:
+    if isinstance(error, OSError) and type(error.errno) is int:
+        return error.errno
+    # Python's own errors quote the code's data, which may hold any words.
+    if type(error).__module__ == "builtins" and not isinstance(error, OSError | ImportError | RuntimeError):
+        return 0
+    text = text_of(error)
+    return next((code for words, code in _ERRNO_BY_WORDS.items() if f": {words}" in text), 0)
+
+
+def _has_room_for_a_thread() -> bool:
+    try:
+        mmap.mmap(-1, _THREAD_STACK_BYTES, mmap.MAP_PRIVATE).close()
+    except OSError:
+        return False
+    return True
 
 
 def _could_not_start_a_task(error: BaseException) -> bool:
@@ -69,7 +114,10 @@ def _could_not_start_a_task(error: BaseException) -> bool:
         # A read that would block raises the same error.
         names = [name for entry in entries_of(error)[-1:] for name in entry.tb_frame.f_code.co_names]
         return not {"fork", "fork_exec", "_fork_exec", "posix_spawn"}.isdisjoint(names)
-    return type(error) is RuntimeError and text_of(error) == "can't start new thread"
+    text = text_of(error)
+    if type(error).__name__ == "PanicException":  # From a library written in Rust.
+        return "thread" in text.lower() and os.strerror(errno.EAGAIN) in text
+    return type(error) is RuntimeError and text == "can't start new thread"
 
 
 def _causes(error: BaseException) -> list[BaseException]:
@@ -89,7 +137,7 @@ def _is_generated(entry: TracebackType) -> bool:
 
 def _was_raised_on_purpose(error: BaseException) -> bool:
     """It began at a `raise` in generated code."""
-    if not isinstance(error, MemoryError | OSError) or not (entries := entries_of(error)):
+    if not (entries := entries_of(error)):
         return False
     from opcode import opname
 

@@ -28,12 +28,26 @@ def explain_ending(problem: Interrupted | Malformed, policy: Policy, heir: TookO
     if heir is None:
         sentences.append("The variables, functions and imports of earlier steps are lost: define them again.")
     else:
-        sentences.append("Variables are as they were before this step. Its files and tool calls stay.")
+        sentences.append(_what_is_kept(heir))
         if _is_too_full(problem, policy, heir):
             sentences.append(f"They hold {heir.held_mb} MB: `del` the large ones in your next step.")
-        if heir.lost_threads:
-            sentences.append("Threads and thread pools of earlier steps have ended: create them again.")
+        if heir.lost_threads and not heir.restarted:
+            sentences.append("Threads of earlier steps have ended, and their unfinished jobs: start them again.")
     return CodeError(" ".join(sentences), kind, error_type, line)
+
+
+def _what_is_kept(heir: TookOver) -> str:
+    if not heir.restarted:
+        return "Variables are as they were before this step. Its files and tool calls stay."
+    names = ", ".join(f"`{name}`" for name in heir.gone)
+    more = f" and {heir.gone_count - len(heir.gone)} more" if heir.gone_count > len(heir.gone) else ""
+    return (
+        "A library's threads ended with the step, so the sandbox restarted Python. "
+        + (f"These variables are gone, so define them again: {names}{more}. " if names else "")
+        + f"{'The other variables' if names else 'Variables'} and the imports are as they were before this "
+        "step. Its files and tool calls stay. What libraries held themselves is gone: settings, random "
+        "seeds, open charts and in-memory tables."
+    )
 
 
 def _what_happened(

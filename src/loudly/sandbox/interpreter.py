@@ -83,6 +83,11 @@ class Interpreter:
     def set_variables(self, variables: dict[str, Any]) -> None:
         self._globals.update(variables)
 
+    def variables(self) -> dict[str, Any]:
+        """Those that the code or the host has set."""
+        named = self._globals.items()
+        return {name: value for name, value in named if str(name).isidentifier() and name[:2] != "__"}
+
     def run(self, code: str, step: int | None = None) -> Outcome:
         """Never raises. Errors in later steps call this one `step`: by default, the last one's plus 1."""
         self._step = self._step + 1 if step is None else step

@@ -52,6 +52,10 @@ class TookOver(msgspec.Struct, tag="took-over"):
     stack: str
     lost_threads: bool
     held_mb: int = 0
+    restarted: bool = False
+    # The first names of the variables that the restart could not keep, and how many those are.
+    gone: tuple[str, ...] = ()
+    gone_count: int = 0
 
 
 Message = Started | Unavailable | Ready | Call | Done | Died | TookOver

@@ -1,8 +1,9 @@
 """A forked copy of the worker that sleeps through a step, and takes over if the step must be undone.
 
 The worker itself runs the step, so threads and child processes last from step to step. The snapshot has
-neither, and it undoes no file write or tool call. It is the snapshot that ends the worker, from inside the
-confinement, so the host never has to believe a process id.
+neither, and it undoes no file write or tool call. Where a library cannot do without its threads, it restarts
+Python. It is the snapshot that ends the worker, from inside the confinement, so the host never has to believe
+a process id.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -16,17 +17,30 @@ import sys
 
 from loudly.sandbox import wire
 from loudly.sandbox.confinement.usage import SNAPSHOT_MARK
+from loudly.sandbox.lost_threads import Census, revive_executors
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 # How long a worker gets to write down its stack before it is killed.
 _STACK_SECONDS = 0.02
 # A child of the worker may hold its pipe open, so the snapshot also asks who its parent is.
 _WATCH_SECONDS = 0.1
 _STACK_BYTES = 1 << 14
+_NAMES_TOLD, _NAME_LENGTH = 40, 60
 
 
 class Snapshots:
-    def __init__(self, channel: int, control: int) -> None:
+    """`variables` gives those of the generated code. After a restart, `worker.resume` gets `settings`."""
+
+    def __init__(
+        self, channel: int, control: int, variables: "Callable[[], dict[str, Any]]", settings: object
+    ) -> None:
         self._channel, self._control = channel, control
+        self._variables, self._settings = variables, settings
+        self._census = Census()
         self._pid: int | None = None
         self._stack: int | None = None
 
@@ -38,6 +52,7 @@ class Snapshots:
         """Replaces the snapshot. Returns False at once, and True in the snapshot if it ever takes over."""
         self._discard()
         worker, threads = os.getpid(), _thread._count()
+        must_restart = self._census.has_pool_beyond_repair()
         # A fork reseeds `random`.
         random = sys.modules.get("random")
         state = random.getstate() if random and hasattr(random, "getstate") else None
@@ -58,8 +73,18 @@ class Snapshots:
             return False
         try:
             mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [SNAPSHOT_MARK])
-            self._stand_by(worker, stack, lost_threads=threads > 0)
+            # A collection here would run finalizers a second time, and remove the worker's temporary files.
+            collecting = gc.isenabled()
+            gc.disable()
+            account = self._stand_by(worker, stack)
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+            if must_restart:
+                self._restart(account)
+            if threads:
+                revive_executors()
+            self._announce(account, lost_threads=threads > 0)
+            if collecting:
+                gc.enable()
             if random and state:
                 random.setstate(state)
         except BaseException:
@@ -79,10 +104,8 @@ class Snapshots:
         if stack is not None:
             os.close(stack)
 
-    def _stand_by(self, worker: int, stack: int, *, lost_threads: bool) -> None:
-        # A collection here would run finalizers a second time, and remove the worker's temporary files.
-        collecting = gc.isenabled()
-        gc.disable()
+    def _stand_by(self, worker: int, stack: int) -> str:
+        """Returns once the worker has ended, with faulthandler's account of where."""
         self._discard()
         _let_go_of_pipes()
         account = b""
@@ -109,11 +132,18 @@ class Snapshots:
         os.close(stack)
         while _read_waiting(self._channel):
             pass
-        text = account[:_STACK_BYTES].decode(errors="replace")
-        news = wire.for_host("took-over", stack=text, lost_threads=lost_threads, held_mb=_held_mb())
-        wire.write_all(self._control, news)
-        if collecting:
-            gc.enable()
+        return account[:_STACK_BYTES].decode(errors="replace")
+
+    def _announce(self, account: str, **losses: object) -> None:
+        wire.write_all(self._control, wire.for_host("took-over", stack=account, held_mb=_held_mb(), **losses))
+
+    def _restart(self, account: str) -> None:
+        from loudly.sandbox import restart
+
+        kept, gone = restart.sort_variables(self._variables())
+        names = [name[:_NAME_LENGTH] for name in gone[:_NAMES_TOLD]]
+        self._announce(account, lost_threads=True, restarted=True, gone=names, gone_count=len(gone))
+        restart.restart(self._settings, kept, (self._channel, self._control))
 
 
 def _end_the_others() -> None:

@@ -46,11 +46,23 @@ def main(*descriptors: int) -> None:
     worker.serve()
 
 
+def resume(source: int) -> None:
+    """Goes on in a Python that a snapshot has restarted, inside the same confinement."""
+    from loudly.sandbox import restart
+
+    settings, variables = restart.receive(source)
+    worker = _Worker(**settings)
+    worker._interpreter.set_variables(variables)
+    del variables  # Or the code could never free them.
+    worker.serve()
+
+
 class _Worker:
     def __init__(self, channel: int, control: int, imports: list[str], *, confined: bool) -> None:
         self._channel = channel
-        self._snapshots = Snapshots(channel, control)
         self._interpreter = Interpreter(imports, self._call_tool, confined=confined)
+        settings = {"channel": channel, "control": control, "imports": imports, "confined": confined}
+        self._snapshots = Snapshots(channel, control, self._interpreter.variables, settings)
         self._tools: list[str] = []
         self._calls = 0
         self._take_the_line()
