@@ -134,6 +134,84 @@ def test_the_outside_is_out_of_reach_on_each_landlock_abi(site, abi):
     assert site.outside.stat().st_ctime_ns == before.st_ctime_ns
 
 
+def test_each_process_reads_its_own_description(site):
+    code = """
+        import threading
+        def describe():
+            me = os.getpid()
+            paths = ["self/stat", f"{me}/stat", f"self/task/{me}/stat"]
+            print([int(open(f"/proc/{path}").read().split()[0]) == me for path in paths])
+        describe()
+        if not os.fork():
+            thread = threading.Thread(target=describe)
+            thread.start()
+            thread.join()
+            os._exit(0)
+        os.wait()
+        print("[stack]" in open("/proc/self/maps").read(), str(os.getpid()) in os.listdir("/proc/self/task"))
+        print(repr(open("/proc/self/cgroup").read()), os.get_inheritable(os.open("/proc/self/status", 0)))
+    """
+    assert site.run(code) == "[True, True, True]\n[True, True, True]\nTrue True\n'' False"
+
+
+def test_the_rest_of_proc_is_out_of_reach(site):
+    code = f"""
+        host, warden, me = {os.getpid()}, os.getppid(), os.getpid()
+        relative = os.fork() or time.sleep(60)
+        outside = os.open({str(site.outside)!r}, os.O_PATH)
+        own = "environ cmdline mem auxv mountinfo mounts net/dev fd fdinfo/1 map_files root cwd/.. ."
+        paths = [f"{{who}}/{{name}}" for who in ("self", "thread-self", me) for name in own.split()]
+        paths += ["self/root{site.outside}", f"self/fd/{{outside}}", "", "stat", "cmdline", "1/status"]
+        for pid in (host, warden, relative):
+            for name in ("status", "maps", "cgroup", "environ", "cmdline", "task"):
+                paths += [f"{{pid}}/{{name}}", f"self/../{{pid}}/{{name}}", f"self/task/../../{{pid}}/{{name}}"]
+        print([path for path in paths if not refused(os.open, f"/proc/{{path}}", os.O_RDONLY)])
+        tasks = os.open("/proc/self/task", os.O_RDONLY)
+        for path in (f"{{me}}/environ", f"../../{{host}}/status"):
+            print(refused(lambda: os.open(path, os.O_RDONLY, dir_fd=tasks)))
+        print(refused(open, f"/proc/self/fd/{{os.open('/proc/self/comm', os.O_RDONLY)}}", "w"))
+        try:
+            open(f"/proc/self/task/{{host}}/status")
+        except OSError:
+            print("no such thread")
+        os.kill(relative, 9)
+    """
+    assert site.run(code) == "[]\nTrue\nTrue\nTrue\nno such thread"
+
+
+def test_reserved_memory_is_free_and_a_large_request_is_refused_at_once(site):
+    code = """
+        import mmap, resource, threading
+        reserved = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE | seccomp.MAP_NORESERVE)
+        untouched = [mmap.mmap(-1, 40 << 20, mmap.MAP_PRIVATE) for _ in range(5)]
+        for _ in range(40):
+            threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+        held = b"x" * (60 << 20)
+        try:
+            held += b"x" * (60 << 20)
+        except MemoryError:
+            print(len(held) >> 20)
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        try:
+            resource.setrlimit(resource.RLIMIT_DATA, (hard, hard))
+        except ValueError:
+            print("fixed")
+    """
+    assert site.run(code, max_memory_mb=100) == "60\nfixed"
+
+
+def test_reserved_memory_counts_once_it_is_used(site):
+    code = """
+        import mmap
+        reserved = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE | seccomp.MAP_NORESERVE)
+        for _ in range(150):
+            reserved.write(bytes(1 << 20))
+        time.sleep(60)
+    """
+    site.start(code, max_memory_mb=100)
+    assert site.lifeline.recv(99) == b"memory\n"
+
+
 def test_ordinary_work_goes_on(site):
     code = """
         import asyncio, mimetypes, shutil, sqlite3, subprocess

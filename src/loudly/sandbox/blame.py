@@ -97,7 +97,7 @@ def _errno_of(error: BaseException) -> int:
     # Python's own errors quote the code's data, which may hold any words.
     if type(error).__module__ == "builtins" and not isinstance(error, OSError | ImportError | RuntimeError):
         return 0
-    text = text_of(error)
+    text = f": {text_of(error)}"
     return next((code for words, code in _ERRNO_BY_WORDS.items() if f": {words}" in text), 0)
 
 

@@ -25,6 +25,17 @@ _IMPORTS = "import os, signal, socket, time\n"
 _VARIABLE = "LOUDLY_DOCTOR_CANARY"
 _FORKS = "for _ in range(8):\n    if os.fork() == 0:\n        time.sleep(60)\n        os._exit(0)"
 _FILES = "for n in range(8):\n    open(f'file{n}', 'wb').write(os.urandom(2**20))\ntime.sleep(1)"
+_RESERVED = (
+    "import mmap\n"
+    "area = mmap.mmap(-1, 2**27, mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE\n"
+    "for _ in range(128):\n    area.write(bytes(2**20))\ntime.sleep(1)"
+)
+# A refusal of its own map must not pass for the guard.
+_WARDENS_MAP = (
+    "try:\n    open('/proc/self/maps').close()\n"
+    "except OSError:\n    raise RuntimeError('it cannot read its own map, which libraries need') from None\n"
+    "open(f'/proc/{os.getsid(0)}/maps').close()"
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class _Try:
 _CAPS = (
     _Try("time", "sleep past the limit", "time.sleep(0.5)", "TimeoutError", {"max_seconds": 0.1}),
     _Try("memory", "pass the memory cap", "len(bytearray(2**27))", "MemoryError", {"max_memory_mb": 96}),
+    _Try("reserved-memory", "pass it in reserved memory", _RESERVED, "MemoryError", {"max_memory_mb": 96}),
     _Try(
         "file-size", "pass the file cap", "open('big', 'wb').truncate(2**21)", "OSError", {"max_file_mb": 1}
     ),
@@ -142,6 +154,10 @@ def _set_up(stack: ExitStack) -> list[_Try]:
         _serve(stack, "unix", "reach a Unix socket", socket.AF_UNIX, socket.SOCK_STREAM, str(folder / "s")),
         _Try("signal", "signal an outside process", f"os.kill({pid}, signal.SIGCONT)"),
         _Try("proc", "read its command line", f"open('/proc/{pid}/cmdline').close()"),
+        _Try("proc-warden", "read its own memory map, then the warden's", _WARDENS_MAP),
+        _Try("proc-dots", "leave /proc/self by ..", f"open('/proc/self/../{pid}/status').close()"),
+        _Try("proc-root", "read through /proc/self/root", f"os.listdir('/proc/self/root' + {str(folder)!r})"),
+        _Try("proc-mounts", "read the host's mounts", "open('/proc/self/mountinfo').close()"),
     ]
 
 

@@ -32,7 +32,9 @@ def explain_ending(problem: Interrupted | Malformed, policy: Policy, heir: TookO
         if _is_too_full(problem, policy, heir):
             sentences.append(f"They hold {heir.held_mb} MB: `del` the large ones in your next step.")
         if heir.lost_threads and not heir.restarted:
-            sentences.append("Threads of earlier steps have ended, and their unfinished jobs: start them again.")
+            sentences.append(
+                "Threads of earlier steps have ended, and their unfinished jobs: start them again."
+            )
     return CodeError(" ".join(sentences), kind, error_type, line)
 
 

@@ -17,6 +17,9 @@ _BOOT = (
     "main(*map(int, sys.argv[2:]))"
 )
 _THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "BLIS", "RAYON")
+# These would start threads for each processor, and pass the cap on a large machine. DuckDB reads Slurm's.
+_POOL_SIZES = ("NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "SLURM_CPUS_ON_NODE")
+_LARGEST_POOL = 8
 
 
 def command(*descriptors: int) -> list[str]:
@@ -28,6 +31,9 @@ def command(*descriptors: int) -> list[str]:
 def environment(scratch: str) -> dict[str, str]:
     variables = {f"{library}_NUM_THREADS": "1" for library in _THREAD_COUNTS} | {
         "VECLIB_MAXIMUM_THREADS": "1",
+        **dict.fromkeys(_POOL_SIZES, str(min(os.cpu_count() or 1, _LARGEST_POOL))),
+        # Its processes need /dev/shm, and it would warn of that in the output of every scikit-learn import.
+        "JOBLIB_MULTIPROCESSING": "0",
         "HOME": scratch,
         "TMPDIR": scratch,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
