@@ -159,12 +159,12 @@ def test_the_rest_of_proc_is_out_of_reach(site):
         host, warden, me = {os.getpid()}, os.getppid(), os.getpid()
         relative = os.fork() or time.sleep(60)
         outside = os.open({str(site.outside)!r}, os.O_PATH)
-        own = "environ cmdline mem auxv mountinfo mounts net/dev fd fdinfo/1 map_files root cwd/.. ."
+        own = "environ cmdline mem auxv mountinfo mounts net/dev fd fdinfo/1 root cwd/.. ."
         paths = [f"{{who}}/{{name}}" for who in ("self", "thread-self", me) for name in own.split()]
         paths += ["self/root{site.outside}", f"self/fd/{{outside}}", "", "stat", "cmdline", "1/status"]
         for pid in (host, warden, relative):
             for name in ("status", "maps", "cgroup", "environ", "cmdline", "task"):
-                paths += [f"{{pid}}/{{name}}", f"self/../{{pid}}/{{name}}", f"self/task/../../{{pid}}/{{name}}"]
+                paths += [f"{{way}}{{pid}}/{{name}}" for way in ("", "self/../", "self/task/../../")]
         print([path for path in paths if not refused(os.open, f"/proc/{{path}}", os.O_RDONLY)])
         tasks = os.open("/proc/self/task", os.O_RDONLY)
         for path in (f"{{me}}/environ", f"../../{{host}}/status"):

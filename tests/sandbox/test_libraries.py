@@ -55,7 +55,7 @@ def test_scikit_learn_clusters_without_a_warning(make):
     ("library", "query"),
     [
         ("polars", "polars.DataFrame({'a': [1, 2, 2]}).group_by('a').len().height"),
-        ("duckdb", "duckdb.sql('select count(distinct range % 2) from range(1000000)').fetchone()[0]"),
+        ("duckdb", "duckdb.sql('select count(distinct range % 2) from range(1000000)').fetchall()[0][0]"),
         ("pyarrow", "pyarrow.table({'a': [1, 2, 2]}).group_by('a').aggregate([]).num_rows"),
         (
             "multiprocessing.pool",
@@ -64,7 +64,7 @@ def test_scikit_learn_clusters_without_a_warning(make):
     ],
 )
 def test_a_thread_pool_works_after_undone_steps(make, library, query):
-    box = make(library)
+    box = make(library, confined=library != "multiprocessing.pool")  # Its locks need /dev/shm.
     box.run(f"import {library}\nkept = 5")
     for _ in range(2):
         assert box.run(query).value == 2
@@ -138,6 +138,7 @@ def test_a_thread_that_fails_for_memory_names_the_sandbox(make):
         ("sqlite3", "sqlite3.connect(path)"),
         ("duckdb", "duckdb.connect(path)"),
         ("polars", "polars.DataFrame({'a': [1]}).write_csv(path)"),
+        ("multiprocessing", "multiprocessing.Pool(1)"),
         ("tempfile", "tempfile.mkstemp(dir=os.path.dirname(path))"),
         ("tempfile", "os.chmod('.', 0o500); tempfile.mkstemp()"),
     ],

@@ -33,6 +33,7 @@ _NO_TEMPORARY_FOLDER = (
     "The sandbox's temporary folder cannot be written to. Keep the data in memory, or name a folder that can."
 )
 _NO_DATABASE = f"If the database's folder exists, the sandbox is the cause. {_RULES}"
+_NO_LOCKS = "The sandbox has no `multiprocessing` locks or pools. Use a plain loop, or a ThreadPoolExecutor."
 _NO_TASKS = "The code reached the sandbox's limit on processes or threads. Start fewer, and wait for them."
 _LIMITS = {
     errno.ENOMEM: _NO_MEMORY,
@@ -82,6 +83,8 @@ def _blame_sandbox(error: BaseException, confined: bool) -> tuple[str, str] | No
         return "limit", _LIMITS[code]
     if not confined:
         return None
+    if code == errno.EACCES and "SemLock" in _names_where_raised(error):
+        return "policy", _NO_LOCKS
     if code in (errno.EACCES, errno.EPERM) or type(error).__name__ == "gaierror":
         return "policy", _REFUSED
     if code == errno.EROFS:
@@ -112,12 +115,15 @@ def _has_room_for_a_thread() -> bool:
 def _could_not_start_a_task(error: BaseException) -> bool:
     if isinstance(error, BlockingIOError):
         # A read that would block raises the same error.
-        names = [name for entry in entries_of(error)[-1:] for name in entry.tb_frame.f_code.co_names]
-        return not {"fork", "fork_exec", "_fork_exec", "posix_spawn"}.isdisjoint(names)
+        return not {"fork", "fork_exec", "_fork_exec", "posix_spawn"}.isdisjoint(_names_where_raised(error))
     text = text_of(error)
     if type(error).__name__ == "PanicException":  # From a library written in Rust.
         return "thread" in text.lower() and os.strerror(errno.EAGAIN) in text
     return type(error) is RuntimeError and text == "can't start new thread"
+
+
+def _names_where_raised(error: BaseException) -> list[str]:
+    return [name for entry in entries_of(error)[-1:] for name in entry.tb_frame.f_code.co_names]
 
 
 def _causes(error: BaseException) -> list[BaseException]:

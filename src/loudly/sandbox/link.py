@@ -58,7 +58,11 @@ class Link:
             raise
 
     def _spawn(self, policy: Policy, resources: ExitStack) -> None:
-        scratch = os.path.realpath(tempfile.mkdtemp(prefix="loudly-sandbox-"))
+        try:
+            scratch = os.path.realpath(tempfile.mkdtemp(prefix="loudly-sandbox-"))
+        except OSError as error:
+            why = f"its scratch folder could not be made ({error}). Set TMPDIR to a writable folder."
+            raise SandboxUnavailable(why) from error
         resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         plan = launch.plan(policy, scratch)
         self._folders = [folder for folder in (scratch, plan["workspace"]) if folder]

@@ -1,3 +1,4 @@
+# ruff: noqa: PTH123
 """Starts Python afresh in the worker's own process, and carries the plain variables over.
 
 A snapshot does this when it takes over without a library's threads. The process, and so the confinement, the
@@ -18,9 +19,9 @@ from typing import Any, NoReturn
 from loudly.sandbox.confinement.usage import SNAPSHOT_MARK
 
 # Their values pickle without the help of a thread. A polars frame, for one, does not.
-_PLAIN_PACKAGES = frozenset(
-    "array builtins collections copyreg datetime dateutil decimal fractions numpy pandas pathlib PIL pyarrow "
-    "pytz re uuid zoneinfo".split()
+_PLAIN_PACKAGES = (
+    *("array", "builtins", "collections", "datetime", "decimal", "fractions", "pathlib", "re", "uuid"),
+    *("dateutil", "numpy", "pandas", "PIL", "pyarrow", "pytz", "zoneinfo"),
 )
 # The host waits five seconds for a snapshot to take over.
 _SORTING_SECONDS = 3
