@@ -3,9 +3,10 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 
 from smolagents.local_python_executor import LocalPythonExecutor
 
@@ -15,6 +16,10 @@ from loudly.sandbox.policy import Policy
 
 LOOP = "total = 0\nfor n in range(100_000):\n    total += n * n % 7"
 CALLS = "for n in range(1000):\n    echo(n)"
+PANDAS = "import pandas\nint(pandas.DataFrame({'a': [1, 2, 2], 'b': [3, 4, 5]}).groupby('a').b.sum().max())"
+OVERLAP = (
+    "from concurrent.futures import ThreadPoolExecutor\nlist(ThreadPoolExecutor(8).map(wait, [0.5] * 8))"
+)
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -29,9 +34,19 @@ def in_turns(ours: Callable[[], float], peer: Callable[[], float], rounds: int) 
     return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
 
 
-def start() -> float:
-    with Box(Policy()) as box:
-        return seconds(lambda: box.run("1"))
+def start(code: str = "1", preload: tuple[str, ...] = ()) -> float:
+    with Box(Policy(preload=preload)) as box:
+        return seconds(lambda: box.run(code))
+
+
+def warm_and_cold() -> tuple[float, float]:
+    start(preload=("pandas",))  # The first pays for the template.
+    return in_turns(lambda: start(PANDAS, preload=("pandas",)), lambda: start(PANDAS), rounds=7)
+
+
+def overlap_outside() -> float:
+    with ThreadPoolExecutor(8) as pool:
+        return seconds(lambda: list(pool.map(sleep, [0.5] * 8)))
 
 
 def bare_python() -> float:
@@ -48,7 +63,7 @@ def hang() -> float:
 
 
 def main() -> int:
-    tools = {"echo": lambda value: value}
+    tools = {"echo": lambda value: value, "wait": sleep}
     stock = LocalPythonExecutor([])
     stock.send_tools(tools)
     with Box(Policy()) as box:
@@ -63,9 +78,12 @@ def main() -> int:
                 rounds=7,
             )
 
+        overlap = in_turns(lambda: seconds(lambda: box.run(OVERLAP)), overlap_outside, rounds=3)
         rows = [
             ("CPU-bound loop / stock", *beside_stock(LOOP), 1 / 50),
             ("start and first step / bare python", *in_turns(start, bare_python, rounds=21), 4),
+            ("preloaded pandas step / cold", *warm_and_cold(), 1 / 5),
+            ("8 calls from threads / no sandbox", *overlap, 1.5),
             ("1,000 tool calls / stock", *beside_stock(CALLS), 10),
             ("trivial step / stock", *beside_stock("x = 1", times=50), 15),
             ("slowest of 3 hangs / the 1 s cap", max(hang() for _ in range(3)), 1, 1.1),

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from processes import has_ended
 
 from loudly.sandbox import launch
 from loudly.sandbox.box import Box, Result
@@ -51,15 +52,6 @@ def failure(box, code):
     with pytest.raises(CodeError) as caught:
         box.run(code)
     return caught.value
-
-
-def has_ended(pid):
-    for _ in range(500):
-        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-        if not state.strip() or state.strip().startswith("Z"):
-            return True
-        time.sleep(0.01)
-    return False
 
 
 def test_state_lasts_and_an_error_keeps_its_prints(make):

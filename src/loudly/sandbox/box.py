@@ -50,6 +50,10 @@ class Box:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def has_worker(self) -> bool:
+        return self._link is not None
+
     def start(self) -> None:
         """Starts the worker now, if there is none. Raises SandboxUnavailable."""
         self._started()

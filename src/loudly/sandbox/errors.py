@@ -43,5 +43,9 @@ class SandboxUnavailable(RuntimeError):
         )
 
 
+class PreloadFailed(RuntimeError):
+    """The modules named in `preload` could not be imported."""
+
+
 class EndStep(BaseException):
     """Raised by a tool to end the step at this call. Unlike an abort, it keeps what the step has set."""

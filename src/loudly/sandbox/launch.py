@@ -1,19 +1,24 @@
-"""What a fresh worker is given: its command, its environment and the folders that it may read."""
+"""Starts a worker's first process, and says what it is given: its environment and the folders it may read.
+
+The process is a fresh Python or, with modules to preload, a fork of a template. Both run `worker.main`.
+"""
 
 import os
 import site
+import subprocess
 import sys
 import sysconfig
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from loudly.sandbox.policy import Policy
+from loudly.sandbox.template_link import Fork, TemplateLink, shared_template
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The package's parent comes last, so that nothing beside it hides a module of the standard library.
 _BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); from loudly.sandbox.worker import main; "
+    "import sys; sys.path.append(sys.argv[1]); from loudly.sandbox.{module} import main; "
     "main(*map(int, sys.argv[2:]))"
 )
 _THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "BLIS", "RAYON")
@@ -22,10 +27,40 @@ _POOL_SIZES = ("NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "SLURM_CPUS_ON_NODE")
 _LARGEST_POOL = 8
 
 
-def command(*descriptors: int) -> list[str]:
-    """Isolated, unbuffered, and without `site`, whose .pth files are slow and may add project folders."""
-    flags = ["-I", "-S", "-u", "-X", "utf8"]
-    return [sys.executable, *flags, "-c", _BOOT, str(_PACKAGE.parent), *map(str, descriptors)]
+Process = subprocess.Popen[bytes] | Fork
+
+
+def start(policy: Policy, scratch: str, output: int, descriptors: list[int]) -> Process:
+    """The process that becomes the warden. It waits for its plan on the first of `descriptors`."""
+    template = template_for(policy)
+    forked = template.fork(output, descriptors) if template else None
+    return forked or _spawn("worker", scratch, output, descriptors)
+
+
+def template_for(policy: Policy) -> TemplateLink | None:
+    """Only Linux shows whether an import has left something that forks must not share."""
+    if not policy.preload or sys.platform != "linux":
+        return None
+    # The template is not confined, so it imports nothing from where generated code may write.
+    written = import_path([os.path.realpath(policy.workspace)]) if policy.workspace else []
+    barred = set(written).difference(import_path(installation()))
+    path = [entry for entry in import_path(_readable(policy)) if entry not in barred]
+    return shared_template(policy.preload, tuple(path), partial(_spawn, "template"))
+
+
+def _spawn(module: str, home: str, output: int, descriptors: list[int]) -> subprocess.Popen[bytes]:
+    # Isolated, unbuffered, and without `site`, whose .pth files are slow and may add project folders.
+    python = [sys.executable, "-I", "-S", "-u", "-X", "utf8"]
+    return subprocess.Popen(
+        [*python, "-c", _BOOT.format(module=module), str(_PACKAGE.parent), *map(str, descriptors)],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=descriptors,
+        cwd=home,
+        env=environment(home),
+        start_new_session=True,
+    )
 
 
 def environment(scratch: str) -> dict[str, str]:
@@ -42,6 +77,8 @@ def environment(scratch: str) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         # glibc otherwise reserves 64 MB for each thread, which counts against the memory cap.
         "MALLOC_ARENA_MAX": "1",
+        # Importing pyarrow, and so pandas, otherwise starts a thread, which a fork would lose.
+        "JE_ARROW_MALLOC_CONF": "background_thread:false",
     }
     # Some builds of Python cannot start without it.
     if libraries := os.environ.get("LD_LIBRARY_PATH"):
@@ -51,17 +88,21 @@ def environment(scratch: str) -> dict[str, str]:
 
 
 def plan(policy: Policy, scratch: str) -> dict[str, Any]:
-    named = [os.path.realpath(folder) for folder in policy.readable]
     return {
+        "host": os.getpid(),
         "confined": policy.confined,
         "scratch": scratch,
         "workspace": os.path.realpath(policy.workspace) if policy.workspace else None,
-        "readable": [*installation(), *named],
+        "readable": _readable(policy),
         "max_memory_mb": policy.max_memory_mb,
         "max_file_mb": policy.max_file_mb,
         "max_disk_mb": policy.max_disk_mb,
         "max_processes": policy.max_processes,
     }
+
+
+def _readable(policy: Policy) -> list[str]:
+    return [*installation(), *(os.path.realpath(folder) for folder in policy.readable)]
 
 
 def import_path(readable: list[str]) -> list[str]:

@@ -78,17 +78,7 @@ class Link:
             self._output, printed = os.pipe()
             resources.callback(os.close, self._output)
             handed_over.callback(os.close, printed)
-            descriptors = [end.fileno() for end in theirs]
-            warden = subprocess.Popen(
-                launch.command(*descriptors),
-                stdin=subprocess.DEVNULL,
-                stdout=printed,
-                stderr=printed,
-                pass_fds=descriptors,
-                cwd=plan["workspace"] or scratch,
-                env=launch.environment(scratch),
-                start_new_session=True,
-            )
+            warden = launch.start(policy, scratch, printed, [end.fileno() for end in theirs])
         resources.callback(_dismiss, warden, self._lifeline, self._control, self._channel)
         os.set_blocking(self._output, False)
         self._poll = select.poll()
@@ -250,7 +240,7 @@ def _drain(end: socket.socket) -> None:
             return
 
 
-def _dismiss(warden: "subprocess.Popen[bytes]", *ends: socket.socket) -> None:
+def _dismiss(warden: launch.Process, *ends: socket.socket) -> None:
     # Closing would not be heard while a fork of the host holds a copy.
     for end in ends:
         with suppress(OSError):

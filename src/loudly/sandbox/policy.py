@@ -20,5 +20,7 @@ class Policy:
     # Writable, and the working folder. Without one, a scratch folder is.
     workspace: Path | None = None
     readable: tuple[Path, ...] = ()
+    # Modules that the worker starts with, imported once for all of this process's sandboxes.
+    preload: tuple[str, ...] = ()
     # False is the user's explicit opt-in: the same worker and time limit, with no guard from the kernel.
     confined: bool = True

@@ -32,6 +32,8 @@ def main(*descriptors: int) -> None:
     plan, imports, path, prefixes = host.receive()
     sys.path[:] = path
     sys.prefix, sys.exec_prefix = prefixes
+    os.environ.update(HOME=plan["scratch"], TMPDIR=plan["scratch"])
+    os.chdir(plan["workspace"] or plan["scratch"])
     try:
         confinement.enter(plan, lifeline)
     except confinement.Unavailable as error:

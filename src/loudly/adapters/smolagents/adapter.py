@@ -4,7 +4,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from loudly.adapters.smolagents.confining import confine, confine_team, one_workspace, sandbox_for
+from loudly.adapters.smolagents.confining import (
+    confine,
+    confine_team,
+    name_the_lead,
+    one_workspace,
+    sandbox_for,
+)
 from loudly.adapters.smolagents.executor import Sandbox
 from loudly.adapters.smolagents.team import require_prices
 from loudly.adapters.smolagents.watcher import Watcher
@@ -20,6 +26,7 @@ def attach(agent: Any, setup: Setup, sandbox: bool | Sandbox) -> Any:
         if sandbox:
             confine_managed = partial(confine_team, pattern=box, workspace=setup.workspace)
             confine_managed(agent)
+    name_the_lead(agent)
     watcher = Watcher.of(agent)
     watcher.setup, watcher.before_run = setup, confine_managed or watcher.before_run
     return agent

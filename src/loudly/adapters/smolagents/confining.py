@@ -59,3 +59,11 @@ def confine_team(manager: Any, pattern: Sandbox, workspace: Path | None) -> None
         own = getattr(agent, "python_executor", None)
         if own is not None and agent is not manager:
             confine(agent, own if isinstance(own, Sandbox) else pattern._clone(), workspace)
+    name_the_lead(manager)
+
+
+def name_the_lead(lead: Any) -> None:
+    """A managed agent's sandbox is dropped with its manager, which it would not otherwise know."""
+    for agent in members(lead):
+        if isinstance(own := getattr(agent, "python_executor", None), Sandbox):
+            own._lead = weakref.ref(lead)

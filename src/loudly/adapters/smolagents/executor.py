@@ -2,19 +2,23 @@
 
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
+from weakref import ref
 
+from smolagents import MultiStepAgent
 from smolagents.local_python_executor import CodeOutput, PythonExecutor
 from smolagents.utils import BASE_BUILTIN_MODULES
 
-from loudly.sandbox import confinement
+from loudly.sandbox import confinement, launch
 from loudly.sandbox.box import Box
-from loudly.sandbox.errors import CodeError, SandboxUnavailable
+from loudly.sandbox.errors import CodeError, PreloadFailed, SandboxUnavailable
 from loudly.sandbox.policy import Policy
+from loudly.sandbox.reaper import close_when_dropped
 from loudly.settings import SettingsError, writable_folder
 
 Folder = str | os.PathLike[str]
@@ -32,6 +36,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         imports: Modules that the code may import, beside smolagents' default ones. `["*"]` allows all.
         max_seconds: The cap on one step, without the time that it spends in tools.
         workspace: The folder that the code works in and may change. By default a scratch folder.
+        preload: Modules to import once in this process, so that each new sandbox starts with them loaded.
         readable: Further folders that the code may read.
         max_output: Characters that one step may print.
         max_disk_mb: The cap on all that the code writes. `max_file_mb` caps one file.
@@ -45,6 +50,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         max_memory_mb: int = Policy.max_memory_mb,
         workspace: Folder | None = None,
         *,
+        preload: Iterable[str] = (),
         readable: Iterable[Folder] = (),
         max_output: int = Policy.max_output,
         max_file_mb: int = Policy.max_file_mb,
@@ -62,10 +68,16 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
             max_processes=math.ceil(_positive("max_processes", max_processes)),
             workspace=writable_folder(workspace),
             readable=tuple(map(_existing, _listed(readable))),
+            preload=tuple(dict.fromkeys(map(_module_name, _listed(preload)))),
             confined=unconfined is not True,
         )
         if self._policy.confined and not (offer := confinement.probe()).available:
             raise SandboxUnavailable(offer.why)
+        try:
+            if template := launch.template_for(self._policy):
+                template.start()
+        except PreloadFailed as error:
+            raise SettingsError(str(error)) from None
         # Where smolagents looks for the prints of a step that failed.
         self.state: dict[str, Any] = {"_print_outputs": ""}
         self._box = Box(self._policy)
@@ -77,13 +89,20 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         self._next_step: int | None = None
         self._own_imports = self._policy.imports
         # The agent that `watch` gave it to. Two agents cannot share a worker.
-        self._owner: Callable[[], object] | None = None
+        self._owner: ref[Any] | None = None
+        # The agent that last ran with it, watched or not, and the head of that agent's team.
+        self._user: ref[Any] | None = None
+        self._lead: ref[Any] | None = None
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
+        # smolagents has no other way of telling an executor whose it is.
+        if isinstance(caller := sys._getframe(1).f_locals.get("self"), MultiStepAgent):
+            self._user = ref(caller)
         self._tools = dict(tools)
         self._idle_box().set_tools(self._functions | self._tools)
         # A failure here reaches the caller of `run`. In a step it would only be shown to the model.
         self._box.start()
+        self._close_when_dropped(self._box)
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         self._idle_box().set_variables(dict(variables))
@@ -103,6 +122,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         finally:
             if first and self._running is box:
                 self._running = self._aborted = None
+            self._close_when_dropped(box)
         self.state["_print_outputs"] = result.prints
         return CodeOutput(output=result.value, logs=result.prints, is_final_answer=result.is_final)
 
@@ -122,6 +142,10 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         made._functions = dict(self._functions)
         made._change(imports=self._policy.imports)
         return made
+
+    def _close_when_dropped(self, box: Box) -> None:
+        if holders := [agent for agent in (self._owner, self._user, self._lead) if agent is not None]:
+            close_when_dropped(box, holders)
 
     def _abort(self) -> None:
         if (box := self._running) is not None:
@@ -164,6 +188,12 @@ def _positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise SettingsError(f"`{name}` must be a number above 0, not {value!r}")
     return value
+
+
+def _module_name(name: Any) -> str:
+    if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
+        raise SettingsError(f'`preload` takes names of modules, such as "pandas", not {name!r}')
+    return str.__str__(name)
 
 
 def _existing(folder: Folder) -> Path:

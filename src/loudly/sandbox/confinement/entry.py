@@ -24,12 +24,13 @@ def enter(plan: dict[str, Any], lifeline: int) -> None:
     The child and its descendants may form process groups, but cannot leave the warden's session.
 
     `plan` holds `confined`, `scratch`, `workspace`, `readable`, `max_memory_mb`, `max_file_mb`,
-    `max_disk_mb` and `max_processes`. `lifeline` is a stream socket to the host, the parent of this process.
+    `max_disk_mb` and `max_processes`. `lifeline` is a stream socket to the host, which is the parent of
+    this process unless `plan` names another as `host`.
     The warden writes `disk` or `memory` to it when a cap is passed. A byte from the host has it measure the
     disk at once, and then write `measured`. When the lifeline closes or the host dies, the
     warden kills every descendant and removes the scratch folder.
     """
-    host = os.getppid()
+    host = plan.get("host") or os.getppid()
     if not hasattr(os, "fork"):
         raise Unavailable(f"the worker needs fork, which {sys.platform} lacks")
     offer = probe()
@@ -112,8 +113,11 @@ def _confine(abi: int, readable: list[str], writable: list[str], warden: _socket
     import _socket
     import struct
 
-    from loudly.sandbox.confinement import landlock, seccomp, selfcheck, syscalls
+    from loudly.sandbox.confinement import landlock, seccomp, selfcheck, syscalls, usage
 
+    # Each guard below binds only the calling thread and those that it starts.
+    if len(usage.threads(os.getpid())) > 1:
+        raise Unavailable("a thread was started before the confinement, and would escape it")
     # This also keeps root from regaining its capabilities by running a program.
     syscalls.call("prctl", _SET_NO_NEW_PRIVILEGES, 1)
     syscalls.call("capset", selfcheck.CAPABILITY_HEADER, bytes(24))

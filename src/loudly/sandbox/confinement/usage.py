@@ -27,6 +27,12 @@ def status(pid: int) -> list[bytes]:
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
+def started_at(pid: int) -> bytes | None:
+    """Tells a process from a later one with the same id. None once it has ended."""
+    fields = status(pid)
+    return fields[19] if fields and fields[0] != b"Z" else None
+
+
 def processes() -> list[int]:
     return [int(name) for name in names_in("/proc") if name.isdigit()]
 

@@ -75,8 +75,10 @@ class Warden:
             gate = Gate(listener, self._plan["max_processes"], memory, self._disk)
             poller.register(listener, select.POLLIN)
         self._start_gauges()
+        # A warden that was forked from a template is not the host's child.
+        host_started = usage.started_at(host) or b"gone"
         # A fork of the host may keep the lifeline open after the host itself has died.
-        while os.getppid() == host and not self._must_end:
+        while (os.getppid() == host or usage.started_at(host) == host_started) and not self._must_end:
             for descriptor, event in poller.poll(_TICK * 1000):
                 if descriptor == self._lifeline:
                     if _at_end(descriptor):
