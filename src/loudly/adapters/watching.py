@@ -19,6 +19,7 @@ Agent = TypeVar("Agent")
 # By the package and the name of a class that the framework's agents inherit from.
 _ADAPTERS = {
     ("smolagents", "MultiStepAgent"): "loudly.adapters.smolagents.adapter",
+    ("langgraph", "Pregel"): "loudly.adapters.langchain.graph",
     ("pydantic_ai", "Agent"): "loudly.adapters.pydantic_ai",
 }
 
@@ -38,7 +39,9 @@ def watch(
         sandbox: True, or a `Sandbox`: run generated code confined, in managed agents too. Only smolagents.
     """
     adapter = _adapter_for(agent)
-    setup = make_setup(job or getattr(agent, "name", None), **options)
+    name = getattr(agent, "name", None)
+    # LangGraph gives its own name to a graph that has none.
+    setup = make_setup(job or (None if name == "LangGraph" else name), **options)
     return cast(Agent, adapter.attach(agent, setup, sandbox))
 
 

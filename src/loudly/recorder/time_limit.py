@@ -80,7 +80,9 @@ class TimeLimit:
 
     def wait(self, function: Callable[[], T]) -> T:
         """Call it on another thread, and raise `Halt` if the time runs out first."""
-        future = self.pool.submit(function)
+        return self.result_of(self.pool.submit(function))
+
+    def result_of(self, future: "Future[T]") -> T:
         while not _is_done(future, self._seconds_left()):
             self.expire()
             self._run.gate()

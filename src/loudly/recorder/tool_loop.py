@@ -140,6 +140,13 @@ class ToolLoop:
         self._model_call = LoopModelCall(self.live.run, self.live, self._read_reply, model, "step")
         return self._model_call
 
+    def join_model(self, model: str | None, *, is_aside: bool = False) -> OpenModelCall:
+        """A further call in the open step: of a parallel branch, or aside from the loop, as a tool's own."""
+        live = self.live
+        if is_aside:
+            return live.begin_model(self.framework.read_reply, model=model, purpose="aside")
+        return live.begin_model(self._read_reply, model=model)
+
     def begin_tool(self, tool: str, arguments: dict[str, Any], id: str = "") -> LoopToolCall:
         """`id` is that of the model's request. A call that was paused in this step goes on as itself."""
         live = self.live
@@ -274,7 +281,8 @@ class ToolLoop:
 
     def _read_reply(self, response: Any) -> Reply:
         reply = self.framework.read_reply(response)
-        self._requests = {each.get("id") or f"#{at}": each for at, each in enumerate(reply.requests)}
+        with self.live.run.lock:
+            self._requests |= {each.get("id") or f"#{at}": each for at, each in enumerate(reply.requests)}
         if reply.usage:
             return reply
         read = self._characters or len(self._briefing.prompt) + len(self._briefing.task)

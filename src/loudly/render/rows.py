@@ -65,7 +65,7 @@ def unworded_rows(run: Run) -> Iterator[Row | StepRow]:
                 depths[event.id] = depth + 1
                 yield Row(action=f"[{event.name}] {event.task[:_GLIMPSE]}", depth=depth + 1)
             case ev.ModelCall() if not step:
-                action = {"plan": "(planning)", "closing": "(closing call)", "step": "(model)"}[event.purpose]
+                action = {"plan": "(planning)", "closing": "(closing call)"}.get(event.purpose, "(model)")
                 yield Row(
                     action=action,
                     effect=event.error or "",

@@ -21,7 +21,7 @@ from loudly.trace.usage import Usage
 from loudly.values import to_text
 
 E = TypeVar("E", bound=ev.Event)
-Purpose = Literal["step", "plan", "closing"]
+Purpose = Literal["step", "plan", "closing", "aside"]
 
 # In place of a value that the source does not show, where None is a value.
 UNKNOWN: Any = object()

@@ -147,7 +147,8 @@ class StepStart(Event, tag="step", kw_only=True):
 
 class ModelCall(Event, tag="model", kw_only=True):
     # `closing` is the call that makes up an answer after the last step, or after a stop.
-    purpose: Literal["step", "plan", "closing"] = "step"
+    # An `aside` is no turn of the agent: a tool's own call, or a summary of the history.
+    purpose: Literal["step", "plan", "closing", "aside"] = "step"
     reply: str = ""
     # Covers the reply and its requests. Empty when the reply is unknown.
     reply_hash: str = ""

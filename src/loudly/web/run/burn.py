@@ -99,7 +99,13 @@ def _spends(run: Run) -> list[_Spend]:
         if call.purpose == "step" and call.step is not None:
             spend = spends.setdefault(("step", call.step), _Spend(f"step {call.step}", call.step, False))
         else:
-            name = {"step": "model call", "plan": "planning", "closing": "closing call"}[call.purpose]
+            names = {
+                "step": "model call",
+                "plan": "planning",
+                "closing": "closing call",
+                "aside": "side call",
+            }
+            name = names[call.purpose]
             spend = spends["call", index] = _Spend(name, call.step, call.purpose != "step")
         spend.tokens += max(call.tokens or 0, 0)
         spend.estimated |= call.estimated

@@ -110,7 +110,7 @@ def _steps(run: Run, last: float) -> Iterator[_Span]:
 
 
 def _models(run: Run) -> Iterator[_Span]:
-    names = {"step": "model call", "plan": "planning call", "closing": "closing call"}
+    names = {"step": "model call", "plan": "planning call", "closing": "closing call", "aside": "side call"}
     for call in run.models:
         # It is written when its reply is in.
         name, state = names[call.purpose], "failed" if call.error else ""

@@ -1,0 +1,1 @@
+"""LangChain agents and LangGraph graphs. Start at `graph.py`."""

@@ -1,0 +1,265 @@
+"""One run of a watched graph, seen from outside: its start, a further pass, and what follows a stop."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from concurrent import futures
+from contextlib import nullcontext
+from contextvars import copy_context
+from functools import partial
+from typing import Annotated, Any, Self, TypedDict
+from uuid import uuid4
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import GraphBubbleUp, GraphDrained
+from langgraph.graph import START, StateGraph, add_messages
+from langgraph.pregel import Pregel
+from langgraph.types import Command, StateSnapshot
+
+from loudly.adapters.langchain import values
+from loudly.adapters.langchain.agent import GraphAgent
+from loudly.adapters.langchain.callbacks import Recorder
+from loudly.adapters.langchain.tool_nodes import tool_nodes
+from loudly.adapters.loop_watcher import LoopWatcher
+from loudly.recorder.daemon_pool import DaemonPool
+from loudly.recorder.delegation import InsideTool
+from loudly.recorder.stop import AgentHalt
+from loudly.trace.builder import Briefing
+from loudly.trace.events import ToolSpec
+
+Graph = Pregel[Any, Any, Any, Any]
+
+# A run starts at its first call, when its model is known. With `max_seconds` it waits no longer than this.
+_SECONDS_TO_START = 0.25
+# For a cancelled graph to finish its writes to the checkpoint.
+_SECONDS_TO_UNWIND = 1
+_END = object()
+
+
+def keeps_messages(graph: Graph) -> bool:
+    return "messages" in graph.channels
+
+
+class GraphRun:
+    def __init__(
+        self, graph: Graph, watcher: LoopWatcher, tools: list[ToolSpec], given: Any, config: Any
+    ) -> None:
+        self._graph, self._watcher, self._given = graph, watcher, given
+        self._config: RunnableConfig = (config or {}).copy()
+        own = graph.config or {}
+        configured = {**own.get("configurable", {}), **self._config.get("configurable", {})}
+        thread_id = configured.get("thread_id", values.field(self._config, "thread_id"))
+        self._conversation = None if thread_id is None else str(thread_id)
+        self.resumes = given is None or isinstance(given, Command)
+        briefing = Briefing(task=values.task_in(given), tools=tools)
+        with self._inside_outer_graph():
+            self.loop = loop = watcher.new_loop(
+                briefing, name=graph.name, conversation=self._conversation, has_history=self.resumes
+            )
+        # The latest checkpoint, if the graph keeps its own.
+        self.thread: RunnableConfig | None = None
+        if thread_id is not None and isinstance(graph.checkpointer, BaseCheckpointSaver):
+            self.thread = {"configurable": _without_checkpoint(configured) | {"thread_id": thread_id}}
+            if any(key.startswith("__pregel") for key in configured):
+                self.thread = None
+        self._agent = GraphAgent(lambda: loop)
+        self._agent.reads_offers = own.get("metadata", {}).get("ls_integration") != "langchain_create_agent"
+        options = watcher.setup.options
+        self._recorder = Recorder(self._agent, keeps_model=options.on_stop == "answer")
+        self._is_timed = options.max_seconds is not None and options.stop
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        refusal = self._recorder.refusal
+        self._recorder.is_over = True
+        if isinstance(error, GraphBubbleUp) and self._recorder.is_paused:
+            self.loop.pause()
+        elif isinstance(error, GraphDrained):
+            self.loop.pause("it was drained")
+        try:
+            self._agent.end(refusal or error)
+        finally:
+            if self._conversation is not None:
+                self._watcher.remember(self._conversation, self.loop)
+        if refusal:
+            raise refusal from None
+
+    def take_up(self, snapshot: StateSnapshot) -> None:
+        self.loop.describe(task=values.task_in(snapshot.values))
+
+    def config(self) -> RunnableConfig:
+        """For the next pass. Our handler is first, so that the others see no start of what it refuses."""
+        config, recorder = self._config.copy(), self._recorder
+        if recorder.root is not None:
+            config["configurable"] = _without_checkpoint(config.get("configurable", {}))
+            config.pop("run_id", None)
+        if self._outer is not None:
+            config["run_id"] = run_id = config.get("run_id") or uuid4()
+            self._outer.left_out.add(run_id)
+        recorder.root = None
+        if isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
+            callbacks = config["callbacks"] = callbacks.copy()
+            callbacks.handlers.insert(0, recorder)
+            callbacks.inheritable_handlers.insert(0, recorder)
+        else:
+            config["callbacks"] = [recorder, *(callbacks or ())]
+        return config
+
+    def further_input(self) -> dict[str, Any] | None:
+        """After a pass. If its answer is refused, the input with which the graph tries again."""
+        loop, output = self.loop, self._recorder.state
+        if self._recorder.is_paused:
+            loop.pause()
+            return None
+        self._agent.answer(output, self._given)
+        can_go_on = keeps_messages(self._graph) and not self._agent.is_out_of_steps
+        if not (can_go_on and (history := values.messages_in(output)) and (note := loop.take_note())):
+            if not self._agent.is_out_of_steps:
+                loop.live.stop_if_nudged()
+            return None
+        told = HumanMessage(note, name="loudly")
+        if self.thread:
+            return {"messages": [told]}
+        return {**_as_dict(self._given), **_as_dict(output), "messages": [*history, told]}
+
+    def timed(self, chunks: Iterator[Any]) -> Iterator[Any]:
+        return self._timed(chunks) if self._is_timed else chunks
+
+    def timed_async(self, chunks: Any) -> AsyncGenerator[Any, None]:
+        return self._timed_async(chunks) if self._is_timed else chunks
+
+    def is_stopped(self, error: BaseException) -> bool:
+        """Whether the whole run is stopped, and this is its own graph."""
+        if self.loop.manager is not None or not self.loop.has_started:
+            return False
+        self._agent.record_failures()
+        run = self.loop.live.run
+        if isinstance(error, AgentHalt) and (finding := run.steering.stopped.get(error.agent)):
+            # No `ToolNode` was there to take the report of the agent that was to be stopped alone.
+            run.stop(finding)
+        self._recorder.is_over = run.trip is not None
+        return self._recorder.is_over
+
+    def missing_results(self, state: Any) -> list[BaseMessage]:
+        """Providers refuse a history in which a request has no result."""
+        messages, trip = values.messages_in(state), self.loop.live.run.trip
+        reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+        if reply is None or trip is None:
+            return []
+        answered = {each.tool_call_id for each in values.latest_results(messages)}
+        text = f"No result: {trip.rule} stopped the run."
+        return [
+            self._agent.results.get(call["id"] or "")
+            or ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+            for call in reply.tool_calls
+            if call["id"] not in answered
+        ]
+
+    def writer(self, snapshot: StateSnapshot) -> str | None:
+        """The node in whose name results are written, so that the graph goes on from there."""
+        waiting, nodes = snapshot.next, [name for name, _ in tool_nodes(self._graph)]
+        return next(iter([name for name in nodes if name in waiting] or nodes[:1] or waiting), None)
+
+    def history(self) -> list[BaseMessage]:
+        return [*values.messages_in(self._recorder.state), *self.missing_results(self._recorder.state)]
+
+    def closing_answer(self) -> AIMessage:
+        def ask(prompt: str) -> BaseMessage:
+            return self._model().invoke(self._closing_messages(prompt), self._plain_config())
+
+        return AIMessage(self.loop.live.closing_answer(self.loop.framework.read_reply, ask), id=str(uuid4()))
+
+    async def closing_answer_async(self) -> AIMessage:
+        async def ask(prompt: str) -> BaseMessage:
+            return await self._model().ainvoke(self._closing_messages(prompt), self._plain_config())
+
+        text = await self.loop.live.closing_answer_async(self.loop.framework.read_reply, ask)
+        return AIMessage(text, id=str(uuid4()))
+
+    def closing_graph(self, answer: AIMessage) -> tuple[Graph, dict[str, Any], RunnableConfig]:
+        """With its input and config. Its one node gives the answer, so that every mode of stream has it."""
+        keys: dict[str, Any] = dict.fromkeys(self._graph.stream_channels_list, Any)
+        schema = TypedDict("State", keys | {"messages": Annotated[list[Any], add_messages]})  # type: ignore[misc]
+        builder = StateGraph(schema).add_node("loudly", lambda state: {"messages": [answer]})
+        state = _as_dict(self._recorder.state) | {"messages": self.history()}
+        state.pop("structured_response", None)
+        graph = builder.add_edge(START, "loudly").compile(checkpointer=False, name=self._graph.name)
+        return graph.copy({"stream_mode": self._graph.stream_mode}), state, self._plain_config()
+
+    def _model(self) -> Any:
+        if self._recorder.model is None:
+            raise LookupError("the graph has called no chat model")
+        return self._recorder.model
+
+    def _closing_messages(self, prompt: str) -> list[BaseMessage]:
+        history = [each for each in self.history() if each.type != "system"]
+        return [*self._recorder.system, *history, HumanMessage(prompt)]
+
+    def _plain_config(self) -> RunnableConfig:
+        config = self._config
+        return {
+            "callbacks": config.get("callbacks"),
+            "tags": config.get("tags") or [],
+            "metadata": config.get("metadata") or {},
+        }
+
+    def _inside_outer_graph(self) -> Any:
+        """A watched graph that another runs records itself, as that one's sub-agent."""
+        self._outer: Recorder | None = None
+        for callbacks in (self._config.get("callbacks"), ensure_config().get("callbacks")):
+            for handler in callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else ():
+                parent_id = values.field(callbacks, "parent_run_id")
+                if isinstance(handler, Recorder) and (place := handler.places.get(parent_id)):
+                    self._outer = handler
+                    return nullcontext() if place.is_in_tool else InsideTool(place.agent.loop.live)
+        return nullcontext()
+
+    def _timed(self, chunks: Iterator[Any]) -> Iterator[Any]:
+        """The graph runs on another thread, so that a call or a node that hangs can be left behind."""
+        pool = DaemonPool()
+        try:
+            while True:
+                future = pool.submit(lambda: next(chunks, _END))
+                if self.loop.has_started or not futures.wait([future], _SECONDS_TO_START).done:
+                    self.loop.live.run.time_limit.result_of(future)
+                if (chunk := future.result()) is _END:
+                    return
+                yield chunk
+        finally:
+            pool.close()
+
+    async def _timed_async(self, chunks: Any) -> AsyncGenerator[Any, None]:
+        context = copy_context()
+        while True:
+            task = asyncio.create_task(_next_chunk(chunks), context=context)
+            try:
+                if self.loop.has_started or not (await asyncio.wait([task], timeout=_SECONDS_TO_START))[0]:
+                    await self.loop.live.run.time_limit.wait_async(partial(asyncio.ensure_future, task))
+            finally:
+                if task.cancel():
+                    await asyncio.wait([task], timeout=_SECONDS_TO_UNWIND)
+            if (chunk := task.result()) is _END:
+                return
+            yield chunk
+
+
+async def _next_chunk(chunks: AsyncIterator[Any]) -> Any:
+    return await anext(chunks, _END)
+
+
+def _without_checkpoint(configured: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in configured.items() if key != "checkpoint_id"}
+
+
+def _as_dict(state: Any) -> dict[str, Any]:
+    return (
+        dict(state)
+        if isinstance(state, dict)
+        else {}
+        if isinstance(state, Command)
+        else dict(getattr(state, "__dict__", {}))
+    )
