@@ -8,13 +8,14 @@ from time import monotonic
 from typing import Any, Self
 
 from loudly.sandbox.endings import explain_ending
-from loudly.sandbox.errors import CodeError, EndStep, SandboxUnavailable
-from loudly.sandbox.exceptions import describe_exception
+from loudly.sandbox.errors import CodeError, SandboxUnavailable
+from loudly.sandbox.files import Files
 from loudly.sandbox.link import Interrupted, Link
-from loudly.sandbox.messages import Call, Done, Ready, TookOver, read_message
-from loudly.sandbox.packing import pack
+from loudly.sandbox.messages import Done, Ready, TookOver, read_message
+from loudly.sandbox.packing import Loans
 from loudly.sandbox.policy import Policy
-from loudly.sandbox.wire import ANSWER_TOOL, Malformed
+from loudly.sandbox.serving import CallServer
+from loudly.sandbox.wire import Malformed
 
 # The least that the worker gets for its own chores: a fork, or importing pandas to take a variable.
 _CHORE_SECONDS = 30
@@ -37,7 +38,7 @@ class Box:
         self._variables: dict[str, Any] = {}
         self._unsent: dict[str, Any] = {}
         self._link: Link | None = None
-        self._answers: list[Any] = []
+        self._loans = Loans()
         self._step_number = 0
         self._aborted = threading.Event()
         self._starting = threading.RLock()
@@ -58,18 +59,24 @@ class Box:
         """Starts the worker now, if there is none. Raises SandboxUnavailable."""
         self._started()
 
+    @property
+    def files(self) -> Files | None:
+        """Those of the worker, while there is one."""
+        link = self._link
+        return link.files if link else None
+
     def set_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         """Replaces all tools, from the next step on."""
         self._tools = dict(tools)
 
     def set_variables(self, variables: Mapping[str, Any]) -> None:
         """Copies the values as they are now. They arrive before the next step."""
-        packed = {str.__str__(name): pack(value) for name, value in variables.items()}
+        packed = {str.__str__(name): self._loans.pack(value, name) for name, value in variables.items()}
         self._variables |= packed
         self._unsent |= packed
 
     def run(self, code: str, step: int | None = None) -> Result:
-        """Runs one step, and its tool calls on this thread. Raises CodeError or SandboxUnavailable.
+        """Runs one step, and its main thread's tool calls on this thread. Raises CodeError or SandboxUnavailable.
 
         Later errors in this code call it `step`: by default, the last one's number plus 1.
         """
@@ -80,9 +87,10 @@ class Box:
             if self._closing:  # Another thread's `close` came just before that.
                 self._aborted.set()
             self._step_number = self._step_number + 1 if step is None else step
-            return self._step(self._started(), str.__str__(code))
+            link = self._started()
+            with CallServer(link, self._tools, self._loans, self._aborted) as server:
+                return self._step(link, server, str.__str__(code))
         finally:
-            self._answers = []
             self._running.release()
             if self._closing:
                 self.close()
@@ -102,6 +110,7 @@ class Box:
         try:
             self._closing = False
             self._variables, self._unsent, self._step_number = {}, {}, 0
+            self._loans = Loans()
             self._drop_link()
         finally:
             self._running.release()
@@ -114,6 +123,7 @@ class Box:
                 self._link = Link(self.policy)
                 self._link.send("keep")
                 self._unsent = dict(self._variables)
+                self._loans.restart()
             return self._link
 
     def _drop_link(self) -> None:
@@ -122,22 +132,21 @@ class Box:
         if link:
             link.close()
 
-    def _step(self, link: Link, code: str) -> Result:
+    def _step(self, link: Link, server: CallServer, code: str) -> Result:
         try:
             done = self._deliver_variables(link)
             if not done.error:
                 self._await_snapshot(link)
-                tools = self._tools
                 free = link.free_space()
-                link.send("run", code, [str.__str__(name) for name in tools], self._step_number)
-                done = self._serve(link, self.policy.max_seconds, tools)
+                link.send("run", code, [str.__str__(name) for name in server.tools], self._step_number)
+                done = server.serve(self.policy.max_seconds)
                 link.check_disk(free)
                 # The worker forks its next snapshot while the host does other things.
                 link.send("keep")
         except (Interrupted, Malformed) as problem:
             heir, prints = self._undo(link, problem)
-            if self._answers:
-                return Result(self._answers[0], prints, is_final=True)
+            if server.answers:
+                return Result(server.answers[0], prints, is_final=True)
             error = explain_ending(problem, self.policy, heir)
             error.prints = prints
             raise error from None
@@ -145,9 +154,10 @@ class Box:
             self._undo(link, problem)
             raise
         prints = link.take_prints()
-        if self._answers:
-            return Result(self._answers[0], prints, is_final=True)
-        if failure := done.error:
+        if server.answers:
+            return Result(server.answers[0], prints, is_final=True)
+        if done.error:
+            failure = link.files.explain_missing(done.error)
             raise CodeError(failure.message, failure.kind, failure.error_type, failure.line, prints)
         return Result(done.value, prints, is_final=False)
 
@@ -158,7 +168,8 @@ class Box:
         variables, self._unsent = self._unsent, {}
         try:
             link.send("set", variables)
-            done = self._serve(link, max(self.policy.max_seconds, _CHORE_SECONDS), {})
+            seconds = max(self.policy.max_seconds, _CHORE_SECONDS)
+            done = CallServer(link, {}, self._loans, self._aborted).serve(seconds)
         except Interrupted as problem:
             # A variable that itself broke the worker is not sent again.
             if problem.cause == "abort":
@@ -181,40 +192,9 @@ class Box:
         if not isinstance(message, Ready):
             raise Malformed("it came between steps")
         link.has_snapshot = message.snapshot
+        self._loans.release(message.released)
         if alarm:
             raise alarm
-
-    def _serve(self, link: Link, seconds: float, tools: Mapping[str, Callable[..., Any]]) -> Done:
-        deadline = monotonic() + seconds
-        while True:
-            body = link.receive(deadline, self._aborted)
-            paused = monotonic()
-            message = read_message(body)
-            if isinstance(message, Done):
-                return message
-            if not isinstance(message, Call):
-                raise Malformed("it came during a step")
-            self._answer_call(link, message, tools)
-            deadline += monotonic() - paused
-
-    def _answer_call(self, link: Link, call: Call, tools: Mapping[str, Callable[..., Any]]) -> None:
-        try:
-            value = None
-            if call.tool not in tools:
-                raise NameError(f"there is no tool named {call.tool[:100]!r}")
-            if call.tool != ANSWER_TOOL:
-                value = tools[call.tool](*call.args, **call.kwargs)
-            elif not self._answers:
-                self._answers.append(tools[call.tool](*call.args, **call.kwargs))
-            # Without a reply, the code cannot get one statement further.
-            if not self._aborted.is_set():
-                link.send("returned", call.number, pack(value))
-        except EndStep:
-            if not self._aborted.is_set():
-                link.send("end", call.number)
-        except Exception as error:
-            if not self._aborted.is_set():
-                link.send("raised", call.number, describe_exception(error))
 
     def _undo(self, link: Link, problem: BaseException) -> tuple[TookOver | None, str]:
         lost = isinstance(problem, Interrupted) and problem.cause == "lost"

@@ -6,6 +6,7 @@ The first line has the form that smolagents gives it, which models and readers o
 from __future__ import annotations
 
 from loudly.sandbox.blame import blame
+from loudly.sandbox.exceptions import blame_on
 from loudly.sandbox.rewrite import lines_of
 from loudly.sandbox.tracebacks import MAX_TEXT, cut, entries_of, text_of
 
@@ -46,7 +47,7 @@ def explain(
 ) -> dict[str, Any]:
     """`filename` is the current step's, and `tool` the one that raised the error, if any."""
     entries = [entry for entry in entries_of(error) if entry.tb_frame.f_code.co_filename in sources]
-    kind, advice = blame(error, entries[-1] if entries else None, tool, confined)
+    kind, advice = blame_on(error) or blame(error, entries[-1] if entries else None, tool, confined)
     name = type(error).__name__
     text = text_of(error)
     quoted = _source_line(entries[-1], sources) if entries else ""
@@ -56,7 +57,10 @@ def explain(
         advice,
     ]
     line = entries[-1].tb_lineno if entries else None
-    return {"kind": kind, "error_type": name, "line": line, "message": "\n".join(parts)}
+    failure = {"kind": kind, "error_type": name, "line": line, "message": "\n".join(parts)}
+    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str) and not tool:
+        failure["missing_file"] = error.filename
+    return failure
 
 
 def _source_line(entry: TracebackType, sources: Sources) -> str:

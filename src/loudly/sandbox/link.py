@@ -17,6 +17,7 @@ from typing import Literal
 
 from loudly.sandbox import launch, wire
 from loudly.sandbox.errors import SandboxUnavailable
+from loudly.sandbox.files import Files
 from loudly.sandbox.messages import Died, Message, Started, TookOver, Unavailable, read_message
 from loudly.sandbox.policy import Policy
 from loudly.sandbox.prints import Prints
@@ -65,6 +66,7 @@ class Link:
             raise SandboxUnavailable(why) from error
         resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         plan = launch.plan(policy, scratch)
+        self.files = Files(scratch, plan["workspace"])
         self._folders = [folder for folder in (scratch, plan["workspace"]) if folder]
         if plan["workspace"]:
             Path(plan["workspace"]).mkdir(parents=True, exist_ok=True)
@@ -102,7 +104,10 @@ class Link:
 
     def send(self, *message: object) -> None:
         """Never blocks: what does not fit goes out during `receive`."""
-        self._unsent.append(memoryview(wire.for_worker(*message)))
+        self.send_frame(wire.for_worker(*message))
+
+    def send_frame(self, frame: bytes) -> None:
+        self._unsent.append(memoryview(frame))
         self._flush()
 
     def _flush(self) -> None:
@@ -124,30 +129,36 @@ class Link:
 
     def receive(self, deadline: float, aborted: threading.Event | None = None) -> bytearray:
         """The worker's next message. Raises Interrupted or Malformed."""
-        while True:
-            if aborted and aborted.is_set():
-                raise Interrupted("abort")
-            left = deadline - monotonic()
-            if left <= 0:
-                raise Interrupted("time")
+        while (body := self.listen(deadline, aborted)) is None:
+            pass
+        return body
+
+    def listen(self, deadline: float, aborted: threading.Event | None = None) -> bytearray | None:
+        """As `receive`, but None whenever something else happened first, such as `wake`."""
+        if aborted and aborted.is_set():
+            raise Interrupted("abort")
+        left = deadline - monotonic()
+        if left <= 0:
+            raise Interrupted("time")
+        if (body := self._frames.pop()) is not None:
+            return body
+        ready = dict(self._poll.poll(min(left, 3600) * 1000))
+        if self._output in ready:
+            self._read_output()
+        if self._woken.fileno() in ready:
+            _read(self._woken)
+        if self._channel.fileno() in ready:
+            if self._unsent:
+                self._flush()
+            self._frames.feed(_read(self._channel))
+            # Last words come before the news of a death.
             if (body := self._frames.pop()) is not None:
                 return body
-            ready = dict(self._poll.poll(min(left, 3600) * 1000))
-            if self._output in ready:
-                self._read_output()
-            if self._woken.fileno() in ready:
-                _read(self._woken)
-            if self._channel.fileno() in ready:
-                if self._unsent:
-                    self._flush()
-                self._frames.feed(_read(self._channel))
-                # Last words come before the news of a death.
-                if (body := self._frames.pop()) is not None:
-                    return body
-            if self._lifeline.fileno() in ready:
-                self._hear_warden()
-            if self._control.fileno() in ready and self._hear_snapshot():
-                raise Interrupted("crash")
+        if self._lifeline.fileno() in ready:
+            self._hear_warden()
+        if self._control.fileno() in ready and self._hear_snapshot():
+            raise Interrupted("crash")
+        return None
 
     def free_space(self) -> int:
         """Of the writable folders' file systems: a cheap sign of whether a step wrote much."""
@@ -220,7 +231,7 @@ class Link:
         for _ in range(_DRAIN_CHUNKS):
             if not self._read_output():
                 break
-        return self._prints.take()
+        return self._prints.take() + self.files.take_notes()
 
 
 def _read(end: socket.socket) -> bytes:

@@ -1,5 +1,6 @@
 """What the worker may say, and the host's reader of it. Generated code can forge every byte."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -7,6 +8,8 @@ import msgspec
 from loudly import values
 from loudly.sandbox.errors import Kind
 from loudly.sandbox.wire import Malformed
+from loudly.values.decoding import Decoder
+from loudly.values.tags import expect
 
 
 class Started(msgspec.Struct, tag="started"):
@@ -21,6 +24,8 @@ class Ready(msgspec.Struct, tag="ready"):
     """The worker waits for a request, with a snapshot behind it unless it could not fork."""
 
     snapshot: bool
+    # The loans whose copies are gone, from the snapshot too.
+    released: list[int] = []
 
 
 class Call(msgspec.Struct, tag="call"):
@@ -28,6 +33,8 @@ class Call(msgspec.Struct, tag="call"):
     tool: str
     args: list[Any]
     kwargs: dict[str, Any]
+    # Made by a thread that the code started.
+    threaded: bool = False
 
 
 class Failure(msgspec.Struct):
@@ -35,6 +42,7 @@ class Failure(msgspec.Struct):
     message: str
     error_type: str | None = None
     line: int | None = None
+    missing_file: str | None = None
 
 
 class Done(msgspec.Struct, tag="done"):
@@ -63,15 +71,25 @@ Message = Started | Unavailable | Ready | Call | Done | Died | TookOver
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
-def read_message(body: bytes | bytearray) -> Message:
-    """The message with its values decoded. Raises only Malformed."""
+class _CallDecoder(Decoder):
+    def __init__(self, lent: Mapping[int, object]) -> None:
+        super().__init__()
+        self._lent = lent
+
+    def tagged(self, tag: str, data: Any) -> Any:
+        return self._lent[expect(int, data["number"])] if tag == "lent" else super().tagged(tag, data)
+
+
+def read_message(body: bytes | bytearray, lent: Mapping[int, object] | None = None) -> Message:
+    """The message with its values decoded. A call may name objects of `lent`. Raises only Malformed."""
     try:
         message = _DECODER.decode(body)
         if isinstance(message, Done):
             message.value = values.decode(message.value)
         elif isinstance(message, Call):
             # As one value, so that the decoder's caps hold for the call as a whole.
-            message.args, named = values.decode([message.args, list(message.kwargs.values())])
+            arguments = [message.args, list(message.kwargs.values())]
+            message.args, named = _CallDecoder(lent or {}).decode_untrusted(arguments)
             message.kwargs = dict(zip(message.kwargs, named, strict=True))
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise Malformed(str(error)[:300]) from None

@@ -1,16 +1,15 @@
 """The process that runs generated code. Every import up here is paid for at each start."""
 
-import _thread
 import io
 import mmap
 import os
 import sys
 
 from loudly.sandbox import confinement, wire
-from loudly.sandbox.exceptions import rebuild_exception
+from loudly.sandbox.calling import Caller, is_plain, unpack
+from loudly.sandbox.exceptions import refusal
 from loudly.sandbox.interpreter import Interpreter
 from loudly.sandbox.snapshot import Snapshots
-from loudly.sandbox.toolbox import Ended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,24 +65,24 @@ class _Worker:
         settings = {"channel": channel, "control": control, "imports": imports, "confined": confined}
         self._snapshots = Snapshots(channel, control, self._interpreter.variables, settings)
         self._tools: list[str] = []
-        self._calls = 0
         self._take_the_line()
 
     def _take_the_line(self) -> None:
         self._host = wire.HostLine(self._channel)
         self._pid = os.getpid()
-        self._turn = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
-        self._in_step = False
+        self._caller = Caller(self._host)
 
     def serve(self) -> None:
         while True:
             # Any other message is the reply to a call that an exception has cut short.
             match self._host.receive():
                 case ("keep",):
+                    released = _released_loans()
                     if self._snapshots.renew():
                         self._take_the_line()
                     else:
-                        self._host.send(wire.for_host("ready", snapshot=self._snapshots.exists))
+                        kept = self._snapshots.exists
+                        self._host.send(wire.for_host("ready", snapshot=kept, released=released))
                 case ("set", variables):
                     self._host.send(self._set(variables))
                 case ("run", code, tools, step):
@@ -93,7 +92,7 @@ class _Worker:
         problems = []
         for name, data in variables.items():
             try:
-                self._interpreter.set_variables({name: _unpack(data)})
+                self._interpreter.set_variables({name: unpack(data)})
             except Exception as error:
                 problems.append(f"The variable {name} could not be brought into the sandbox: {error!r}")
         failure = {"kind": "sandbox", "message": _clean("\n".join(problems))}
@@ -104,14 +103,13 @@ class _Worker:
             self._interpreter.set_tools(tools)
             self._tools = tools
         _reopen_output()
-        self._in_step = True
+        self._caller.begin_step()
         reserve = _reserve_memory()
         outcome = self._interpreter.run(code, step)
         del reserve
         if os.getpid() != self._pid:
             os._exit(1 if outcome.error else 0)  # The code forked, and this copy ran to its end.
-        with self._turn:
-            self._in_step = False
+        self._caller.end_step()
         if outcome.error:
             error = {
                 key: _clean(part) if isinstance(part, str) else part for key, part in outcome.error.items()
@@ -129,24 +127,9 @@ class _Worker:
 
     def _call_tool(self, name: str, args: "Any", kwargs: "dict[str, Any]") -> "Any":
         if os.getpid() != self._pid:
-            raise RuntimeError(f"{name} cannot be called from a child process. Use a thread.")
-        args = [_encode(arg) for arg in args]
-        kwargs = {_clean(key): _encode(arg) for key, arg in kwargs.items()}
-        with self._turn:
-            if not self._in_step:
-                raise RuntimeError(f"{name} was called by a thread after its step had ended.")
-            self._calls = number = self._calls + 1
-            try:
-                self._host.send(wire.for_host("call", number=number, tool=name, args=args, kwargs=kwargs))
-            except wire.TooLarge as error:
-                raise ValueError(f"The arguments of {name} are too large: {error}.") from None
-            while (reply := self._host.receive())[1] != number:
-                pass
-        if reply[0] == "end":
-            raise Ended
-        if reply[0] == "raised":
-            raise rebuild_exception(reply[2])
-        return _unpack(reply[2])
+            error = RuntimeError(f"{name} cannot be called from a child process.")
+            raise refusal(error, "Use a thread.")
+        return self._caller.call(name, args, kwargs)
 
 
 def _reserve_memory() -> mmap.mmap | None:
@@ -183,20 +166,13 @@ def _is_huge(value: object) -> bool:
 
 
 def _encode(value: "Any") -> "Any":
-    """The commonest values need no codec, and so no import."""
-    kind = type(value)
-    if value is None or kind is bool or (kind is str and value.isascii()):
-        return value
-    if kind in (int, float) and abs(value) < 1 << 63:
+    if is_plain(value):
         return value
     from loudly.values import encode
 
     return encode(value)
 
 
-def _unpack(data: "Any") -> "Any":
-    if not isinstance(data, (list, dict)):
-        return data
-    from loudly.sandbox.unpacking import unpack
-
-    return unpack(data)
+def _released_loans() -> list[int]:
+    borrowing = sys.modules.get("loudly.sandbox.borrowing")
+    return borrowing.borrowed.take_released() if borrowing else []

@@ -87,6 +87,8 @@ class Builder:
         self._step_failed = False
         # For the end of the open step: see `StepEnd.view_hash`.
         self.view_hash = ""
+        # Finds `Answer.scratch_files` in an answer's text.
+        self.scratch_files_in: Callable[[str], list[str]] | None = None
         self._plan: list[str] | None = None
         # By tool, the hash of the arguments of its last call, if that failed.
         self._failed: dict[str, str] = {}
@@ -320,6 +322,10 @@ class Builder:
             id=id, text=stored.data, text_hash=stored.hash, made_up=made_up, after_stop=after_stop
         )
         answer.value = None if isinstance(typed.data, str) else typed.data
+        if self.scratch_files_in:
+            answer.scratch_files = tuple(
+                self._capture.text(name).data for name in self.scratch_files_in(text)
+            )
         if stored.marks or typed.marks:
             answer.hints = self.bench.hints.answer_hints(text)
             answer.hints += self.bench.hints.non_answer_hints(text, self.bench.task)

@@ -301,6 +301,8 @@ class Answer(Event, tag="answer", kw_only=True):
     made_up: bool = False
     # Given under `on_stop="answer"`, after the run was stopped. No rule judges it.
     after_stop: bool = False
+    # The files that it speaks of, and that go with the sandbox's scratch folder. Empty names if omitted.
+    scratch_files: tuple[str, ...] = ()
     # What rules would have read from the text, kept only when the text is not stored whole.
     hints: tuple[str, ...] = ()
 

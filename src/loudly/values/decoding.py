@@ -29,16 +29,19 @@ _MAX_PADDING = 32 << 20
 
 def decode(data: Any) -> Any:
     """The value of tagged data, which need not be trusted. Raises only ValueError."""
-    try:
-        return Decoder().decode(data)
-    except Exception as error:
-        raise ValueError(f"cannot decode the value: {type(error).__name__}: {str(error)[:200]}") from None
+    return Decoder().decode_untrusted(data)
 
 
 class Decoder:
     def __init__(self) -> None:
         self._depth = 0
         self._padding = _MAX_PADDING
+
+    def decode_untrusted(self, data: Any) -> Any:
+        try:
+            return self.decode(data)
+        except Exception as error:
+            raise ValueError(f"cannot decode the value: {type(error).__name__}: {str(error)[:200]}") from None
 
     def decode(self, data: Any) -> Any:
         kind = type(data)

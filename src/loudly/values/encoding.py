@@ -34,17 +34,14 @@ def encode(value: Any, *, opaque: Callable[[Any], Any] | None = None) -> Any:
     `opaque` is called with each part that cannot be kept, and may return tagged data to stand for it.
     Otherwise the part becomes an opaque tag, with a `why` if not even its repr could be had.
     """
-    try:
-        return _Encoder(opaque).encode(value)
-    except _CallbackFailed as failed:
-        raise failed.args[0] from None
+    return Encoder(opaque).encode_whole(value)
 
 
 class _CallbackFailed(BaseException):
     """Carries the callback's error past the handlers that are meant for a value's own errors."""
 
 
-class _Encoder:
+class Encoder:
     def __init__(self, callback: Callable[[Any], Any] | None) -> None:
         self._callback = callback
         self._path: dict[int, int] = {}
@@ -52,6 +49,12 @@ class _Encoder:
         self._seen: dict[int, Any] = {}
         self._opaques: dict[int, Any] = {}
         self._allowance = MAX_REPEATED
+
+    def encode_whole(self, value: Any) -> Any:
+        try:
+            return self.encode(value)
+        except _CallbackFailed as failed:
+            raise failed.args[0] from None
 
     def encode(self, value: Any) -> Any:
         kind = type(value)

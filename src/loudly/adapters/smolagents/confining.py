@@ -1,10 +1,11 @@
 """Gives an agent, and each agent that it manages, a sandbox of its own."""
 
 import weakref
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from smolagents import LocalPythonExecutor
+from smolagents import ChatMessage, LocalPythonExecutor, MessageRole
 from smolagents.remote_executors import RemotePythonExecutor
 from smolagents.utils import BASE_BUILTIN_MODULES
 
@@ -67,3 +68,15 @@ def name_the_lead(lead: Any) -> None:
     for agent in members(lead):
         if isinstance(own := getattr(agent, "python_executor", None), Sandbox):
             own._lead = weakref.ref(lead)
+
+
+def with_working_folder(agent: Any, messages: list[Any]) -> list[Any]:
+    """Adds it to the system message. The prompt itself stays, so its hash is the same in every run."""
+    sandbox = getattr(agent, "python_executor", None)
+    if not (isinstance(sandbox, Sandbox) and messages and (files := sandbox._box.files)):
+        return messages
+    match messages[0]:
+        case ChatMessage(role=MessageRole.SYSTEM, content=[*parts, {"text": str(text)} as last]):
+            content = [*parts, last | {"text": f"{text}\n\n{files.briefing()}"}]
+            return [replace(messages[0], content=content), *messages[1:]]
+    return messages

@@ -14,6 +14,7 @@ from smolagents import MultiStepAgent
 from smolagents.local_python_executor import CodeOutput, PythonExecutor
 from smolagents.utils import BASE_BUILTIN_MODULES
 
+from loudly.adapters.smolagents.turns import one_task_at_a_time
 from loudly.sandbox import confinement, launch
 from loudly.sandbox.box import Box
 from loudly.sandbox.errors import CodeError, PreloadFailed, SandboxUnavailable
@@ -98,7 +99,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         # smolagents has no other way of telling an executor whose it is.
         if isinstance(caller := sys._getframe(1).f_locals.get("self"), MultiStepAgent):
             self._user = ref(caller)
-        self._tools = dict(tools)
+        self._tools = {name: one_task_at_a_time(tool) for name, tool in tools.items()}
         self._idle_box().set_tools(self._functions | self._tools)
         # A failure here reaches the caller of `run`. In a step it would only be shown to the model.
         self._box.start()

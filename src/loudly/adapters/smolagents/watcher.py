@@ -18,6 +18,7 @@ from smolagents import (
 
 from loudly.adapters.base import BaseWatcher
 from loudly.adapters.smolagents.code_steps import WatchedExecutor, runs_tools_remotely, unwinding
+from loudly.adapters.smolagents.confining import with_working_folder
 from loudly.adapters.smolagents.describe import describe_agent
 from loudly.adapters.smolagents.hooks import RunHooks, Stream, TaskHooks
 from loudly.adapters.smolagents.model_calls import (
@@ -69,6 +70,7 @@ class Watcher(BaseWatcher):
             "_generate_planning_step": self._plan,
             "provide_final_answer": self._closing_answer,
             "execute_tool_call": self._execute_tool_call,
+            "write_memory_to_messages": self._messages,
         }
         # What was set on the agent itself under these names before it was watched.
         self._overrides = {name: vars(agent)[name] for name in wrappers if name in vars(agent)}
@@ -308,6 +310,9 @@ class Watcher(BaseWatcher):
     def _check_answer(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         if not self._steering.has_accepted:
             original(*args, **kwargs)
+
+    def _messages(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return with_working_folder(self._agent, original(*args, **kwargs))
 
     def _tell_model(self) -> None:
         if live := self.find_live():

@@ -8,10 +8,11 @@ from msgspec import Struct
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
 from loudly.rules.sandbox_rejection.refusals import Complaint, Refusal, compiled, definitions
-from loudly.trace.events import AgentEnd, Code, ModelCall, StepEnd, StepStart
+from loudly.trace.events import AgentEnd, Answer, Code, ModelCall, StepEnd, StepStart
 from loudly.trace.findings import NotChecked
 
 _MOST_UNREAD = 256
+_MOST_NAMED = 5
 
 
 class _Agent(Struct):
@@ -46,6 +47,8 @@ class SandboxRejection(Rule):
     `except KeyError` that it skips. Each later step that is refused for the same reason is a silent retry,
     and the finding counts those and their tokens. The code is compiled, never run.
 
+    Also an answer that speaks of a file which is thrown away with the scratch folder of loudly's sandbox.
+
     ### Why it matters
 
     The message blames the code. The model sees nothing wrong with it, and often sends it again.
@@ -62,7 +65,8 @@ class SandboxRejection(Rule):
 
     ### Remedy
 
-    Run the code on real Python: `loudly.watch(agent, sandbox=True)`. Do not add rules to the prompt.
+    Run the code on real Python: `loudly.watch(agent, sandbox=True)`. Do not add rules to the prompt. To keep
+    the files that it writes, name a `workspace`.
     """
 
     name = "sandbox-rejection"
@@ -106,6 +110,18 @@ class SandboxRejection(Rule):
             agent.catch_up()
             if refusal := complaint.refusal(agent.code.code, agent.defined, self.run.tools):
                 self._count(refusal._replace(line=refusal.line or error.line), event, agent.tokens)
+
+    def on_answer(self, event: Answer) -> None:
+        if event.scratch_files and not event.after_stop:
+            named = ", ".join(f"`{name}`" for name in event.scratch_files[:_MOST_NAMED] if name) or "a file"
+            more = " and more" if len(event.scratch_files) > _MOST_NAMED else ""
+            self.report(
+                ("scratch", event.agent),
+                f"the answer speaks of {named}{more}, which the sandbox throws away with its scratch folder",
+                help='Give the code a folder that lasts: `loudly.watch(agent, sandbox=True, workspace="work")`.',
+                events=event.id,
+                step=event.step,
+            )
 
     def _count(self, refusal: Refusal, event: StepEnd, tokens: int | None) -> None:
         self.run.refused_steps.add(event.id)
