@@ -105,7 +105,7 @@ def test_values_without_a_tag_arrive_as_well_as_they_can(make):
     point = namedtuple("Point", "x y")(1, 2)
     box.set_variables({"all": [SimpleNamespace(n=1), Order(2.5), point, lock]})
     assert box.run("all[0].n, all[1].total, all[2].y, repr(all[3])").value == (1, 2.5, 2, repr(lock))
-    assert "could not be brought into the sandbox" in str(failure(box, "all[1].refund()"))
+    assert "exists only outside the sandbox" in str(failure(box, "all[1].refund()"))
 
 
 def test_too_much_for_the_wire_is_said_plainly(make):
@@ -120,14 +120,6 @@ def test_tools_are_replaced_and_their_errors_are_caught_by_type(make):
     box.run("kept = look_up")
     box.set_tools({})
     assert failure(box, "look_up('k')").error_type == failure(box, "kept('k')").error_type == "NameError"
-
-
-def test_calls_from_threads_run_on_the_callers_thread(make):
-    box = make({"twice": lambda n: (2 * n, threading.get_ident())})
-    code = (
-        "from concurrent.futures import ThreadPoolExecutor\nlist(ThreadPoolExecutor(4).map(twice, range(40)))"
-    )
-    assert box.run(code).value == [(2 * n, threading.get_ident()) for n in range(40)]
 
 
 def test_time_in_tools_does_not_count(make):

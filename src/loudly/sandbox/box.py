@@ -76,7 +76,7 @@ class Box:
         self._unsent |= packed
 
     def run(self, code: str, step: int | None = None) -> Result:
-        """Runs one step, and its main thread's tool calls on this thread. Raises CodeError or SandboxUnavailable.
+        """Runs one step and its tool calls. Raises CodeError or SandboxUnavailable.
 
         Later errors in this code call it `step`: by default, the last one's number plus 1.
         """

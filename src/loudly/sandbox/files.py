@@ -44,7 +44,7 @@ class Files:
 
     def blame_for(self, call: Call, error: Exception) -> tuple[str, str] | None:
         """The kind and the advice, if a tool raised this for want of a file that the code has."""
-        if isinstance(error, FileNotFoundError) or _NOT_FOUND.search(text_of(error)):
+        if isinstance(error, FileNotFoundError) or _says_not_found(text_of(error)):
             for path in _paths(call):
                 if self._is_only_here(path):
                     return "policy", f"{REFUSED} {self._whereabouts(call.tool, path)}"
@@ -59,13 +59,12 @@ class Files:
                 if path.startswith(str(self._scratch)) and os.path.lexists(path):
                     self._handed_over.add(os.path.normpath(path))
             # A tool may know the workspace, but not the scratch folder.
-            elif not self._workspace or (isinstance(result, str) and _NOT_FOUND.search(result, 0, 300)):
-                if len(self._notes) < _MOST_NOTES and self._is_only_here(path):
-                    self._notes[f"Note: {self._whereabouts(call.tool, path)}\n"] = None
+            elif (not self._workspace or _says_not_found(result)) and self._is_only_here(path):
+                self._notes[f"Note: {self._whereabouts(call.tool, path)}\n"] = None
 
     def take_notes(self) -> str:
         notes, self._notes = self._notes, {}
-        return "".join(list(notes))
+        return "".join(list(notes)[:_MOST_NOTES])
 
     def explain_missing(self, failure: Failure) -> Failure:
         """The other way round: the code missed a file that lies where the tools work."""
@@ -84,9 +83,9 @@ class Files:
         found = []
         for path in islice(self._scratch_files(), _MOST_FILES):
             name = path.name if "." in path.name and not self._workspace else str(path)
-            if name in text and str(path) not in self._handed_over:
-                if re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text):
-                    found.append(str(path.relative_to(self._scratch)))
+            is_named = name in text and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text)
+            if is_named and str(path) not in self._handed_over:
+                found.append(str(path.relative_to(self._scratch)))
         return sorted(found)
 
     def _scratch_files(self) -> Iterator[Path]:
@@ -119,6 +118,10 @@ def _paths(call: Call) -> list[str]:
             if (type(part) is str and len(part) < _MAX_PATH) or isinstance(part, PurePath):
                 found.append(str(part))
     return found[:_MOST_PATHS]
+
+
+def _says_not_found(said: object) -> bool:
+    return isinstance(said, str) and _NOT_FOUND.search(said, 0, 500) is not None
 
 
 def _exists(path: str) -> bool:

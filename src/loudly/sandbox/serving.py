@@ -15,7 +15,7 @@ from typing import Any, Self
 from loudly.sandbox import wire
 from loudly.sandbox.errors import EndStep
 from loudly.sandbox.exceptions import blame_on, describe_exception, too_large
-from loudly.sandbox.link import Link
+from loudly.sandbox.link import Interrupted, Link
 from loudly.sandbox.messages import Call, Done, read_message
 from loudly.sandbox.packing import Loans
 
@@ -52,23 +52,34 @@ class CallServer:
         """Until the step is done. Raises Interrupted or Malformed."""
         deadline = monotonic() + seconds
         while True:
-            paused = monotonic() if self._under_way else None
-            body = self._link.listen(deadline if paused is None else math.inf, self._aborted)
-            if body is None and paused is None:
+            if self._under_way:
+                body, waited = self._listen_during_calls(deadline)
+                deadline += waited
+            else:
+                body = self._link.listen(deadline, self._aborted)
+            if body is None:
                 continue
-            paused = paused or monotonic()
-            while self._under_way and not self._finished.empty():
-                self._under_way -= 1
-                self._send(self._finished.get())
-            if body is not None:
-                message = read_message(body, self._loans.objects)
-                if isinstance(message, Done):
-                    return message
-                if not isinstance(message, Call):
-                    raise wire.Malformed("it came during a step")
-                if not (message.threaded and self._start_thread(message)):
-                    self._send(self._reply_to(message))
-            deadline += monotonic() - paused
+            paused = monotonic()
+            message = read_message(body, self._loans.objects)
+            if isinstance(message, Done):
+                return message
+            if not isinstance(message, Call):
+                raise wire.Malformed("it came during a step")
+            # Handing a call to a thread counts, or threads that call without end would stop the clock.
+            if not (message.threaded and self._start_thread(message)):
+                self._send(self._reply_to(message))
+                deadline += monotonic() - paused
+
+    def _listen_during_calls(self, deadline: float) -> tuple[bytearray | None, float]:
+        """Also gives the seconds that it waited, and sends the replies that are ready."""
+        if (paused := monotonic()) > deadline:
+            raise Interrupted("time")
+        body = self._link.listen(math.inf, self._aborted)
+        waited = monotonic() - paused
+        while not self._finished.empty():
+            self._under_way -= 1
+            self._send(self._finished.get())
+        return body, waited
 
     def _start_thread(self, call: Call) -> bool:
         def work() -> None:

@@ -118,7 +118,7 @@ class SandboxRejection(Rule):
             self.report(
                 ("scratch", event.agent),
                 f"the answer speaks of {named}{more}, which the sandbox throws away with its scratch folder",
-                help='Give the code a folder that lasts: `loudly.watch(agent, sandbox=True, workspace="work")`.',
+                help='Name a folder that lasts: `loudly.watch(agent, sandbox=True, workspace="work")`.',
                 events=event.id,
                 step=event.step,
             )
