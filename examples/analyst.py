@@ -23,7 +23,7 @@ STEPS = [
     "import pandas as pd\nsales = pd.read_csv(sales_file)\nprint(sales)",
     'rows = sql("select * from shops")\nshops = pd.DataFrame([dict(row) for row in rows])\nprint(shops)',
     'totals = sales.merge(shops).groupby("region")["amount"].sum()\nprint(totals.to_dict())',
-    "import matplotlib.pyplot as plt\nfigure, axes = plt.subplots()\n"
+    "import matplotlib.pyplot as plt\nfigure, axes = plt.subplots(figsize=(5, 3))\n"
     'axes.bar(totals.index, totals)\naxes.set_title("Sales by region")\nfinal_answer(figure)',
 ]
 

@@ -8,7 +8,7 @@ from loudly.sandbox.borrowing import borrowed
 from loudly.sandbox.exceptions import refusal
 from loudly.values import TAG, encode
 from loudly.values.encoding import Encoder
-from loudly.values.tags import cleaned
+from loudly.values.tags import CONTAINERS, cleaned
 
 
 def encode_arguments(tool: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any], list[str]]:
@@ -32,13 +32,19 @@ class _ArgumentEncoder(Encoder):
         super().__init__(self._untagged)
         self.copies: list[object] = []
         self.as_text: list[str] = []
+        self._lends = True
 
     def _known(self, value: Any) -> Any:
         number = borrowed.number_of(value)
-        if number is None or _figure_of(value) is not None:
+        if number is not None and self._lends and _figure_of(value) is None:
+            self.copies.append(value)
+            return {TAG: "lent", "number": number}
+        # The host takes no loan from the cells of an array or a table.
+        lends, self._lends = self._lends, self._lends and isinstance(value, (dict, *CONTAINERS))
+        try:
             return super()._known(value)
-        self.copies.append(value)
-        return {TAG: "lent", "number": number}
+        finally:
+            self._lends = lends
 
     def _untagged(self, part: Any) -> Any:
         if (figure := _figure_of(part)) is None:

@@ -4,6 +4,7 @@ import _thread
 import io
 import sys
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 # The attribute that marks a class as a stand-in.
@@ -12,6 +13,8 @@ STANDS_IN = "__stands_in__"
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 # Up to so many copies are looked through at each tool call, for those that the code has let go.
 _FEW = 64
+# The latest copies, which are checked for changes after each step.
+_MOST_WATCHED = 1000
 
 
 class _Loan(NamedTuple):
@@ -26,6 +29,7 @@ class Borrowed:
     def __init__(self) -> None:
         self._loans: dict[int, _Loan] = {}
         self._released: list[int] = []
+        self._told: set[type] = set()
         self._tidy_at = 0
         self._lock = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
 
@@ -61,6 +65,18 @@ class Borrowed:
                 if old is not new and (type(old) is not type(new) or old != new):
                     return f"{type(copy).__name__}.{field}" if field else type(copy).__name__
         return ""
+
+    def print_notes(self) -> None:
+        """A tool that holds the original will not see a change to its copy."""
+        checked: set[int] = set()
+        # The code may have left no memory, or closed its output.
+        with self._lock, suppress(Exception):
+            for loan in islice(reversed(self._loans.values()), _MOST_WATCHED):
+                # An object without fields may be large, and is checked only when it is passed on.
+                is_watched = "" not in loan.marks and type(loan.copy) not in self._told
+                if is_watched and (change := self.change_in(loan.copy, checked)):
+                    self._told.add(type(loan.copy))
+                    sys.stdout.write(f"Note: you changed {change} only in the sandbox, and not for tools.\n")
 
     def tidy(self, *, now: bool = False) -> None:
         """Forgets the copies that nothing else holds. Rows and tuples take no weak reference."""

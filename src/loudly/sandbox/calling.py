@@ -54,7 +54,7 @@ class Caller:
         if as_text and (isinstance(error, AttributeError | TypeError) or "Opaque" in reply[2]["text"]):
             raise refusal(
                 error,
-                f"A {as_text[0]} that your code made cannot leave the sandbox, so `{name}` got only its "
+                f"This {as_text[0]} cannot leave the sandbox, so `{name}` got only its "
                 "text. Pass plain data, such as a dict or a list, or an object just as a tool returned it.",
             )
         raise error

@@ -9,7 +9,7 @@ from loudly import values
 from loudly.sandbox.errors import Kind
 from loudly.sandbox.wire import Malformed
 from loudly.values.decoding import Decoder
-from loudly.values.tags import expect
+from loudly.values.tags import CONTAINERS, expect
 
 
 class Started(msgspec.Struct, tag="started"):
@@ -68,6 +68,9 @@ class TookOver(msgspec.Struct, tag="took-over"):
 
 Message = Started | Unavailable | Ready | Call | Done | Died | TookOver
 
+_CONTAINER_TAGS = {"namedtuple", "dict", "OrderedDict", "Counter", "defaultdict"} | {
+    kind.__name__ for kind in CONTAINERS
+}
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
@@ -77,7 +80,13 @@ class _CallDecoder(Decoder):
         self._lent = lent
 
     def tagged(self, tag: str, data: Any) -> Any:
-        return self._lent[expect(int, data["number"])] if tag == "lent" else super().tagged(tag, data)
+        if tag == "lent":
+            return self._lent[expect(int, data["number"])]
+        # numpy and pandas would call the methods of an object that they were given.
+        lent, self._lent = self._lent, self._lent if tag in _CONTAINER_TAGS else {}
+        value = super().tagged(tag, data)
+        self._lent = lent
+        return value
 
 
 def read_message(body: bytes | bytearray, lent: Mapping[int, object] | None = None) -> Message:

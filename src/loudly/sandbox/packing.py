@@ -72,7 +72,9 @@ class _Packer(Encoder):
         data = {TAG: "record", "number": number, "shape": plain}
         data["fields"] = [(name, self.encode(item)) for name, item in fields]
         if shape.kind == "pydantic":
-            data["given"] = [str(name) for name in value.model_fields_set]
+            data["given"] = [
+                str(name) for name in (*value.model_fields_set, *type(value).model_computed_fields)
+            ]
         return data if is_row(value) else data | _copy_of(value)
 
     def _untagged(self, part: Any) -> Any:

@@ -77,7 +77,7 @@ class _Worker:
             # Any other message is the reply to a call that an exception has cut short.
             match self._host.receive():
                 case ("keep",):
-                    released = _released_loans()
+                    released = borrowed.take_released() if (borrowed := _borrowed()) else []
                     if self._snapshots.renew():
                         self._take_the_line()
                     else:
@@ -110,6 +110,8 @@ class _Worker:
         if os.getpid() != self._pid:
             os._exit(1 if outcome.error else 0)  # The code forked, and this copy ran to its end.
         self._caller.end_step()
+        if (borrowed := _borrowed()) and not outcome.is_final:
+            borrowed.print_notes()
         if outcome.error:
             error = {
                 key: _clean(part) if isinstance(part, str) else part for key, part in outcome.error.items()
@@ -173,6 +175,6 @@ def _encode(value: "Any") -> "Any":
     return encode(value)
 
 
-def _released_loans() -> list[int]:
-    borrowing = sys.modules.get("loudly.sandbox.borrowing")
-    return borrowing.borrowed.take_released() if borrowing else []
+def _borrowed() -> "Any":
+    """The copies of the host's objects. None before the first value that could hold one."""
+    return getattr(sys.modules.get("loudly.sandbox.borrowing"), "borrowed", None)
