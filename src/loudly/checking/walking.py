@@ -11,7 +11,7 @@ from loudly.trace.errors import Unreadable
 
 _NEVER_WALKED = frozenset({"node_modules", "__pycache__", "site-packages"})
 # The folders of a store that hold no runs, and the file that each is known by.
-_OF_A_STORE = {"index": "runs.sqlite", "inbox": "spans.sqlite"}
+_OF_A_STORE = {"index": "runs.sqlite", "inbox": "spans.sqlite", "drafts": "drafts.lock"}
 
 
 @dataclass(frozen=True)

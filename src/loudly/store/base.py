@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from loudly.store.drafts import Drafts
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import ToolSpec
 from loudly.trace.report import Report
@@ -142,6 +143,10 @@ class Store(Protocol):
     @property
     def location(self) -> str:
         """Where the store is, for messages."""
+
+    @property
+    def drafts(self) -> Drafts:
+        """Reviews in progress."""
 
     def ids(self, newest: int | None = None) -> list[str]:
         """Every run, or only the `newest` few, in the order in which they started."""

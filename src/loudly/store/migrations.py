@@ -120,6 +120,14 @@ INBOX_MIGRATIONS = {
     """,
 }
 
+# Reviews in progress, which cannot be rebuilt either. A folder store keeps them as files.
+DRAFT_MIGRATIONS = {
+    4: """
+    CREATE TABLE review_drafts (key TEXT PRIMARY KEY, saved BOOLEAN NOT NULL, body BYTEA NOT NULL);
+    CREATE INDEX unsaved_drafts ON review_drafts (key) WHERE NOT saved
+    """,
+}
+
 VERSION = max(MIGRATIONS | SQLITE_MIGRATIONS | POSTGRES_MIGRATIONS | INBOX_MIGRATIONS)
 
 
@@ -135,7 +143,7 @@ def migrate_sqlite_inbox(db: Database, version: int) -> None:
 def migrate_postgres(db: Database, version: int) -> None:
     # Text sorts as in SQLite and Python, whatever the database's locale.
     types = {"{place}": "BIGINT", "{bytes}": "BYTEA", " TEXT": ' TEXT COLLATE "C"'}
-    _take(db, version, (MIGRATIONS, INBOX_MIGRATIONS, POSTGRES_MIGRATIONS), types)
+    _take(db, version, (MIGRATIONS, INBOX_MIGRATIONS, POSTGRES_MIGRATIONS, DRAFT_MIGRATIONS), types)
 
 
 def known(version: int, location: str) -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from loudly.store import admission, run_files
 from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, Weeks
+from loudly.store.drafts import FolderDrafts
 from loudly.store.keys import id_range
 from loudly.store.locking import locked
 from loudly.trace.errors import Unreadable
@@ -25,6 +26,7 @@ class FolderStore:
     def __init__(self, folder: Path) -> None:
         self._runs = folder / "runs"
         self.location = str(folder)
+        self.drafts = FolderDrafts(folder)
 
     @cached_property
     def _index(self) -> "Index":

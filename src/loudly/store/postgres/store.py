@@ -17,6 +17,7 @@ from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, W
 from loudly.store.fingerprint import fingerprint
 from loudly.store.keys import id_range, storable
 from loudly.store.postgres.connections import Connection, Connections
+from loudly.store.postgres.drafts import PostgresDrafts
 from loudly.store.postgres.tables import PostgresTables, bring_up_to_date, insert_rows, known_version, lock
 from loudly.store.rows import Rows, rows_of
 from loudly.trace.errors import Unreadable
@@ -35,6 +36,10 @@ class PostgresStore:
         self._is_migrated = False
         # Without the password.
         self.location = self._connections.location
+
+    @property
+    def drafts(self) -> PostgresDrafts:
+        return PostgresDrafts(self.connection)
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
