@@ -4,7 +4,7 @@ import gc
 from contextlib import suppress
 
 import pytest
-from agents import calling_agent, code_agent, make_tool
+from agent_makers import calling_agent, code_agent, make_tool
 from processes import has_ended
 from scripted import tool_call
 from smolagents import AgentError
@@ -70,6 +70,10 @@ def raises(service):
         watch(agent).run("Go.")
 
 
+def answers_after_a_stop(service):
+    service.watched("while True:\n    report(os.getpid())", on_stop="answer").run("Go.")
+
+
 def streams(service):
     list(service.watched(ANSWER).run("Go.", stream=True))
 
@@ -101,7 +105,7 @@ def is_in_a_cycle_of_the_users(service):
     "request_",
     [
         *(answers, fails_a_step, is_not_watched, is_stopped, raises, streams, leaves_a_stream),
-        *(manages, manages_without_code, is_in_a_cycle_of_the_users),
+        *(answers_after_a_stop, manages, manages_without_code, is_in_a_cycle_of_the_users),
     ],
 )
 def test_workers_end_after_the_request(request_):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from agents import code_agent
+from agent_makers import code_agent
 from processes import has_ended
 
 import loudly

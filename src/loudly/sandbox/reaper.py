@@ -8,6 +8,8 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, ref
@@ -25,16 +27,20 @@ class _Schedule:
     """A search takes milliseconds, so it is made when a holder's count changes, then ever less often."""
 
     holders: list[ref[Any]]
-    counts: list[int] = field(default_factory=list)
-    wait: float = 0
+    is_working: Callable[[Any], bool]
+    counts: list[int] | None = field(default_factory=list)
+    wait: float = _TICK_SECONDS
     due: float = 0
 
     def is_due(self) -> bool:
-        counts = [sys.getrefcount(each) for holder in self.holders if (each := holder()) is not None]
-        now = time.monotonic()
+        holders = [each for holder in self.holders if (each := holder()) is not None]
+        is_working, now = any(map(self.is_working, holders)), time.monotonic()
+        counts = None if is_working else list(map(sys.getrefcount, holders))
         if counts != self.counts:
-            self.counts, self.wait = counts, _TICK_SECONDS
-        elif now < self.due:
+            # One that is working is held, unless its run was left half way.
+            self.wait = _LONGEST_WAIT_SECONDS if is_working else _TICK_SECONDS
+            self.counts, self.due = counts, now + self.wait if is_working else now
+        if now < self.due:
             return False
         self.wait = min(self.wait * _BACKOFF, _LONGEST_WAIT_SECONDS)
         self.due = now + self.wait
@@ -48,14 +54,15 @@ class _Reaper:
     def forget(self) -> None:
         self._lock = threading.Lock()
         self._boxes: WeakKeyDictionary[Box, _Schedule] = WeakKeyDictionary()
-        self._is_running = False
+        self._thread: threading.Thread | None = None
 
-    def add(self, box: Box, holders: list[ref[Any]]) -> None:
+    def add(self, box: Box, schedule: _Schedule) -> None:
         with self._lock:
-            self._boxes[box] = _Schedule(holders, wait=_TICK_SECONDS)
-            if not self._is_running:
-                threading.Thread(target=self._run, name="loudly-sandbox-reaper", daemon=True).start()
-                self._is_running = True
+            self._boxes[box] = schedule
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._run, name="loudly-sandbox-reaper", daemon=True)
+                with suppress(RuntimeError):  # No thread can be started, as while Python exits.
+                    self._thread.start()
 
     def _run(self) -> None:
         while True:
@@ -63,7 +70,7 @@ class _Reaper:
             with self._lock:
                 boxes = self._boxes.keyrefs()
                 if not boxes:
-                    self._is_running = False
+                    self._thread = None
                     return
             for box in boxes:
                 self._visit(box)
@@ -87,6 +94,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reaper.forget)
 
 
-def close_when_dropped(box: Box, holders: list[ref[Any]]) -> None:
+def close_when_dropped(box: Box, holders: list[ref[Any]], is_working: Callable[[Any], bool]) -> None:
     """For a box that has a worker. `holders` are the objects whose cycles may keep it."""
-    _reaper.add(box, holders)
+    _reaper.add(box, _Schedule(holders, is_working))

@@ -14,6 +14,7 @@ from smolagents import MultiStepAgent
 from smolagents.local_python_executor import CodeOutput, PythonExecutor
 from smolagents.utils import BASE_BUILTIN_MODULES
 
+from loudly.adapters.base import BaseWatcher
 from loudly.adapters.smolagents.turns import one_task_at_a_time
 from loudly.sandbox import confinement, launch
 from loudly.sandbox.box import Box
@@ -146,7 +147,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
 
     def _close_when_dropped(self, box: Box) -> None:
         if holders := [agent for agent in (self._owner, self._user, self._lead) if agent is not None]:
-            close_when_dropped(box, holders)
+            close_when_dropped(box, holders, _is_in_a_run)
 
     def _abort(self) -> None:
         if (box := self._running) is not None:
@@ -179,6 +180,12 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         clone._policy = replace(self._policy, imports=self._own_imports)
         clone._replace_box()
         return clone
+
+
+def _is_in_a_run(agent: object) -> bool:
+    watcher = BaseWatcher.find(agent)
+    run = watcher.last_recording if watcher else None
+    return run is not None and not run.closed
 
 
 def _listed(given: Any) -> list[Any]:
