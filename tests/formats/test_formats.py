@@ -25,6 +25,7 @@ from loudly.receiver.inbox_databases import database_of
 from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
 from loudly.store import migrations
+from loudly.store.base import Filter
 from loudly.store.opening import open_store
 from loudly.trace import events as ev
 
@@ -195,6 +196,14 @@ def test_a_store_opens_whole(store):
         outcomes = {run["id"]: run["outcome"] for run in as_json(name, "--store", location)["runs"]}
         assert outcomes == {run_id: then["outcome"] for run_id, then in runs.items()}
     assert sum(as_json("trend", "--store", location)["overall"]["runs"]) == len(runs)
+
+
+def test_an_old_store_is_searched_in_full(store):
+    location, runs = store
+    # It is in no task, answer or finding.
+    having = {run_id for run_id, then in runs.items() if "ripen" in json.dumps(then["events"])}
+    found = open_store(location).reports(Filter(words="ripen"))
+    assert having and {report.id for report in found} == having
 
 
 def test_waiting_spans_become_a_run(store, kept):

@@ -1,7 +1,7 @@
 """What every store of runs offers."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from loudly.store.drafts import Drafts
@@ -25,12 +25,20 @@ class Filter:
     # Of the start: `since` is included and `until` is not. A run with no known time meets neither.
     since: float | None = None
     until: float | None = None
+    # Only runs with no known time.
+    undated: bool = False
     # Each a name with its value, or with None for any value.
     tags: tuple[tuple[str, str | None], ...] = ()
-    # Whole words of the task, the answer, the tags and the findings' messages, in any order and case.
+    # Whole words from anywhere in the run, in any order and case, or the start of its id.
     words: str = ""
     # It was over by then. A run with no known time counts from when it was stored.
     ended_before: float | None = None
+
+    def left_out_undated(self) -> "Filter | None":
+        """The runs that this leaves out only because their time is unknown. None if it has no dates."""
+        if self.since is None and self.until is None:
+            return None
+        return replace(self, since=None, until=None, undated=True)
 
 
 EVERY_RUN = Filter()

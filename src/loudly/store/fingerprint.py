@@ -11,7 +11,7 @@ from loudly.rules.registry import RULES, learn_project_rules
 from loudly.trace.cost.price_list import edition
 
 _PACKAGE = Path(__file__).parent.parent
-_ROWS = ("store/rows.py", "store/tool_rows.py", "store/terms.py", "store/keys.py")
+_ROWS = ("store/rows.py", "store/tool_rows.py", "store/terms.py", "store/words.py", "store/keys.py")
 _SOURCES = ("rules/**/*.py", "trace/**/*.py", "wording/*.py", "values/**/*.py", "settings/**/*.py", *_ROWS)
 
 

@@ -101,6 +101,13 @@ POSTGRES_MIGRATIONS = {
     CREATE INDEX damaged_bodies ON bodies (id) WHERE fault IS NOT NULL;
     ALTER TABLE inbox_spans ALTER body SET STORAGE EXTERNAL
     """,
+    # It is filled when the runs are checked again, as they are after any upgrade.
+    4: """
+    CREATE TABLE words (place BIGINT NOT NULL, is_split BOOLEAN NOT NULL, body tsvector NOT NULL);
+    CREATE INDEX words_of_a_run ON words (place);
+    CREATE INDEX runs_by_word ON words USING gin (body) WHERE NOT is_split;
+    CREATE INDEX split_runs_by_word ON words USING gin (body) WHERE is_split
+    """,
 }
 
 # Unlike an index, an inbox cannot be rebuilt: a step must keep its spans, and convert their bodies if `Span`

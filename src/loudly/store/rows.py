@@ -8,6 +8,7 @@ from loudly.store.base import Filter
 from loudly.store.keys import LATEST, WORKAROUNDS, digest, habit_key, name_key, storable, total, week_of
 from loudly.store.terms import terms_of, wanted_terms
 from loudly.store.tool_rows import ToolRow, specs_of, tool_rows
+from loudly.store.words import is_found, words_of
 from loudly.trace.events import Code
 from loudly.trace.findings import Finding, Waste
 from loudly.trace.report import Report
@@ -53,11 +54,14 @@ class Rows(msgspec.Struct, array_like=True, kw_only=True):
     tools: list[ToolRow]
     # ToolSpecs as JSON, by hash.
     specs: dict[str, str]
-    # All that the run can be found by. See `wanted_terms`.
+    # What filters find the run by. See `wanted_terms`.
     terms: list[str]
+    # What a search finds it by, with spaces between.
+    words: str
 
 
-def rows_of(run: Run, report: Report) -> Rows:
+def rows_of(run: Run, report: Report, *, searchable: bool = True) -> Rows:
+    """Its words take the most time, so whoever will not search can do without."""
     started = report.started if report.started is not None and 0 <= report.started < LATEST else None
     specs = {name_key(spec.name): _json(spec) for spec in specs_of(run)}
     worked_around = any(finding.rule in WORKAROUNDS for finding in report.findings)
@@ -78,17 +82,20 @@ def rows_of(run: Run, report: Report) -> Rows:
         tools=tool_rows(run, specs, report, coded),
         specs={digest(spec): spec for spec in specs.values()},
         terms=sorted(terms_of(run, report)),
+        words=" ".join(sorted(words_of(run, report))) if searchable else "",
     )
 
 
 def meets(filter: Filter, run: Run, report: Report) -> bool:
     """The filter, for a run that is in no store."""
-    rows = rows_of(run, report)
+    rows = rows_of(run, report, searchable=False)
     return (
         wanted_terms(filter).issubset(rows.terms)
         and (filter.since is None or (rows.started is not None and rows.started >= filter.since))
         and (filter.until is None or (rows.started is not None and rows.started < filter.until))
+        and (not filter.undated or rows.started is None)
         and (filter.ended_before is None or (rows.ended is not None and rows.ended < filter.ended_before))
+        and is_found(filter.words, run, report)
     )
 
 

@@ -17,6 +17,7 @@ from loudly.store.base import EVERY_WEEK, Filter, Tallies, WeeklyFindings, Weekl
 from loudly.store.keys import LATEST, name_key, storable
 from loudly.store.rows import Rows
 from loudly.store.terms import wanted_terms
+from loudly.store.words import Sought, sought
 from loudly.trace.events import ToolSpec
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -72,20 +73,20 @@ class Database(Protocol):
 
 
 class Tables(ABC):
-    """A database adds only its way to search terms."""
+    """A database adds only its way to search terms and words."""
 
     def __init__(self, db: Database) -> None:
         self.db = db
 
     @abstractmethod
-    def put_terms(self, place: int, terms: list[str]) -> None: ...
+    def put_terms(self, place: int, rows: Rows) -> None: ...
 
     @abstractmethod
     def drop_terms(self, place: int) -> None: ...
 
     @abstractmethod
-    def having_terms(self, terms: set[str]) -> tuple[str, Any]:
-        """A SELECT of the `place` of each run with all these terms, and its one parameter."""
+    def having(self, terms: set[str], search: list[Sought]) -> tuple[str, list[Any]]:
+        """A SELECT of the `place` of each run with all of both, and its parameters. One may be empty."""
 
     def insert(self, rows: Rows, stored: float) -> None:
         """Of a run that is not there. `stored` is when the store got it."""
@@ -96,7 +97,7 @@ class Tables(ABC):
             execute("INSERT INTO specs VALUES (?, ?) ON CONFLICT DO NOTHING", spec)
         for tally in _TALLIES_OF_ONE:
             execute(tally, (1, place))
-        self.put_terms(place, rows.terms)
+        self.put_terms(place, rows)
 
     def remove(self, run_ids: Iterable[str]) -> None:
         execute = self.db.execute
@@ -200,11 +201,14 @@ class Tables(ABC):
         self.db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
 
     def _places(self, filter: Filter) -> tuple[str, list[Any]]:
-        source, where, values = "runs", ["1 = 1"], []
-        if terms := wanted_terms(filter):
-            select, value = self.having_terms(terms)
+        source, where = "runs", ["1 = 1"]
+        values: list[Any] = []
+        terms, search = wanted_terms(filter), sought(filter.words)
+        if terms or search:
+            select, values = self.having(terms, search)
             source = f"({select}) AS matched"
-            values.append(value)
+        if filter.undated:
+            where.append("place < 0")
         if filter.since is not None or filter.until is not None:
             where.append("place >= ? AND place < ?")
             values += [_place(filter.since or 0), _place(LATEST if filter.until is None else filter.until)]

@@ -54,7 +54,7 @@ class Gist(NamedTuple):
 
 
 def gist(run: Run, report: Report) -> Gist:
-    return Gist(rows_of(run, report), report.source, _cited_code(run, report))
+    return Gist(rows_of(run, report, searchable=False), report.source, _cited_code(run, report))
 
 
 class LooseRuns:

@@ -16,7 +16,9 @@ from loudly.store.fingerprint import fingerprint
 from loudly.store.folder.refresh import is_current, refresh
 from loudly.store.locking import locked
 from loudly.store.migrations import SQLITE_MIGRATIONS, VERSION, migrate
+from loudly.store.rows import Rows
 from loudly.store.tables import Tables
+from loudly.store.words import Sought
 from loudly.trace.errors import Unreadable
 
 _log = logging.getLogger("loudly")
@@ -35,14 +37,21 @@ class _TooNew(Exception):
 
 
 class SqliteTables(Tables):
-    def put_terms(self, place: int, terms: list[str]) -> None:
-        self.db.execute("INSERT INTO terms (rowid, body) VALUES (?, ?)", (place, " ".join(terms)))
+    def put_terms(self, place: int, rows: Rows) -> None:
+        body = " ".join([*rows.terms, rows.words])
+        self.db.execute("INSERT INTO terms (rowid, body) VALUES (?, ?)", (place, body))
 
     def drop_terms(self, place: int) -> None:
         self.db.execute("DELETE FROM terms WHERE rowid = ?", (place,))
 
-    def having_terms(self, terms: set[str]) -> tuple[str, str]:
-        return "SELECT rowid AS place FROM terms WHERE terms MATCH ?", " ".join(f'"{t}"' for t in terms)
+    def having(self, terms: set[str], search: list[Sought]) -> tuple[str, list[str]]:
+        wanted = [*(f'"{term}"' for term in terms), *map(_query, search)]
+        return "SELECT rowid AS place FROM terms WHERE terms MATCH ?", [" AND ".join(wanted)]
+
+
+def _query(sought: Sought) -> str:
+    words = " AND ".join(f'"{word}"' for word in sought.words)
+    return f'({words} OR "{sought.id}"*)' if sought.id else words
 
 
 class Index:

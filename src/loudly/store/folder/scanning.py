@@ -21,7 +21,7 @@ from loudly.trace.errors import Unreadable
 
 # Fewer files than this are done before a worker has started.
 MIN_FOR_WORKERS = 400
-_MAX_BATCH = 2000
+_MAX_BATCH = 500
 _OPEN_FOR_SECONDS = 24 * 3600
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import psycopg
 
 from loudly.store import migrations
+from loudly.store.postgres import search as full_text
 from loudly.store.postgres.connections import Connection
 from loudly.store.rows import Rows
 from loudly.store.tables import TALLIES, Tables, places_for, records
+from loudly.store.words import Sought
 
 # The protocol's limit for one statement.
 _MAX_PARAMETERS = 65_535
@@ -39,6 +41,7 @@ class PostgresTables(Tables):
             for table, values in records(rows, place, stored):
                 tables[table].append(values)
             tables["terms"].append((place, rows.terms))
+            tables["words"] += full_text.records(place, rows.words)
         for table, new in tables.items():
             insert_rows(self._connection, table, new)
         specs = {spec for rows, _ in runs for spec in rows.specs.items()}
@@ -49,7 +52,7 @@ class PostgresTables(Tables):
         found = self.db.execute("SELECT place FROM runs WHERE id = ANY(?)", (list(run_ids),))
         if places := [place for (place,) in found]:
             self._at_once(_ALL_TALLIES, -1, places)
-            tables = ("terms", "findings", "tools", "runs")
+            tables = ("terms", "words", "findings", "tools", "runs")
             self._at_once([f"DELETE FROM {table} WHERE {_PLACES}" for table in tables], places)
             self._drop_unused()
 
@@ -75,14 +78,19 @@ class PostgresTables(Tables):
                     taken.add(place)
         return [places[number] for number in range(len(runs))]
 
-    def put_terms(self, place: int, terms: list[str]) -> None:
-        self.db.execute("INSERT INTO terms VALUES (?, ?)", (place, terms))
+    def put_terms(self, place: int, rows: Rows) -> None:
+        self.db.execute("INSERT INTO terms VALUES (?, ?)", (place, rows.terms))
+        insert_rows(self._connection, "words", full_text.records(place, rows.words))
 
     def drop_terms(self, place: int) -> None:
-        self.db.execute("DELETE FROM terms WHERE place = ?", (place,))
+        self._at_once([f"DELETE FROM {table} WHERE place = ?" for table in ("terms", "words")], place)
 
-    def having_terms(self, terms: set[str]) -> tuple[str, list[str]]:
-        return "SELECT place FROM terms WHERE body @> CAST(? AS TEXT[])", sorted(terms)
+    def having(self, terms: set[str], search: list[Sought]) -> tuple[str, list[Any]]:
+        labelled = "SELECT place FROM terms WHERE body @> CAST(? AS TEXT[])"
+        if not search:
+            return labelled, [sorted(terms)]
+        found, values = full_text.select(self.db, search)
+        return (f"{labelled} AND place IN ({found})", [sorted(terms), *values]) if terms else (found, values)
 
 
 def insert_rows(connection: Connection, table: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
