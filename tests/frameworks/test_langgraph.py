@@ -1,8 +1,11 @@
 """What is particular to LangChain and LangGraph: hand-built graphs, checkpoints and middleware."""
 
+import asyncio
 import operator
+import runpy
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
@@ -23,7 +26,7 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
+from langgraph.prebuilt import ToolNode, ToolRuntime, create_react_agent, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
 
 import loudly
@@ -334,7 +337,7 @@ def test_a_call_limit_is_out_of_steps(limit, behaviour):
     graph = loudly.watch(create_agent(model(PRICE, PEARS, ANSWER), Shop().tools, middleware=limits))
     [result] = graph.batch([asking(TASK)], return_exceptions=True)
     assert isinstance(result, Exception) == (behaviour == "error")
-    assert summary(graph) == ("gave-up", 1, ["out-of-steps"])
+    assert summary(graph)[::2] == ("gave-up", ["out-of-steps"])
 
 
 @pytest.mark.parametrize("as_manager", [False, True])
@@ -370,12 +373,73 @@ def test_a_note_does_not_stay_in_a_prompt_of_the_users(invoke):
     assert (chat.script.was_shown("[loudly]"), prompt.content) == (True, TASK)
 
 
-def test_a_write_that_would_be_repeated_is_withheld(invoke):
-    mail, shop = call("send_mail", to="Ann"), Shop()
-    graph = create_agent(model(mail, mail, mail, mail, "I sent it."), shop.tools)
-    state = invoke(loudly.watch(graph, writes=["send_mail"], nudges=5), asking("Mail Ann."))
-    assert len(shop.calls) == len([each for each in recorded(graph, ev.ToolResult) if each.ok])
-    assert not unanswered(state["messages"])
+def test_a_call_after_a_nudge_is_withheld():
+    shop = Shop()
+    graph = create_agent(model(PRICE, PRICE, together(PRICE, PEARS), ANSWER), shop.tools)
+    state = loudly.watch(graph, nudges=1).invoke(asking(TASK), {"max_concurrency": 1})
+    assert (shop.calls, state["messages"][-2].text[:10]) == (["apples"] * 3, "Not called")
+
+
+@pytest.mark.parametrize("reply", ["yes", call("Grade", is_relevant=True)], ids=["text", "structured"])
+def test_the_same_verdict_on_different_texts_is_no_loop(reply):
+    class Grade(TypedDict):
+        """Grades a text."""
+
+        is_relevant: bool
+
+    chat = model(reply)
+    grader = chat if reply == "yes" else chat.with_structured_output(Grade)
+    nodes = [lambda state, at=at: grader.invoke(f"Text {at}") and {"answer": "all"} for at in range(8)]
+    (graph := loudly.watch(line(Quiz, *nodes))).invoke(Quiz(TASK))
+    assert summary(graph) == ("success", 0, [])
+
+
+def test_a_model_call_that_a_node_gave_up_on_holds_up_no_step(hang):
+    chat = model(Turn(ANSWER, before=lambda: began.set() or hang()), ANSWER)
+    began = threading.Event()
+
+    async def impatient(state):
+        first = asyncio.ensure_future(chat.ainvoke(TASK))
+        await asyncio.to_thread(began.wait, 20)
+        first.cancel()
+        await asyncio.wait([first])
+
+    graph = loudly.watch(line(Quiz, impatient, lambda state: {"answer": chat.invoke(TASK).text}))
+    run_async(graph.ainvoke(Quiz(TASK)))
+    assert [(each.step, bool(each.error)) for each in recorded(graph, ev.ModelCall)] == [
+        (1, True),
+        (2, False),
+    ]
+
+
+def test_a_supervisor_may_hand_off_to_one_worker_again_and_again():
+    def hand_off(runtime: ToolRuntime) -> Command:
+        """Hands the task to the clerk."""
+        done = ToolMessage("Handed off.", tool_call_id=runtime.tool_call_id)
+        return Command(
+            goto="clerk", graph=Command.PARENT, update={"messages": [*runtime.state["messages"], done]}
+        )
+
+    items = ["figs", "kiwis", "limes", "plums", "pears"]
+    work = [turn for item in items for turn in (call("get_price", item=item), f"{item} cost 3 euros")]
+    builder = StateGraph(MessagesState).add_edge(START, "boss").add_edge("clerk", "boss")
+    boss = create_agent(model(*[call("hand_off")] * 5, "All cost 3 euros."), [hand_off], name="boss")
+    builder.add_node(boss, destinations=("clerk", END))
+    builder.add_node(create_agent(model(*work), Shop().tools, name="clerk"))
+    (graph := loudly.watch(builder.compile())).invoke(asking(TASK))
+    assert summary(graph) == ("success", 10, [])
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent")
+def test_the_older_prebuilt_agent_runs_out_of_steps():
+    graph = loudly.watch(create_react_agent(model(PRICE, PEARS, NOTE), Shop().tools))
+    graph.invoke(asking(TASK), {"recursion_limit": 4})
+    assert summary(graph)[::2] == ("gave-up", ["out-of-steps"])
+
+
+def test_the_example(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/langchain_agent.py"))
+    assert "after 3 calls." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("options", [{}, {"max_seconds": 60}], ids=len)

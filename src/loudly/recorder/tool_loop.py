@@ -140,6 +140,11 @@ class ToolLoop:
         self._model_call = LoopModelCall(self.live.run, self.live, self._read_reply, model, "step")
         return self._model_call
 
+    def begin_step(self) -> None:
+        """One without a model call, where the framework's own loop calls tools."""
+        self._end_step()
+        self.live.next_step()
+
     def join_model(self, model: str | None, *, is_aside: bool = False) -> OpenModelCall:
         """A further call in the open step: of a parallel branch, or aside from the loop, as a tool's own."""
         live = self.live

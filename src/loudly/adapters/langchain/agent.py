@@ -21,6 +21,9 @@ from loudly.recorder.stop import Halt
 from loudly.recorder.tool_loop import ToolLoop
 from loudly.trace.events import ToolSpec
 
+# What `create_react_agent` answers just before the recursion limit.
+_OUT_OF_STEPS = "Sorry, need more steps to process this request."
+
 
 @dataclass
 class _ToolRun:
@@ -34,11 +37,15 @@ class _ToolRun:
 class GraphAgent:
     """Only what begins a call raises `Halt`, so that the graph and other callbacks get every result."""
 
-    def __init__(self, make_loop: Callable[[], ToolLoop]) -> None:
+    def __init__(self, make_loop: Callable[[], ToolLoop], metadata: Mapping[str, Any]) -> None:
         self._make_loop = make_loop
-        # Whether to learn the tools from what the model is offered, which may include an answer's schema.
-        self.reads_offers = True
-        self.is_out_of_steps = False
+        # Made by `create_agent`, whose tools all run in a `ToolNode`.
+        self.is_prebuilt = metadata.get("ls_integration") == "langchain_create_agent"
+        # Why middleware ended the graph with an answer of its own: a limit on calls, or a model's failure.
+        self.given_up: Exception | None = None
+        # LangGraph's number of the round of nodes under way, and of the last one that called a tool.
+        self.round: int | None = None
+        self._round_of_tools: int | None = None
         # The results of this step, by the id of their request.
         self.results: dict[str, ToolMessage] = {}
         self._requests: dict[str | None, Mapping[str, Any]] = {}
@@ -65,7 +72,8 @@ class GraphAgent:
         if not loop.has_started:
             prompt = "\n\n".join(each.text for each in messages if isinstance(each, SystemMessage))
             loop.describe(model=model, prompt=prompt)
-        if self.reads_offers:
+        # `create_agent` also offers the schema of its answer as a tool.
+        if not self.is_prebuilt:
             names = (values.field(values.field(each, "function") or each, "name") for each in offers)
             new = (each for each, name in zip(offers, names, strict=True) if not loop.knows(name))
             loop.describe(tools=filter(None, map(values.spec_of, new)))
@@ -73,10 +81,12 @@ class GraphAgent:
             self._models[id] = loop.join_model(model)
             return
         self.settle(messages)
-        self.results = {}
-        if note := loop.take_note() if _carrier(messages) else None:
-            self._show(id, note, messages)
+        self.results, self._round_of_tools = {}, None
+        carrier = _carrier(messages)
+        note = loop.take_note() if carrier else None
         self._models[id] = loop.begin_model(model)
+        if carrier and note:
+            self._show(id, note, carrier)
 
     def begin_aside(self, id: UUID, model: str | None) -> None:
         self._asides[id] = self.loop.join_model(model, is_aside=True)
@@ -88,7 +98,11 @@ class GraphAgent:
             return
         with suppress(Halt):
             call.raised(outcome) if isinstance(outcome, BaseException) else call.returned(outcome)
-        if self._models.pop(id, None) and isinstance(outcome, LLMResult):
+        if self._models.pop(id, None) is None:
+            return
+        if self.is_prebuilt:
+            self.given_up = outcome if isinstance(outcome, Exception) else None
+        if isinstance(outcome, LLMResult):
             self._note_requests(values.reply_in(outcome))
 
     def begin_tool(
@@ -103,7 +117,11 @@ class GraphAgent:
             live.note("retry", {"tool": spec.name}, error=failing[1])
         else:
             asked, earlier = request_id or self._request_for(spec.name), live.nudge
-            self._requests.pop(asked, None)
+            is_new_round = self._round_of_tools not in (None, self.round)
+            if self._requests.pop(asked, None) is None and is_new_round and not (self._models or self._tools):
+                self.record_failures()
+                loop.begin_step()
+            self._round_of_tools = self.round
             call = loop.begin_tool(spec.name, arguments, asked or "")
             if (stand_in or live.nudge is not earlier) and (text := call.withhold_if_nudged()):
                 if stand_in is None:
@@ -151,21 +169,24 @@ class GraphAgent:
                 continue
             if result.status == "error":
                 self.loop.reject(result.tool_call_id, str(result.text))
-            elif self.reads_offers or self.loop.knows(request["name"]):
+            elif not self.is_prebuilt or self.loop.knows(request["name"]):
                 # A node called a plain function, or middleware answered for the tool.
                 self.loop.record_hosted_call(request["name"], request["args"], values.own_result(result))
 
     def answer(self, output: Any, given: Any) -> None:
         self.settle(values.messages_in(output) if self._requests else ())
-        if not self.is_out_of_steps:
-            self.loop.answer(values.answer_in(output, given))
+        answer = values.answer_in(output, given)
+        if isinstance(answer, str) and answer == _OUT_OF_STEPS:
+            self.given_up = GraphRecursionError(answer)
+        if self.given_up is None:
+            self.loop.answer(answer)
 
     def end(self, error: BaseException | None) -> None:
         self.record_failures()
         if isinstance(error, GraphBubbleUp):
             # A pause, or a hand-off to another graph.
             error = None
-        self.loop.end(GraphRecursionError() if self.is_out_of_steps and error is None else error)
+        self.loop.end(error or self.given_up)
 
     def _note_requests(self, reply: BaseMessage) -> None:
         if not isinstance(reply, AIMessage):
@@ -182,10 +203,8 @@ class GraphAgent:
         """For a node that passes a tool only the arguments of a request."""
         return next((id for id, request in self._requests.items() if request["name"] == tool), None)
 
-    def _show(self, id: UUID, note: str, messages: Sequence[BaseMessage]) -> None:
+    def _show(self, id: UUID, note: str, message: BaseMessage) -> None:
         """A callback cannot add a message. In a tool's result the note stays, and elsewhere for one call."""
-        message = _carrier(messages)
-        assert message is not None
         content = message.content
         if not isinstance(message, ToolMessage):
             self._borrowed[id] = message, content

@@ -11,6 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
+from langgraph.errors import GraphRecursionError
 
 from loudly.adapters.langchain import values
 from loudly.adapters.langchain.agent import GraphAgent
@@ -78,7 +79,7 @@ class Recorder(GraphCallbackHandler):
             finally:
                 agent.end(None)
         elif place.name.startswith(_LIMIT_NODES) and values.field(outputs, "jump_to") == "end":
-            agent.is_out_of_steps = True
+            agent.given_up = GraphRecursionError(place.name)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         place = self.places.pop(run_id, None)
@@ -182,9 +183,9 @@ class Recorder(GraphCallbackHandler):
             if not graph.is_graph:
                 manager, name, given = graph.agent, graph.name, graph.given
                 briefing = Briefing(task=values.task_in(given))
-                graph.agent = GraphAgent(lambda: manager.loop.sub_agent(name, briefing))
-                graph.agent.reads_offers = metadata.get("ls_integration") != "langchain_create_agent"
+                graph.agent = GraphAgent(lambda: manager.loop.sub_agent(name, briefing), metadata)
                 graph.is_graph, graph.is_in_tool = True, False
+        graph.agent.round = metadata.get("langgraph_step")
         if graph.agent is self.agent and (messages := values.field(state, "messages")) is not None:
             self.state, loop = state, self.agent.loop
             is_new = not loop.has_started and not loop.fields["continues"] and isinstance(messages, list)

@@ -67,7 +67,8 @@ class _Watched(Pregel[Any, Any, Any, Any]):
                 answers = [run.closing_answer()] if run.loop.live.answers_after_stop else []
                 if run.thread:
                     with _logging_failure():
-                        state = self.get_state(run.thread)
+                        # By its id, it comes without an unfinished round's writes, which an update drops.
+                        state = self.get_state(self.get_state(run.thread).config)
                         if added := run.missing_results(state.values) + answers:
                             self.update_state(run.thread, {"messages": added}, run.writer(state))
                         if answers:
@@ -98,7 +99,7 @@ class _Watched(Pregel[Any, Any, Any, Any]):
                 answers = [await run.closing_answer_async()] if run.loop.live.answers_after_stop else []
                 if run.thread:
                     with _logging_failure():
-                        state = await self.aget_state(run.thread)
+                        state = await self.aget_state((await self.aget_state(run.thread)).config)
                         if added := run.missing_results(state.values) + answers:
                             await self.aupdate_state(run.thread, {"messages": added}, run.writer(state))
                         if answers:

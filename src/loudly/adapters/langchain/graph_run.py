@@ -64,8 +64,7 @@ class GraphRun:
             self.thread = {"configurable": _without_checkpoint(configured) | {"thread_id": thread_id}}
             if any(key.startswith("__pregel") for key in configured):
                 self.thread = None
-        self._agent = GraphAgent(lambda: loop)
-        self._agent.reads_offers = own.get("metadata", {}).get("ls_integration") != "langchain_create_agent"
+        self._agent = GraphAgent(lambda: loop, own.get("metadata", {}))
         options = watcher.setup.options
         self._recorder = Recorder(self._agent, keeps_model=options.on_stop == "answer")
         self._is_timed = options.max_seconds is not None and options.stop
@@ -116,12 +115,13 @@ class GraphRun:
             loop.pause()
             return None
         self._agent.answer(output, self._given)
-        can_go_on = keeps_messages(self._graph) and not self._agent.is_out_of_steps
-        if not (can_go_on and (history := values.messages_in(output)) and (note := loop.take_note())):
-            if not self._agent.is_out_of_steps:
-                loop.live.stop_if_nudged()
+        if self._agent.given_up or loop.live.nudge is None:
+            loop.live.run.gate(loop.live.agent)
             return None
-        told = HumanMessage(note, name="loudly")
+        if not (keeps_messages(self._graph) and (history := values.messages_in(output))):
+            loop.live.stop_if_nudged()
+            return None
+        told = HumanMessage(loop.take_note() or "", name="loudly")
         if self.thread:
             return {"messages": [told]}
         return {**_as_dict(self._given), **_as_dict(output), "messages": [*history, told]}
@@ -218,7 +218,7 @@ class GraphRun:
                     return nullcontext() if place.is_in_tool else InsideTool(place.agent.loop.live)
         return nullcontext()
 
-    def _timed(self, chunks: Iterator[Any]) -> Iterator[Any]:
+    def _timed(self, chunks: Any) -> Iterator[Any]:
         """The graph runs on another thread, so that a call or a node that hangs can be left behind."""
         pool = DaemonPool()
         try:
@@ -229,6 +229,9 @@ class GraphRun:
                 if (chunk := future.result()) is _END:
                     return
                 yield chunk
+        except GeneratorExit:
+            chunks.close()
+            raise
         finally:
             pool.close()
 
@@ -244,7 +247,11 @@ class GraphRun:
                     await asyncio.wait([task], timeout=_SECONDS_TO_UNWIND)
             if (chunk := task.result()) is _END:
                 return
-            yield chunk
+            try:
+                yield chunk
+            except GeneratorExit:
+                await chunks.aclose()
+                raise
 
 
 async def _next_chunk(chunks: AsyncIterator[Any]) -> Any:
@@ -256,10 +263,6 @@ def _without_checkpoint(configured: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_dict(state: Any) -> dict[str, Any]:
-    return (
-        dict(state)
-        if isinstance(state, dict)
-        else {}
-        if isinstance(state, Command)
-        else dict(getattr(state, "__dict__", {}))
-    )
+    if isinstance(state, Command):
+        return {}
+    return dict(state if isinstance(state, dict) else getattr(state, "__dict__", {}))
