@@ -41,6 +41,8 @@ class Script:
         self.turns = turns
         # For each model call, the texts of its messages: prompts, replies and tools' results.
         self.seen = []
+        # The bodies that a server of the Responses API was sent.
+        self.requests = []
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
 
@@ -51,7 +53,7 @@ class Script:
             self.seen.append(list(texts))
         turn = self.turns(texts) if callable(self.turns) else self.turns[min(at, len(self.turns) - 1)]
         turn = Turn(turn) if isinstance(turn, str) else turn
-        if turn.before:
+        if getattr(turn, "before", None):
             turn.before()
         return turn
 

@@ -1,8 +1,9 @@
 """What the adapters of tool-calling frameworks share: a watcher that makes a `ToolLoop` for each run."""
 
+import copy
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from loudly.adapters.base import BaseWatcher
 from loudly.importers.messages import Message, add_ending, read_tools
@@ -35,6 +36,12 @@ class LoopWatcher(BaseWatcher):
         self.last_recording = earlier.last_recording if earlier else None
         self._latest_runs: dict[str, str] = {}
         self._lock = threading.Lock()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy of an agent is watched too, and has its own latest run."""
+        twin = copy.copy(self)
+        twin._latest_runs, twin._lock = {}, threading.Lock()
+        return twin
 
     def new_loop(
         self,

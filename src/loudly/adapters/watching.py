@@ -20,6 +20,7 @@ Agent = TypeVar("Agent")
 _ADAPTERS = {
     ("smolagents", "MultiStepAgent"): "loudly.adapters.smolagents.adapter",
     ("langgraph", "Pregel"): "loudly.adapters.langchain.graph",
+    ("agents", "AgentBase"): "loudly.adapters.openai_agents",
     ("pydantic_ai", "Agent"): "loudly.adapters.pydantic_ai",
 }
 

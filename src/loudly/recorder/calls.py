@@ -59,13 +59,15 @@ class OpenCall(ABC):
             raise
 
     async def make_async(self, function: Callable[[], Awaitable[T]]) -> T:
+        return self.returned(await self.attempt_async(function))
+
+    async def attempt_async(self, function: Callable[[], Awaitable[T]]) -> T:
         self._refuse_if_stopped()
         try:
-            result = await (function() if self._timed is None else self._run.time_limit.wait_async(function))
+            return await (function() if self._timed is None else self._run.time_limit.wait_async(function))
         except BaseException as error:
             self.raised(error)
             raise
-        return self.returned(result)
 
     def _needs_thread(self) -> bool:
         return self._timed is not None

@@ -5,7 +5,7 @@ from asyncio import CancelledError
 from contextlib import suppress
 from typing import Any
 
-from loudly.recorder.calls import OpenModelCall, OpenToolCall
+from loudly.recorder.calls import OpenModelCall, OpenToolCall, ms_since
 from loudly.recorder.frameworks import Framework
 from loudly.recorder.live_agent import LiveAgent
 from loudly.trace.builder import describe
@@ -41,6 +41,12 @@ class LoopToolCall(OpenToolCall):
             self._end()
         else:
             super().raised(error)
+
+    def ended(self, result: Any, ok: bool | None, exit_code: int | None = None) -> None:
+        """For a result that comes with the framework's own verdict. Unlike `returned`, it never raises."""
+        if self._end():
+            self._result = result
+            self._live.end_call(self._start, result, ms_since(self._started), ok, exit_code)
 
     def withhold_if_nudged(self) -> str | None:
         """What the model gets in place of a result, if this call or one before it has earned a nudge."""

@@ -127,6 +127,10 @@ class ToolLoop:
         """For an agent that the framework itself runs: a hand-off, or a subgraph. End it before this one."""
         return ToolLoop(self.framework, setup, briefing, name=name, manager=self.live)
 
+    def hand_off(self, to: str) -> None:
+        """For a sub-agent that passes the task on, before its `end`. This report shows a cycle as a loop."""
+        self._answer = f"Handed off to {to}."
+
     def take_note(self) -> str | None:
         """Before `begin_model`. It ends the last step, which may itself earn a nudge."""
         self._end_step()
@@ -152,7 +156,9 @@ class ToolLoop:
             return live.begin_model(self.framework.read_reply, model=model, purpose="aside")
         return live.begin_model(self._read_reply, model=model)
 
-    def begin_tool(self, tool: str, arguments: dict[str, Any], id: str = "") -> LoopToolCall:
+    def begin_tool(
+        self, tool: str, arguments: dict[str, Any], id: str = "", *, writes: bool = False
+    ) -> LoopToolCall:
         """`id` is that of the model's request. A call that was paused in this step goes on as itself."""
         live = self.live
         with live.run.lock:
@@ -164,7 +170,7 @@ class ToolLoop:
             if live.step is None:
                 # An approved call comes before any model call.
                 live.next_step()
-            start = live.start_call(tool, arguments)
+            start = live.start_call(tool, arguments, writes=writes)
             call = self._calls[id or start.id] = LoopToolCall(self.framework, live, start)
         return call
 
@@ -203,10 +209,12 @@ class ToolLoop:
         except Halt as halt:
             return self._result_after(halt, results)
 
-    def record_hosted_call(self, tool: str, arguments: dict[str, Any], result: Any) -> None:
+    def record_hosted_call(
+        self, tool: str, arguments: dict[str, Any], result: Any, ok: bool | None = None
+    ) -> None:
         """A call that the provider has made itself, such as a web search."""
         with suppress(Halt):
-            self.live.end_call(self.live.start_call(tool, arguments, made=True), result, None)
+            self.live.end_call(self.live.start_call(tool, arguments, made=True), result, None, ok)
 
     def reject(self, id: str, error: BaseException | str) -> None:
         """The framework turned this request down, as for bad arguments. Unknown tools need no call."""

@@ -1,0 +1,162 @@
+"""One call of `Runner`: its start, its hand-offs, its answer and its end."""
+
+import inspect
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+from agents import Agent, MaxTurnsExceeded, RunErrorHandlers, RunResult, RunResultStreaming, RunState
+
+from loudly.adapters.loop_watcher import LoopWatcher
+from loudly.adapters.openai_agents.reading import model_name
+from loudly.importers.messages import task_text
+from loudly.recorder.stop import AgentHalt, Halt
+from loudly.recorder.tool_loop import ToolLoop
+from loudly.trace.builder import Briefing
+
+
+class SdkRun:
+    """It is recorded from its first watched agent on. `root` is that agent's loop, and answers for the run.
+
+    An agent that is handed off to is a sub-agent of the root, until it hands off in turn.
+    """
+
+    def __init__(self, agent: Agent[Any], given: Any, options: dict[str, Any], caller: ToolLoop | None):
+        """`caller` is the loop of the agent that runs this one through `as_tool`."""
+        self.root: ToolLoop | None = None
+        self.is_paused = False
+        # By id, the latest reply's requests that have not reached a tool.
+        self.requests: dict[str, Any] = {}
+        # Nudges, each with its place in the model's input and the item before that place.
+        self.notes: list[tuple[int, list[Any], str]] = []
+        self.models: dict[tuple[int, int], Any] = {}
+        state = given if isinstance(given, RunState) else None
+        self._task = task_text(state._original_input if state else given)
+        self._thread = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
+        waiting = [item.call_id for item in state.get_interruptions()] if state else []
+        self._continued = next(iter(waiting), None) or self._thread or options.get("previous_response_id")
+        self._has_history = bool(state or options.get("previous_response_id"))
+        self._model = getattr(options.get("run_config"), "model", None)
+        self._watcher: LoopWatcher | None = None
+        self._root_agent = self._agent = agent
+        self._handed_to: ToolLoop | None = None
+        self._step_limit: BaseException | None = None
+        self._begin(agent, caller)
+
+    @property
+    def loop(self) -> ToolLoop | None:
+        return self._handed_to or self.root
+
+    def watches(self, agent: Agent[Any]) -> bool:
+        return self.root is not None or LoopWatcher.find(agent) is not None
+
+    def loop_of(self, agent: Agent[Any]) -> ToolLoop | None:
+        """Call it for each call of a model or tool: a change of agent is a hand-off."""
+        if agent is not self._agent:
+            self._agent = agent
+            if self.root is None:
+                self._begin(agent, None)
+            else:
+                if self._handed_to is not None:
+                    self._handed_to.hand_off(agent.name)
+                self.end_hand_off()
+                if agent is not self._root_agent:
+                    self._handed_to = self._sub_agent(self.root, agent, self._task)
+        return self.loop
+
+    def halted(self, halt: Halt) -> bool:
+        """Whether the run is to go on to a closing answer."""
+        assert self.root is not None
+        live, child = self.root.live, self._handed_to
+        if isinstance(halt, AgentHalt) and child is not None and halt.agent == child.live.agent:
+            # Nobody waits for the report of an agent that was handed off to, so it cannot be stopped alone.
+            if self.root.manager is None:
+                live.run.stop(live.run.steering.stopped[halt.agent])
+            elif live.agent not in live.run.steering.stopped:
+                live.run.steering.stop_agent(live.run.steering.stopped[halt.agent], live.agent)
+        return live.answers_after_stop
+
+    def answer(self, value: Any) -> bool:
+        """False if a nudge refuses it."""
+        assert self.root is not None
+        if self._handed_to is not None and not self._handed_to.answer(value):
+            return False
+        self.end_hand_off()
+        self._agent = self._root_agent
+        return self.root.answer(value)
+
+    def noting_step_limit(self, handlers: RunErrorHandlers[Any] | None) -> RunErrorHandlers[Any] | None:
+        """The user's handler would make a run that is out of steps look like one that answered."""
+        if not handlers or (handler := handlers.get("max_turns")) is None:
+            return handlers
+
+        async def handle(given: Any) -> Any:
+            self._step_limit = given.error
+            return await result if inspect.isawaitable(result := handler(given)) else result
+
+        return {**handlers, "max_turns": handle}
+
+    def finish(self, result: RunResult | RunResultStreaming) -> None:
+        if (root := self.root) is None:
+            return
+        if isinstance(result, RunResultStreaming) and result.current_turn > (result.max_turns or inf):
+            # A stream raises this only to its reader.
+            self._step_limit = MaxTurnsExceeded(f"Max turns ({result.max_turns}) exceeded")
+        if result.interruptions:
+            self.is_paused = True
+            root.pause()
+        elif self._step_limit is None and not (root.has_answered or root.live.run.answered_stop):
+            is_cut = isinstance(result, RunResultStreaming) or result.checkpoint_reason
+            if is_cut and result.final_output is None:
+                root.pause("it was cancelled, or paused at a checkpoint")
+            elif not self.answer(result.final_output) and self._handed_to is not None:
+                self._handed_to.live.stop_if_nudged()
+        self._remember(result.last_response_id, *(item.call_id for item in result.interruptions))
+
+    def end(self, error: BaseException | None) -> None:
+        """Raises `Tripped` if the run was stopped, or under `as_tool` `Halt`."""
+        if self.root is None:
+            return
+        if isinstance(error, Halt) and self.root.has_started:
+            self.halted(error)
+        error = error or self._step_limit
+        try:
+            with suppress(Halt):
+                # The limit is the run's, and not that of the agent that happens to meet it.
+                self.end_hand_off(None if isinstance(error, MaxTurnsExceeded) else error)
+        finally:
+            try:
+                self.root.end(error)
+            finally:
+                self._remember(self._thread)
+
+    def _begin(self, agent: Agent[Any], caller: ToolLoop | None) -> None:
+        self._root_agent, self._watcher = agent, LoopWatcher.find(agent)
+        if self._watcher is not None:
+            self.root = self._watcher.new_loop(
+                self._briefing(agent, self._task),
+                name=agent.name,
+                conversation=self._continued,
+                has_history=self._has_history,
+            )
+        elif caller is not None:
+            self.root = self._sub_agent(caller, agent, self._task)
+
+    def _sub_agent(self, manager: ToolLoop, agent: Agent[Any], task: str) -> ToolLoop:
+        watcher = LoopWatcher.find(agent)
+        if watcher is not None:
+            watcher.last_recording = manager.live.run
+        return manager.sub_agent(agent.name, self._briefing(agent, task), watcher.setup if watcher else None)
+
+    def _briefing(self, agent: Agent[Any], task: str) -> Briefing:
+        return Briefing(task=task, model=model_name(self._model or agent.model))
+
+    def end_hand_off(self, error: BaseException | None = None) -> None:
+        child, self._handed_to = self._handed_to, None
+        if child is not None:
+            child.end(error)
+
+    def _remember(self, *conversations: str | None) -> None:
+        if self._watcher is not None and self.root is not None:
+            for conversation in filter(None, conversations):
+                self._watcher.remember(conversation, self.root)
