@@ -74,6 +74,15 @@ def answers_after_a_stop(service):
     service.watched("while True:\n    report(os.getpid())", on_stop="answer").run("Go.")
 
 
+def calls_from_threads(service):
+    overlap = "list(futures.ThreadPoolExecutor(4).map(report, [os.getpid()] * 8))"
+    steps = [f"from concurrent import futures\n{overlap}", ANSWER]
+    agent = service.agent(*steps, additional_authorized_imports=["*"])
+    with suppress(loudly.Tripped):  # The same call eight times may count as a loop.
+        watch(agent, max_seconds=60).run("Go.")
+    assert len(service.workers) > 2
+
+
 def streams(service):
     list(service.watched(ANSWER).run("Go.", stream=True))
 
@@ -105,7 +114,8 @@ def is_in_a_cycle_of_the_users(service):
     "request_",
     [
         *(answers, fails_a_step, is_not_watched, is_stopped, raises, streams, leaves_a_stream),
-        *(answers_after_a_stop, manages, manages_without_code, is_in_a_cycle_of_the_users),
+        *(answers_after_a_stop, calls_from_threads),
+        *(manages, manages_without_code, is_in_a_cycle_of_the_users),
     ],
 )
 def test_workers_end_after_the_request(request_):
