@@ -42,11 +42,19 @@ class Gate:
                 reply = (0, 0, _GO_ON) if result is None else (result, 0, 0)
             except OSError as error:
                 reply = 0, -(error.errno or errno.EPERM), 0
-            call("ioctl", self._listener, _SEND, struct.pack("QqiI", ticket, *reply))
+            self._tell(_SEND, struct.pack("QqiI", ticket, *reply))
         except OSError as error:
             # The process that asked was killed or interrupted meanwhile.
             if error.errno not in (errno.ENOENT, errno.EINTR):
                 raise
+
+    def _tell(self, request: int, data: bytes) -> int:
+        """A signal to the warden, as when a child ends, must not cost the asker its answer."""
+        while True:
+            try:
+                return call("ioctl", self._listener, request, data)
+            except InterruptedError:
+                continue
 
     def _decide(self, ticket: int, name: str, pid: int, arguments: list[int]) -> int | None:
         """The call's result if the warden has carried it out, and None to let the kernel do so."""
@@ -72,7 +80,7 @@ class Gate:
         try:
             # This fails if the asker is gone, so a pid that was used again gives nothing away.
             request = struct.pack("QIIII", ticket, 0, opened, 0, flags & os.O_CLOEXEC)
-            return call("ioctl", self._listener, _ADD_DESCRIPTOR, request)
+            return self._tell(_ADD_DESCRIPTOR, request)
         finally:
             os.close(opened)
 
