@@ -120,16 +120,24 @@ def test_what_pyarrow_reserves_does_not_count(make):
     assert failure(box, "numpy.ones(2**28)").error_type == "MemoryError"
 
 
-def test_a_thread_that_fails_for_memory_names_the_sandbox(make):
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_thread_that_fails_for_memory_names_the_sandbox(make, confined):
     code = (
-        "import mmap, threading\nhoard = []\n"
-        "try:\n    while True: hoard.append(b'x' * (1 << 20))\nexcept MemoryError:\n    del hoard[-2:]\n"
-        "raise_it = compile('raise RuntimeError(\"can\\'t start new thread\")', 'library', 'exec')\n"
-        "exec(raise_it)"
+        "import threading, time\nhoard = []\n"
+        "try:\n    while True: hoard.append(b'x' * (1 << 20))\nexcept MemoryError:\n    del hoard[-1]\n"
+        "for _ in range(99): threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
     )
-    error = failure(make(max_memory_mb=100), code)
+    error = failure(make(max_memory_mb=100, confined=confined), code)
     assert error.kind == "limit"
     assert "sandbox's limit on memory left no room for another thread" in str(error)
+
+
+def test_a_preloaded_worker_reserves_and_restarts_like_another(make):
+    box = make("pandas", "pyarrow", preload=("pandas",), max_memory_mb=600)
+    box.run(f"import numpy, pandas\nframe = pandas.DataFrame({{'a': ['x']}})\n{NATIVE_THREAD}")
+    assert box.run("len(numpy.ones(2**25))").value == 2**25
+    assert "restarted" in str(failure(box, CRASH))
+    assert box.run("list(frame.a)").value == ["x"]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ MAX_THREADS = 128
 SPARE_PROCESSES = 2
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_THREAD_BYTES = 2 << 20
 _GO_ON = _WAKE_ON_SAME_CORE = 1
 _NAMES = {number: name for name, number in NUMBERS.items()}
 
@@ -64,8 +65,7 @@ class Gate:
             metadata.change(name, pid, arguments, self._disk)
             return 0
         if name == "mmap":
-            is_reservation = arguments[3] & (seccomp.MAP_NORESERVE | seccomp.MAP_STACK)
-            _raise_data_limit(pid, self._max_memory + (arguments[1] if is_reservation else 0))
+            self._make_room(pid, size=arguments[1], flags=arguments[3])
         elif name in seccomp.SIGNALS:
             _check_target(ctypes.c_int(arguments[0]).value)
         elif name == "clone" and arguments[0] & seccomp.CLONE_THREAD:
@@ -73,6 +73,13 @@ class Gate:
         else:
             self._processes.take(pid)
         return None
+
+    def _make_room(self, pid: int, size: int, flags: int) -> None:
+        # `Thread.start` waits for ever for a thread that has a stack and no memory to begin with.
+        if flags & seccomp.MAP_STACK and usage.held_by(pid) + _THREAD_BYTES > self._max_memory:
+            raise OSError(errno.ENOMEM, "no room for a thread")
+        is_reservation = flags & (seccomp.MAP_NORESERVE | seccomp.MAP_STACK)
+        _raise_data_limit(pid, self._max_memory + (size if is_reservation else 0))
 
     def _open(self, ticket: int, pid: int, address: int, flags: int) -> int | None:
         if (opened := own_proc.open_for(pid, address)) is None:

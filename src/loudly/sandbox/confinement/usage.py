@@ -81,15 +81,16 @@ def unused_memory(pid: int) -> int:
     return 1024 * max(_sum_of(text, (b"VmData:",)) - _sum_of(text, (b"RssAnon:", b"VmSwap:")), 0)
 
 
+def held_by(pid: int) -> int:
+    """Bytes that one process holds, with those that it shares and without mapped files."""
+    return 1024 * _kilobytes(f"{view_of(pid)}/status", (b"RssAnon:", b"RssShmem:", b"VmSwap:"))
+
+
 def memory(pids: list[int], cap: int) -> int:
     """Bytes held, without mapped files. Exact wherever `cap` is at stake: then pages shared after a fork
     count once, and those that only the snapshot holds do not count.
     """
-    rough = {
-        view: _kilobytes(f"{view}/status", (b"RssAnon:", b"RssShmem:", b"VmSwap:"))
-        for view in map(view_of, pids)
-    }
-    total = 1024 * sum(rough.values())
+    total = sum(map(held_by, pids))
     if total <= cap:
         return total
     # Exact, but the kernel walks every page for it.
