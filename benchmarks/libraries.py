@@ -204,7 +204,8 @@ def verdict(code: str) -> str:
 
 
 def version(library: str) -> str:
-    return next((found.version for found in metadata.distributions(name=library)), "")
+    found = (*metadata.distributions(name=library), *metadata.distributions(name=f"{library}-cpu"))
+    return found[0].version if found else ""
 
 
 def main() -> None:

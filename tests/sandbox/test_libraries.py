@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack
+from dataclasses import dataclass
 from importlib.util import find_spec
 
 import pytest
@@ -16,6 +17,11 @@ NATIVE_THREAD = """
 import ctypes as _c
 _c.CDLL(None).pthread_create(_c.byref(_c.c_ulong()), None, _c.CDLL(None).pause, None)
 """
+
+
+@dataclass
+class Order:
+    total: int
 
 
 @pytest.fixture
@@ -74,19 +80,20 @@ def test_a_thread_pool_works_after_undone_steps(make, library, query):
 
 def test_a_restart_keeps_plain_variables_files_and_tools_and_names_the_rest(make):
     box = make("pandas")
-    box.set_tools({"twice": lambda n: 2 * n})
+    box.set_tools({"twice": lambda n: 2 * n, "get_order": Order, "refund": lambda order: order.total})
     box.run(
         "import pandas as pd, xml.dom.minidom\nfrom datetime import date\n"
         "rows = [{'day': date(2024, 1, 2)}]\nsame = rows\nframe = pd.DataFrame({'a': ['x', 'y']})\n"
-        "def helper(): pass\nlazy = (n for n in rows)\nmixed = [1, helper]\n"
+        "def helper(): pass\nlazy = (n for n in rows)\nmixed = [1, helper]\norder = get_order(5)\n"
         f"with open('note', 'w') as file: file.write('kept')\n{NATIVE_THREAD}"
     )
     said = str(failure(box, f"rows.clear()\n{CRASH}"))
     assert "the sandbox restarted Python" in said
-    assert "define them again: `file`, `helper`, `lazy`, `mixed`. " in said
+    assert "define them again: `file`, `helper`, `lazy`, `mixed`, `order`. " in said
     code = "same is rows, rows[0]['day'] == date(2024, 1, 2), list(frame.a), open('note').read(), twice(2)"
     assert box.run(code).value == (True, True, ["x", "y"], "kept", 4)
     assert box.run("xml.dom.minidom.parseString('<a/>').firstChild.tagName").value == "a"
+    assert box.run("refund(get_order(7))").value == 7
     assert failure(box, "helper").error_type == "NameError"
 
 
@@ -118,6 +125,12 @@ def test_what_pyarrow_reserves_does_not_count(make):
     code = "import numpy, pandas\nsmall = pandas.DataFrame({'name': ['a']})\nlen(numpy.ones(2**26))"
     assert box.run(code).value == 2**26
     assert failure(box, "numpy.ones(2**28)").error_type == "MemoryError"
+
+
+def test_duckdb_plans_with_the_cap(make):
+    code = "import duckdb\nduckdb.sql(\"select current_setting('memory_limit')\").fetchall()[0][0].split()"
+    amount, unit = make("duckdb", max_memory_mb=500).run(code).value
+    assert (float(amount) < 500, unit) == (True, "MiB")
 
 
 @pytest.mark.parametrize("confined", [True, False])

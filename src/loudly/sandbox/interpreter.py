@@ -129,18 +129,21 @@ class Interpreter:
             from loudly.sandbox.explain import explain
 
             return explain(error, filename, self._sources, self._tools.raiser_of(error), self.confined)
-        except Exception:
+        except Exception as trouble:
             # The code may have left no memory, or no file descriptor, to do better with.
             name, line, entry = type(error).__name__, None, error.__traceback__
             while entry:
                 if entry.tb_frame.f_code.co_filename in self._sources:
                     line = entry.tb_lineno
                 entry = entry.tb_next
+            is_full = isinstance(error, MemoryError) or isinstance(
+                trouble, MemoryError | OSError | ImportError
+            )
             return {
-                "kind": "limit" if isinstance(error, MemoryError) else "runtime",
+                "kind": "limit" if is_full else "runtime",
                 "error_type": name,
                 "line": line,
-                "message": f"{name} on line {line}. Free the memory and files that your code holds.",
+                "message": f"{name} on line {line}. Free memory and open files: the sandbox limits both.",
             }
 
     def _import(

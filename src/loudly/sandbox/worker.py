@@ -32,6 +32,8 @@ def main(*descriptors: int) -> None:
     sys.path[:] = path
     sys.prefix, sys.exec_prefix = prefixes
     os.environ.update(HOME=plan["scratch"], TMPDIR=plan["scratch"])
+    # DuckDB would plan with all of the machine's memory. Told the cap, it spills to disk.
+    os.environ["SLURM_MEM_PER_NODE"] = str(plan["max_memory_mb"])
     os.chdir(plan["workspace"] or plan["scratch"])
     try:
         confinement.enter(plan, lifeline)
