@@ -25,7 +25,7 @@ from langchain_core.tools import tool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, ToolRuntime, create_react_agent, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
 
@@ -435,6 +435,19 @@ def test_the_older_prebuilt_agent_runs_out_of_steps():
     graph = loudly.watch(create_react_agent(model(PRICE, PEARS, NOTE), Shop().tools))
     graph.invoke(asking(TASK), {"recursion_limit": 4})
     assert summary(graph)[::2] == ("gave-up", ["out-of-steps"])
+
+
+def test_a_closing_answer_has_the_type_of_the_state():
+    @dataclass
+    class Chat:
+        messages: Annotated[list, add_messages]
+
+    chat = model(PRICE)
+    graph = loudly.watch(
+        line(Chat, lambda state: {"messages": [chat.invoke(TASK)]}), max_tokens=1, on_stop="answer"
+    )
+    state = graph.invoke(asking(TASK), version="v2").value
+    assert ("budget-burn" in state.messages[-1].text, unanswered(state.messages)) == (True, False)
 
 
 def test_the_example(capsys):

@@ -80,7 +80,7 @@ class GraphAgent:
         if self._models or self._tools:
             self._models[id] = loop.join_model(model)
             return
-        self.settle(messages)
+        self._settle(messages)
         self.results, self._round_of_tools = {}, None
         carrier = _carrier(messages)
         note = loop.take_note() if carrier else None
@@ -156,16 +156,14 @@ class GraphAgent:
     def record_failures(self, node: UUID | None = None) -> None:
         """Those of a node that has ended, or all."""
         for request_id, (run, error) in list(self._failing.items()):
-            if node in (None, run.node) and self._failing.pop(request_id, None):
+            if node in (None, run.node) and self._failing.pop(request_id, None) is not None:
                 with suppress(Halt):
                     run.call.raised(error)
 
-    def settle(self, messages: Sequence[BaseMessage] = ()) -> None:
-        """Before a step ends. The messages tell what became of requests that no callback saw."""
-        self.record_failures()
-        requests, self._requests = self._requests, {}
-        for result in values.latest_results(messages) if requests else ():
-            if (request := requests.pop(result.tool_call_id, None)) is None:
+    def read_results(self, messages: Sequence[BaseMessage]) -> None:
+        """The messages tell what became of requests that no callback saw."""
+        for result in values.latest_results(messages) if self._requests else ():
+            if (request := self._requests.pop(result.tool_call_id, None)) is None:
                 continue
             if result.status == "error":
                 self.loop.reject(result.tool_call_id, str(result.text))
@@ -174,7 +172,7 @@ class GraphAgent:
                 self.loop.record_hosted_call(request["name"], request["args"], values.own_result(result))
 
     def answer(self, output: Any, given: Any) -> None:
-        self.settle(values.messages_in(output) if self._requests else ())
+        self._settle(values.messages_in(output) if self._requests else ())
         answer = values.answer_in(output, given)
         if isinstance(answer, str) and answer == _OUT_OF_STEPS:
             self.given_up = GraphRecursionError(answer)
@@ -187,6 +185,12 @@ class GraphAgent:
             # A pause, or a hand-off to another graph.
             error = None
         self.loop.end(error or self.given_up)
+
+    def _settle(self, messages: Sequence[BaseMessage]) -> None:
+        """Before a step ends."""
+        self.record_failures()
+        self.read_results(messages)
+        self._requests = {}
 
     def _note_requests(self, reply: BaseMessage) -> None:
         if not isinstance(reply, AIMessage):

@@ -185,8 +185,10 @@ class Recorder(GraphCallbackHandler):
                 briefing = Briefing(task=values.task_in(given))
                 graph.agent = GraphAgent(lambda: manager.loop.sub_agent(name, briefing), metadata)
                 graph.is_graph, graph.is_in_tool = True, False
-        graph.agent.round = metadata.get("langgraph_step")
-        if graph.agent is self.agent and (messages := values.field(state, "messages")) is not None:
+            graph.agent.round = metadata.get("langgraph_step")
+            if isinstance(messages := values.field(state, "messages"), list):
+                graph.agent.read_results(messages)
+        if graph.agent is self.agent and messages is not None:
             self.state, loop = state, self.agent.loop
             is_new = not loop.has_started and not loop.fields["continues"] and isinstance(messages, list)
             if is_new and any(isinstance(each, AIMessage) for each in messages):

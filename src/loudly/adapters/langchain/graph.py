@@ -75,8 +75,8 @@ class _Watched(Pregel[Any, Any, Any, Any]):
                             self.update_state(run.thread, None, END)
                 if not answers:
                     raise
-            graph, *arguments = run.closing_graph(*answers)
-            yield from graph.stream(*arguments, **_stream_format(given))
+            graph, closing_input, config = run.closing_graph(*answers)
+            yield from graph.stream(closing_input, config, **_stream_format(given))
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **given: Any
@@ -106,8 +106,8 @@ class _Watched(Pregel[Any, Any, Any, Any]):
                             await self.aupdate_state(run.thread, None, END)
                 if not answers:
                     raise
-            graph, *arguments = run.closing_graph(*answers)
-            async for chunk in graph.astream(*arguments, **_stream_format(given)):
+            graph, closing_input, config = run.closing_graph(*answers)
+            async for chunk in graph.astream(closing_input, config, **_stream_format(given)):
                 yield chunk
 
 

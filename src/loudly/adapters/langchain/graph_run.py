@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self, TypedDict
 from uuid import uuid4
 
 from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -47,7 +48,7 @@ class GraphRun:
         self, graph: Graph, watcher: LoopWatcher, tools: list[ToolSpec], given: Any, config: Any
     ) -> None:
         self._graph, self._watcher, self._given = graph, watcher, given
-        self._config: RunnableConfig = (config or {}).copy()
+        self._config: RunnableConfig = config.copy() if config else {}
         own = graph.config or {}
         configured = {**own.get("configurable", {}), **self._config.get("configurable", {})}
         thread_id = configured.get("thread_id", values.field(self._config, "thread_id"))
@@ -188,9 +189,12 @@ class GraphRun:
         state = _as_dict(self._recorder.state) | {"messages": self.history()}
         state.pop("structured_response", None)
         graph = builder.add_edge(START, "loudly").compile(checkpointer=False, name=self._graph.name)
-        return graph.copy({"stream_mode": self._graph.stream_mode}), state, self._plain_config()
+        graph.stream_mode = self._graph.stream_mode
+        # With `version="v2"`, it gives the output the type of the user's state.
+        graph._output_mapper = getattr(self._graph, "_output_mapper", None)
+        return graph, state, self._plain_config()
 
-    def _model(self) -> Any:
+    def _model(self) -> BaseChatModel:
         if self._recorder.model is None:
             raise LookupError("the graph has called no chat model")
         return self._recorder.model
