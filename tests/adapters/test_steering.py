@@ -1,6 +1,7 @@
 """Nudges, closing answers and stopping one agent, on each kind of smolagents agent."""
 
 import json
+import re
 
 import pytest
 from agent_makers import calling_agent, code_agent, events, make_tool, recorded
@@ -54,7 +55,9 @@ def helper(kind, script):
 
 
 def shown(agent, call=-1):
-    return [(message.role, message.content) for message in agent.model.calls[call]]
+    """Without the name of the scratch folder, which each sandbox draws for itself."""
+    messages = agent.model.calls[call]
+    return [(message.role, re.sub(r"loudly-sandbox-\w+", "", str(message.content))) for message in messages]
 
 
 def verdict(agent):

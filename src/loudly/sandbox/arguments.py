@@ -35,6 +35,8 @@ class _ArgumentEncoder(Encoder):
         self._lends = True
 
     def _known(self, value: Any) -> Any:
+        if type(value) in (dict, list):
+            return super()._known(value)
         number = borrowed.number_of(value)
         if number is not None and self._lends and _figure_of(value) is None:
             self.copies.append(value)

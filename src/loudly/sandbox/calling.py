@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_modules: dict[str, Any] = {}
+
 
 class Caller:
     def __init__(self, host: wire.HostLine) -> None:
@@ -39,10 +41,8 @@ class Caller:
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         as_text: list[str] = []
-        if not (all(map(is_plain, args)) and all(map(is_plain, (*kwargs, *kwargs.values())))):
-            from loudly.sandbox.arguments import encode_arguments
-
-            args, kwargs, as_text = encode_arguments(name, args, kwargs)
+        if not all(map(is_plain, (*args, *kwargs, *kwargs.values()) if kwargs else args)):
+            args, kwargs, as_text = _loaded("loudly.sandbox.arguments").encode_arguments(name, args, kwargs)
         reply = self._exchange(name, args, kwargs)
         if reply[0] == "returned":
             return unpack(reply[2])
@@ -120,6 +120,11 @@ def is_plain(value: Any) -> bool:
 def unpack(data: Any) -> Any:
     if not isinstance(data, (list, dict)):
         return data
-    from loudly.sandbox import unpacking
+    return _loaded("loudly.sandbox.unpacking").unpack(data)
 
-    return unpacking.unpack(data)
+
+def _loaded(name: str) -> Any:
+    """Imports it at the first need. An `import` statement would cost each call some microseconds."""
+    if name not in _modules:
+        _modules[name] = __import__(name, fromlist=["__name__"])
+    return _modules[name]

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path, PurePath
+from pathlib import Path, PosixPath, PurePosixPath
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ _MAX_PATH = 1024
 # Of one call's arguments, and of a scratch folder's files.
 _MOST_PATHS, _MOST_FILES = 32, 5000
 _MOST_NOTES = 5
-_NESTS = (list, tuple, dict)
+_NESTS, _PATHS = (list, tuple, dict), (str, PosixPath, PurePosixPath)
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,7}\Z")
 _NOT_FOUND = re.compile(r"(?i)not found|no such file|not exist|n't exist|(?:not|n't) (?:find|open|read)")
 
@@ -53,7 +53,7 @@ class Files:
     def note_call(self, call: Call, result: object) -> None:
         """A tool may report a missing file in words, or take another file of the same name."""
         for path in _paths(call):
-            if not _EXTENSION.search(path, len(path) - 9):
+            if "." not in path or not _EXTENSION.search(path, len(path) - 9):
                 continue
             if path.startswith(os.sep):
                 if path.startswith(str(self._scratch)) and os.path.lexists(path):
@@ -112,12 +112,14 @@ def _paths(call: Call) -> list[str]:
     found = []
     for given in (*call.args, *call.kwargs.values()):
         kind = type(given)
-        for part in (
-            islice(given.values() if kind is dict else given, _MOST_PATHS) if kind in _NESTS else [given]
-        ):
-            if (type(part) is str and len(part) < _MAX_PATH) or isinstance(part, PurePath):
-                found.append(str(part))
-    return found[:_MOST_PATHS]
+        if kind is str:
+            found.append(given)
+        elif kind in _NESTS:
+            parts = islice(given.values() if kind is dict else given, _MOST_PATHS)
+            found += [str(part) for part in parts if type(part) in _PATHS]
+        elif kind in _PATHS:
+            found.append(str(given))
+    return found and [path for path in found[:_MOST_PATHS] if len(path) < _MAX_PATH]
 
 
 def _says_not_found(said: object) -> bool:

@@ -107,8 +107,15 @@ class Link:
         self.send_frame(wire.for_worker(*message))
 
     def send_frame(self, frame: bytes) -> None:
-        self._unsent.append(memoryview(frame))
-        self._flush()
+        sent = 0
+        if not self._unsent:
+            try:  # noqa: SIM105 - `suppress` is slow, and every tool call comes through here
+                sent = self._channel.send(frame)
+            except OSError:
+                pass
+        if sent < len(frame):
+            self._unsent.append(memoryview(frame)[sent:])
+            self._flush()
 
     def _flush(self) -> None:
         try:

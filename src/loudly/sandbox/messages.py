@@ -68,6 +68,7 @@ class TookOver(msgspec.Struct, tag="took-over"):
 
 Message = Started | Unavailable | Ready | Call | Done | Died | TookOver
 
+_NESTED = frozenset({list, dict})
 _CONTAINER_TAGS = {"namedtuple", "dict", "OrderedDict", "Counter", "defaultdict"} | {
     kind.__name__ for kind in CONTAINERS
 }
@@ -89,13 +90,17 @@ class _CallDecoder(Decoder):
         return value
 
 
+def _needs_decoding(call: Call) -> bool:
+    return not _NESTED.isdisjoint(map(type, (*call.args, *call.kwargs.values())))
+
+
 def read_message(body: bytes | bytearray, lent: Mapping[int, object] | None = None) -> Message:
     """The message with its values decoded. A call may name objects of `lent`. Raises only Malformed."""
     try:
         message = _DECODER.decode(body)
         if isinstance(message, Done):
             message.value = values.decode(message.value)
-        elif isinstance(message, Call):
+        elif isinstance(message, Call) and _needs_decoding(message):
             # As one value, so that the decoder's caps hold for the call as a whole.
             arguments = [message.args, list(message.kwargs.values())]
             message.args, named = _CallDecoder(lent or {}).decode_untrusted(arguments)

@@ -10,10 +10,11 @@ from loudly.values.decoding import Decoder
 
 
 def unpack(data: Any) -> Any:
-    borrowed.tidy()
     decoder = _TrustingDecoder()
     value = decoder.decode(data)
-    borrowed.add(decoder.copies)
+    if decoder.copies:
+        borrowed.tidy()
+        borrowed.add(decoder.copies)
     return value
 
 

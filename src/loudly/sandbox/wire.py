@@ -4,6 +4,7 @@ The host sends `marshal`, which costs the worker no import. The worker sends JSO
 data: `messages.py` reads it. The worker loads this file, so it imports next to nothing.
 """
 
+import _json
 import marshal
 import os
 
@@ -19,6 +20,9 @@ MAX_MESSAGE_BYTES = 64 << 20
 _MAX_REQUEST_BYTES = 1 << 30
 CHUNK = 1 << 16
 _HEADER = 4
+# The `json` package imports `re`, which takes as long as Python's own start.
+_speedups: "Any" = _json
+_write_json = _speedups.make_encoder(None, None, _json.encode_basestring_ascii, None, ":", ",", *[False] * 3)
 
 
 class Malformed(ValueError):
@@ -40,18 +44,13 @@ def for_worker(*message: object) -> bytes:
 
 
 def for_host(kind: str, **fields: object) -> bytes:
-    # The `json` package imports `re`, which takes as long as Python's own start.
-    import _json
-
-    speedups: Any = _json
-    write = speedups.make_encoder(None, None, _json.encode_basestring_ascii, None, ":", ",", *[False] * 3)
-    return frame("".join(write({"type": kind, **fields}, 0)).encode(), MAX_MESSAGE_BYTES)
+    return frame("".join(_write_json({"type": kind, **fields}, 0)).encode(), MAX_MESSAGE_BYTES)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, memoryview(data)[written:])
 
 
 class Frames:
