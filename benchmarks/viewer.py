@@ -1,9 +1,14 @@
-"""The viewer's pages on a large store beside a small one, and on a long run beside a short one."""
+"""The viewer's pages on a large store beside a small one, and on a long run beside a short one.
+
+Also what the search index costs, beside one of only tasks, answers, tags and findings.
+"""
 
 import argparse
 import os
 import random
+import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -13,12 +18,18 @@ from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 
+from loudly.checking.sources import Sources
 from loudly.importers.builder import RunBuilder
 from loudly.importers.source import Source
-from loudly.store import run_files
+from loudly.rules.checker import check_run
+from loudly.store import migrations, run_files
 from loudly.store.admission import with_start
 from loudly.store.folder import FolderStore
+from loudly.store.folder.index import SqliteTables
+from loudly.store.rows import rows_of
+from loudly.store.words import words_of
 from loudly.trace.events import ToolSpec
+from loudly.trace.run import Run
 
 TARGET = 5
 START, YEAR = 1_767_571_200, 52 * 7 * 86_400
@@ -28,6 +39,8 @@ PAGES = {
     "The list": "/",
     "The list, by rule": "/?rule=output-munging",
     "The list, by words": "/?q=price+order",
+    "The list, by a word of a result": "/?q=total",
+    "The list, by an id": "/?q=run-0",
     "Trends": "/trends",
     "A run, by its id": "/runs/run-0",
 }
@@ -146,6 +159,44 @@ def measure_long_run(parent, args):
         row(f"A run's first opening, loaded in Chromium: {lengths}", loads[1:])
 
 
+def summary_words(run, report):
+    """All that store schema 3 searched."""
+    texts = [run.start.task, run.answer.text if run.answer else "", *(f.message for f in report.findings)]
+    texts += [f"{key} {value}" for key, value in report.tags.items()]
+    word = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{1,64}"
+    return {each for text in texts for each in re.findall(word, text[:10_000].casefold())}
+
+
+def index_cost(files, words):
+    """The bytes of the whole index, and the CPU seconds to read, check and index the run files."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        migrations.migrate(db, 0, migrations.SQLITE_MIGRATIONS, "INTEGER")
+        tables, began = SqliteTables(db), time.process_time()
+        for number, file in enumerate(files):
+            run = run_files.parse(file, "")
+            report = check_run(run)
+            rows = rows_of(run, report, searchable=False)
+            rows.id, rows.words = str(number), " ".join(sorted(words(run, report)))
+            tables.insert(rows, number)
+        db.commit()
+        return len(db.serialize()), time.process_time() - began
+
+
+def measure_index(parent, args):
+    print("\n| Runs | Run files, kB a run | Index, kB a run: summaries, all | Ratio ", end="")
+    print("| Indexing, CPU ms a run: summaries, all | Ratio |\n|---|--:|--:|--:|--:|--:|")
+    for source in [store_of(parent, args.runs // 100) / "runs", *args.traces]:
+        files = [b"".join(run_files.lines(run)) for run in Sources([str(source)]) if isinstance(run, Run)]
+        rounds = [[index_cost(files, words) for words in (summary_words, words_of)] for _ in range(3)]
+        (old_size, old_cpu), (size, cpu) = map(min, zip(*rounds, strict=True))
+        n, name = len(files), source.name if source in args.traces else "made up"
+        print(
+            f"| {name}: {n:,} | {sum(map(len, files)) / n / 1e3:,.1f} "
+            f"| {old_size / n / 1e3:,.1f}, {size / n / 1e3:,.1f} | {size / old_size:.1f} "
+            f"| {old_cpu / n * 1e3:,.1f}, {cpu / n * 1e3:,.1f} | {cpu / old_cpu:.1f} |"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100_000, help="in the large store")
@@ -153,6 +204,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--folder", type=Path, help="keep the stores here, and use them again")
     parser.add_argument("--long-run-only", action="store_true", help="skip the large store and its rows")
+    parser.add_argument(
+        "--traces", type=Path, nargs="+", default=[], help="folders of real runs, for the index's cost"
+    )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         parent = (args.folder or Path(scratch)).absolute()
@@ -160,6 +214,8 @@ def main():
         if not args.long_run_only:
             measure_stores(parent, args)
         measure_long_run(parent, args)
+        if not args.long_run_only:
+            measure_index(parent, args)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`loudly check`: the findings of runs, and an exit code for CI."""
 
 import argparse
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from loudly.cli import filters, flags, review_hooks
 from loudly.cli.output import complain, print_json, use_color
 from loudly.cli.reading import Reading
 from loudly.render.documents import finding_document, report_document
+from loudly.render.grouped_findings import GroupedFindings
 from loudly.render.lacks import format_lacks, telling_lacks
 from loudly.render.lessons import Lessons
 from loudly.render.terminal import format_counts, format_finding, format_not_checked, format_verdict
@@ -30,10 +32,21 @@ class _Checked(Struct, frozen=True):
     heading: Run | None
 
 
+class _Texts(Struct, frozen=True):
+    """A run as it is printed on its own. Empty where there is nothing to say."""
+
+    heading: str = ""
+    findings: tuple[str, ...] = ()
+
+    def whole(self) -> str:
+        return "\n\n".join([self.heading, *self.findings, ""]) if self.heading else ""
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
     flags.add_format(parser, "sarif", "github")
     flags.add_fail_on(parser)
+    parser.add_argument("--all", action="store_true", help="print every finding in full, and group none")
     filters.add_arguments(parser)
     flags.add_watch_options(parser)
     parser.epilog = "Exits 1 on a finding as grave as --fail-on, and 2 on wrong usage or unreadable input."
@@ -43,12 +56,9 @@ def run(args: argparse.Namespace) -> int:
     given = flags.watch_options(args)
     tasks, writeups = review_hooks.known_tasks(), review_hooks.read_writeups()
     lessons = review_hooks.pointers(writeups)
-    reading = filters.reading(args.sources, args.from_format, filters.wanted(args), given)
+    reading = filters.reading(args.sources, args.from_format, filters.wanted(args), given, all_notes=args.all)
     condensed = partial(_condensed, args.format == "text", use_color(), lessons, {task.job for task in tasks})
-    runs = []
-    for checked, text in reading.map(condensed):
-        runs.append(checked)
-        print(text, end="")
+    runs = _print_findings(reading.map(condensed), grouped=args.format == "text" and not args.all)
     lapses = review_hooks.lapsed_jobs(tasks, writeups, [each.heading for each in runs if each.heading], given)
     _print_result(runs, lapses, lessons, reading, args.format)
     if reading.none_kept:
@@ -58,17 +68,29 @@ def run(args: argparse.Namespace) -> int:
     return flags.exit_code(_findings(runs, lapses), args.fail_on)
 
 
+def _print_findings(found: Iterable[tuple[_Checked, _Texts]], *, grouped: bool) -> list[_Checked]:
+    runs, groups, texts = [], GroupedFindings(color=use_color()), _Texts()
+    for checked, texts in found:
+        runs.append(checked)
+        if grouped:
+            groups.add(checked.report, texts.findings)
+        else:
+            print(texts.whole(), end="")
+    if grouped:
+        print(groups.format() + "\n" if len(runs) > 1 else texts.whole(), end="")
+    return runs
+
+
 def _condensed(
     as_text: bool, color: bool, lessons: Lessons, reviewed: set[str], checked: Run, report: Report
-) -> tuple[_Checked, str]:
+) -> tuple[_Checked, _Texts]:
     heading = review_hooks.heading_of(checked) if report.job in reviewed else None
     kept = _Checked(report, telling_lacks(checked), heading)
     if not as_text or not (report.findings or report.outcome not in ("success", "unknown")):
-        return kept, ""
+        return kept, _Texts()
     title = paint(one_line(f"run {short_id(report.id)} ({report.job}), from {report.source}"), "bold", color)
-    blocks = [f"{title}\n{format_verdict(report, color=color)}"]
-    blocks += [format_finding(finding, checked, color=color, lessons=lessons) for finding in report.findings]
-    return kept, "\n\n".join([*blocks, ""])
+    findings = (format_finding(finding, checked, color=color, lessons=lessons) for finding in report.findings)
+    return kept, _Texts(f"{title}\n{format_verdict(report, color=color)}", tuple(findings))
 
 
 def _findings(runs: list[_Checked], lapses: dict[str, Finding]) -> list[Finding]:

@@ -11,15 +11,16 @@ from loudly import settings
 from loudly.checking.sources import Sources
 from loudly.cli import flags, time_flags
 from loudly.cli.output import UsageError
-from loudly.cli.reading import Reading
+from loudly.cli.reading import Choice, Reading
 from loudly.rules.registry import validate
 from loudly.settings.tags import spell_tag
-from loudly.store.base import EVERY_RUN, Filter, Store
+from loudly.store.base import EVERY_RUN, Filter, Store, count_undated
 from loudly.trace.events import Outcome
 
 NO_MATCH = "no run meets the filters: `loudly list` shows each run's job and time"
 
 _NAMES = ("job", "outcome", "rule", "tool")
+_NOTED_RUNS = 3
 
 
 def add_arguments(
@@ -28,6 +29,12 @@ def add_arguments(
     group = parser.add_argument_group("filters", "A run must meet all that are given.")
     flags.add_job(group)
     add = group.add_argument
+    add(
+        "--search",
+        type=_search,
+        metavar="WORDS",
+        help="only runs with all these words anywhere, or whose id starts so",
+    )
     add("--outcome", choices=get_args(Outcome), help="only runs that ended so")
     add("--rule", type=flags.name, metavar="RULE", help="only runs with a finding of this rule")
     add(
@@ -46,6 +53,14 @@ def add_arguments(
     )
 
 
+def _search(text: str) -> str:
+    from loudly.store.words import SEARCH_RULE, is_search
+
+    if not is_search(text):
+        raise argparse.ArgumentTypeError(f"expected {SEARCH_RULE}")
+    return text
+
+
 def wanted(args: argparse.Namespace) -> Filter:
     if args.rule is not None:
         own = tuple(getattr(args, "rules", None) or ())
@@ -53,7 +68,7 @@ def wanted(args: argparse.Namespace) -> Filter:
     if args.since is not None and args.until is not None and args.since >= args.until:
         raise UsageError("--since must be earlier than --until")
     named = {name: getattr(args, name) for name in (*_NAMES, "since", "until")}
-    return Filter(**named, tags=tuple(args.tag or ()))
+    return Filter(**named, tags=tuple(args.tag or ()), words=args.search or "")
 
 
 def reading(
@@ -63,25 +78,40 @@ def reading(
     options: Mapping[str, Any] | None = None,
     *,
     local: bool = False,
+    all_notes: bool = False,
+    any_job: bool = False,
 ) -> Reading:
-    """Of the runs in these sources that meet the filter."""
-    if filter == EVERY_RUN:
-        return Reading(Sources(names, format=format, local=local), options)
+    """Of the runs in these sources that meet the filter. With `any_job`, the caller applies its job."""
+    kept = replace(filter, job=None) if any_job else filter
+    noted_runs = None if all_notes else _NOTED_RUNS
+    # The index has the findings and outcomes under the runs' own options, and others may change them.
+    indexed = replace(kept, outcome=None, rule=None, tool=None) if options else kept
+
+    def narrow(store: Store) -> set[str]:
+        reports = store.reports(indexed)
+        if indexed == kept:
+            made.undated = count_undated(store, filter)
+        elif undated := indexed.left_out_undated():
+            reports += store.reports(undated)
+        return {report.id for report in reports}
+
+    sources = Sources(names, format=format, local=local, narrow=None if kept == EVERY_RUN else narrow)
+    made = Reading(sources, options, _choice(kept, filter.left_out_undated()), noted_runs)
+    return made
+
+
+def _choice(kept: Filter, undated: Filter | None) -> Choice:
+    if kept == EVERY_RUN:
+        return Choice()
     from loudly.store.rows import meets
 
-    # The index has the findings and outcomes under the runs' own options, and others may change them.
-    indexed = replace(filter, outcome=None, rule=None, tool=None) if options else filter
-    sources = Sources(names, format=format, local=local, narrow=partial(_ids, indexed))
-    return Reading(sources, options, partial(meets, filter))
-
-
-def _ids(filter: Filter, store: Store) -> set[str]:
-    return {report.id for report in store.reports(filter)}
+    return Choice(partial(meets, kept), partial(meets, undated) if undated else None)
 
 
 def as_flags(filter: Filter) -> list[str]:
     """The flags that choose the same runs again. An age has become a time."""
     given = [(name, getattr(filter, name)) for name in _NAMES]
+    given += [("search", filter.words or None)]
     given += [("tag", spell_tag(*tag)) for tag in filter.tags]
     for name, moment in (("since", filter.since), ("until", filter.until)):
         if moment is not None:

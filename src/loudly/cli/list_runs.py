@@ -7,11 +7,11 @@ from typing import NamedTuple
 from loudly.checking.sources import EmptyStore, Sources
 from loudly.cli import filters, flags
 from loudly.cli.output import note, print_json, use_color
-from loudly.cli.reading import Reading
+from loudly.cli.reading import Choice, Reading, note_undated
 from loudly.render.documents import report_document
 from loudly.render.table import format_runs
 from loudly.render.text import plural, short_id
-from loudly.store.base import EVERY_RUN, Filter
+from loudly.store.base import EVERY_RUN, Filter, count_undated
 from loudly.store.opening import open_store
 from loudly.store.rows import meets
 from loudly.trace.report import Report
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     wanted = filters.wanted(args)
-    reading = Reading(Sources(args.sources, format=args.from_format))
+    reading = Reading(Sources(args.sources, format=args.from_format), choice=Choice(), noted_runs=0)
     listed, matches, total, alike = (_from_sources if args.sources else _from_store)(
         reading, wanted, args.limit
     )
@@ -43,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(reading.document({"runs": [report_document(report) for report in listed]}))
     elif listed:
         print(format_runs(listed, among=alike, files=bool(args.sources), color=use_color()))
+    note_undated(reading.undated)
     if len(listed) < matches:
         note(f"these are the newest {len(listed):,} of {matches:,} runs")
     elif not listed and total and wanted != EVERY_RUN:
@@ -52,13 +53,17 @@ def run(args: argparse.Namespace) -> int:
 
 def _from_sources(reading: Reading, wanted: Filter, limit: int | None) -> _Listing:
     judged = list(reading.map(partial(_judge, wanted)))
-    matches = [report for report, is_match in judged if is_match]
+    matches = [report for report, is_match, _ in judged if is_match]
     matches.sort(key=lambda report: -(report.started or 0))
-    return _Listing(matches[:limit], len(matches), len(judged), [report.id for report, _ in judged])
+    reading.undated = sum(is_undated for *_, is_undated in judged)
+    return _Listing(matches[:limit], len(matches), len(judged), [report.id for report, *_ in judged])
 
 
-def _judge(wanted: Filter, run: Run, report: Report) -> tuple[Report, bool]:
-    return report, wanted == EVERY_RUN or meets(wanted, run, report)
+def _judge(wanted: Filter, run: Run, report: Report) -> tuple[Report, bool, bool]:
+    """Whether it is a match, and whether only its unknown time keeps it from being one."""
+    undated = wanted.left_out_undated()
+    is_match = wanted == EVERY_RUN or meets(wanted, run, report)
+    return report, is_match, not is_match and undated is not None and meets(undated, run, report)
 
 
 def _from_store(reading: Reading, wanted: Filter, limit: int | None) -> _Listing:
@@ -66,9 +71,7 @@ def _from_store(reading: Reading, wanted: Filter, limit: int | None) -> _Listing
     listed, damaged = store.reports(wanted, limit), store.damaged()
     if not (total := store.count() + len(damaged)):
         note(str(EmptyStore(store.location)))
-    for report in listed:
-        for text in report.notes:
-            note(f"{report.source}: {text}")
+    reading.undated = count_undated(store, wanted)
     matches = len(listed)
     if matches == limit:
         matches = total if wanted == EVERY_RUN else store.count(wanted)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from loudly.checking.sources import Skipped, Sources
 from loudly.cli.output import complain, note
@@ -17,24 +17,40 @@ from loudly.trace.run import Run
 
 T = TypeVar("T")
 
-Keep = Callable[[Run, Report], bool]
+Test = Callable[[Run, Report], bool]
 
 _SKIPS_NAMED = 10
+
+
+class Choice(NamedTuple):
+    """Which runs the filters want. The tests must pickle."""
+
+    keeps: Test | None = None
+    # Of a run that is not kept: only its unknown time is to blame.
+    is_undated: Test | None = None
 
 
 class Reading:
     """Yields each run with its report. Afterwards it knows what could not be read."""
 
     def __init__(
-        self, sources: Sources, options: Mapping[str, Any] | None = None, keep: Keep | None = None
+        self,
+        sources: Sources,
+        options: Mapping[str, Any] | None = None,
+        choice: Choice | None = None,
+        noted_runs: int | None = None,
     ) -> None:
-        self._keep = keep
+        """`noted_runs` is the most runs whose notes are printed."""
+        self._choice = choice
+        self._noted_runs = noted_runs
         self._sources = sources
         self._options = options
         self.unreadable: list[Unreadable] = []
         self.skipped: list[Skipped] = []
         # There was a filter, and no run met it.
         self.none_kept = False
+        # Left out by a filter on time, for having none.
+        self.undated = 0
 
     def __iter__(self) -> Iterator[tuple[Run, Report]]:
         return self._results(_pair, parallel=False)
@@ -48,8 +64,9 @@ class Reading:
 
     def _results(self, function: Callable[[Run, Report], T], *, parallel: bool) -> Iterator[T]:
         bar = ProgressBar(sys.stderr)
-        checked = partial(_checked, function, self._options, project_settings(), self._keep)
-        kept = 0
+        choice = self._choice or Choice()
+        checked = partial(_checked, function, self._options, project_settings(), choice)
+        kept = with_notes = 0
         noted: set[str] = set()
         try:
             for found in self._sources.map(checked, parallel=parallel, progress=bar.show):
@@ -57,18 +74,24 @@ class Reading:
                 if isinstance(found, Skipped | Unreadable):
                     self._tell(found)
                     continue
-                if found is None:
+                if isinstance(found, _LeftOut):
+                    self.undated += found.is_undated
                     continue
                 kept += 1
                 notes, value = found
-                for text in notes:
-                    if text not in noted:
-                        noted.add(text)
-                        note(text)
+                if new := [text for text in dict.fromkeys(notes) if text not in noted]:
+                    noted.update(new)
+                    with_notes += 1
+                    if self._noted_runs is None or with_notes <= self._noted_runs:
+                        for text in new:
+                            note(text)
                 yield value
         finally:
             bar.clear()
-        self.none_kept = self._keep is not None and not kept
+        self.none_kept = choice.keeps is not None and not kept
+        if self._noted_runs and (more := with_notes - self._noted_runs) > 0:
+            note(f"there are notes on {plural(more, 'more run')}: `loudly show` prints those of a run")
+        note_undated(self.undated)
         if len(self.skipped) > _SKIPS_NAMED:
             note(f"{len(self.skipped) - _SKIPS_NAMED:,} more, which --format json lists", "skipped")
 
@@ -91,22 +114,33 @@ class Reading:
 
     def document(self, result: dict[str, Any]) -> dict[str, Any]:
         """What `--format json` prints."""
+        if self._choice is not None:
+            result = result | {"undated_runs": result.get("undated_runs", 0) + self.undated}
         return result | {
             "unreadable": [{"source": each.source, "reason": each.reason} for each in self.unreadable],
             "skipped": [{"source": each.source, "reason": each.reason} for each in self.skipped],
         }
 
 
+def note_undated(count: int) -> None:
+    if count:
+        note(f"the dates leave out {plural(count, 'run')} with no known time")
+
+
+class _LeftOut(NamedTuple):
+    is_undated: bool
+
+
 def _checked(
     function: Callable[[Run, Report], T],
     options: Mapping[str, Any] | None,
     project: Mapping[str, Any],
-    keep: Keep | None,
+    choice: Choice,
     run: Run,
-) -> tuple[list[str], T] | None:
+) -> tuple[list[str], T] | _LeftOut:
     report = check_run(run, options, project)
-    if keep is not None and not keep(run, report):
-        return None
+    if choice.keeps is not None and not choice.keeps(run, report):
+        return _LeftOut(choice.is_undated is not None and choice.is_undated(run, report))
     return [f"{report.source}: {text}" for text in report.notes], function(run, report)
 
 

@@ -1,28 +1,25 @@
 """Ages and dates, as people type them."""
 
 import argparse
-import re
 import time
 
-from loudly.studies.dates import moment_of
+from loudly.studies.dates import moment_of, seconds_of
 
 WHEN = "a date such as 2026-03-01, or an age such as 7d"
 
-_AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|min|h|d|w)")
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _AGES = "an age such as 30d (units: s, min, h, d, w)"
 
 
 def ago(text: str) -> float:
-    """The moment that lies this long back. `m` is no unit: it could be minutes or months."""
-    if not (age := _AGE.fullmatch(text.strip().lower())):
+    """The moment that lies this long back."""
+    if (seconds := seconds_of(text)) is None:
         raise argparse.ArgumentTypeError(f"expected {_AGES}, not {text!r}")
-    return time.time() - float(age[1]) * _SECONDS[age[2]]
+    return time.time() - seconds
 
 
 def since(text: str) -> float:
     """An age, a date or a time."""
-    if _AGE.fullmatch(text.strip().lower()):
+    if seconds_of(text) is not None:
         return ago(text)
     if (moment := moment_of(text)) is None:
         expected = f"a date such as 2026-03-01 or 2026-03-01T14:30, or {_AGES}"

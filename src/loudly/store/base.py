@@ -201,3 +201,9 @@ class Store(Protocol):
 
         With the id of a run, only those that do not come before it in `ids`.
         """
+
+
+def count_undated(store: Store, filter: Filter, at_most: int | None = None) -> int:
+    """The runs that the filter's dates leave out for having no known time."""
+    undated = filter.left_out_undated()
+    return store.count(undated, at_most) if undated else 0

@@ -1,10 +1,20 @@
 """Dates as people type them, and the weeks that tallies go by, each named by its Monday in UTC."""
 
+import re
 from datetime import date, datetime, time, timedelta
 
 from loudly.store.keys import LATEST, week_of
 
 WEEK_SECONDS = 7 * 86_400
+
+_AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|min|h|d|w)")
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": WEEK_SECONDS}
+
+
+def seconds_of(age: str) -> float | None:
+    """Of an age such as "7d". `m` is no unit: it could be minutes or months."""
+    found = _AGE.fullmatch(age.strip().lower())
+    return float(found[1]) * _SECONDS[found[2]] if found else None
 
 
 def moment_of(text: str, *, end_of_day: bool = False) -> float | None:

@@ -19,7 +19,7 @@ from loudly.studies.writeups import Writeup, load_all
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
 from loudly.web.markdown import markdown_html
-from loudly.web.pages import page, store_of
+from loudly.web.pages import filtered_page, page, refuse, store_of
 
 _KINDS = {"review": "Lessons", "fit": "Fit verdicts", "compare": "Comparisons"}
 _PER_PAGE = 50
@@ -37,10 +37,12 @@ class Due(NamedTuple):
 def reviews(request: Request) -> Response:
     words, kind = request.query_params.get("q", ""), request.query_params.get("kind", "")
     if kind and kind not in _KINDS:
-        raise HTTPException(400, f"`kind` is one of {', '.join(_KINDS)}.")
+        refuse(request, f"The value of kind must be one of {', '.join(_KINDS)}, so it is not applied.")
+        kind = ""
     asked = request.query_params.get("page", "1")
     if not asked.isdecimal() or len(asked) > 9:
-        raise HTTPException(400, "`page` is a whole number.")
+        refuse(request, "The value of page must be a whole number, so this is the first.")
+        asked = "1"
     writeups: list[Writeup] = []
     broken: list[Unreadable] = []
     tasks, due, fault = [], [], ""
@@ -54,7 +56,8 @@ def reviews(request: Request) -> Response:
     pages = max(1, -(-len(found) // _PER_PAGE))
     number = min(max(int(asked), 1), pages)
     shown = found[(number - 1) * _PER_PAGE : number * _PER_PAGE]
-    return page(
+    return filtered_page(
+        request,
         "reviews.html",
         jobs=len({task.job for task in tasks}),
         due=due,

@@ -1,58 +1,49 @@
 """The list of runs. Its filters live in the address."""
 
 import re
+import time
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
 from typing import Any, get_args
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from loudly.render.text import figure, one_line
 from loudly.rules.registry import RULES
 from loudly.settings.tags import parse_tag
-from loudly.store.base import EVERY_RUN, Filter, Store
-from loudly.store.terms import wanted_terms
-from loudly.studies.dates import moment_of
+from loudly.store.base import EVERY_RUN, Filter, Store, count_undated
+from loudly.store.words import LONGEST_SEARCH, SEARCH_RULE, is_search
+from loudly.studies.dates import moment_of, seconds_of
 from loudly.trace.events import Outcome
 from loudly.trace.report import Report
-from loudly.web.pages import page, store_of
+from loudly.web.pages import faults_of, filtered_page, refuse, store_of, stored_id
 from loudly.web.templating import url
 
 PAGE_SIZE = 50
-_FILTERS = ("q", "job", "outcome", "rule", "tool", "habit", "tag", "since", "until")
+_FILTERS = ("q", "job", "outcome", "rule", "tool", "habit", "since", "until")
 _BAD_ENDS = ("stopped", "crashed", "interrupted", "gave-up")
 # Counting visits each match, so it stops this far past the page.
 _MOST_COUNTED = 1000
-_LONGEST_SEARCH = 500
 
 
 def _runs(request: Request) -> Response:
     store, asked = store_of(request), _asked(request)
-    number = _page_number(asked.pop("page", "1"))
-    tallies, offset = store.tallies(summed=True), (number - 1) * PAGE_SIZE
+    number, tallies = _page_number(request, asked.pop("page", "1")), store.tallies(summed=True)
     rules = sorted({row.rule for row in tallies.findings})
     tags = list(dict.fromkeys(filter(str.strip, request.query_params.getlist("tag"))))
-    wanted = replace(_filter(asked, {*rules, *RULES}), tags=tuple(map(_tag, tags)))
-    reports = store.reports(wanted, PAGE_SIZE, offset)
-    tasks = store.tasks([report.id for report in reports])
-    is_tallied = not tags and asked.keys() <= {"job", "outcome"}
-    most = None if is_tallied else offset + _MOST_COUNTED + 1
-    count = store.count(wanted, most)
-    is_front = reports and not asked and not tags and number == 1
-    return page(
+    wanted = replace(_filter(request, asked, {*rules, *RULES}), tags=_tags(request, tags))
+    # Runs that meet only the good filters would pass for an answer.
+    found = {} if faults_of(request) else _found(store, wanted, number, rules)
+    return filtered_page(
+        request,
         "runs.html",
         asked=asked,
         tags=tags,
-        rows=[_row(report, tasks.get(report.id, "")) for report in reports],
-        count=count - (count == most),
-        is_more=count == most,
-        offset=offset,
-        page_number=number,
-        has_older=offset + PAGE_SIZE < count,
+        longest_search=LONGEST_SEARCH,
+        days={name for name in ("since", "until") if _fits_a_date_field(asked.get(name, ""))},
         address=partial(_address, {**asked, "tag": tags}),
         choices={
             "job": sorted(store.jobs()),
@@ -60,9 +51,37 @@ def _runs(request: Request) -> Response:
             "rule": rules,
             "tool": sorted({row.tool for row in tallies.tools if row.calls or row.troubled or row.used}),
         },
-        lately=_lately(store, reports[0], rules) if is_front else None,
         damaged=store.damaged(),
+        **found,
     )
+
+
+def _found(store: Store, wanted: Filter, number: int, rules: list[str]) -> dict[str, Any]:
+    offset = (number - 1) * PAGE_SIZE
+    reports = store.reports(wanted, PAGE_SIZE, offset)
+    tasks = store.tasks([report.id for report in reports])
+    is_tallied = replace(wanted, job=None, outcome=None) == EVERY_RUN
+    most = None if is_tallied else offset + _MOST_COUNTED + 1
+    count, undated = store.count(wanted, most), count_undated(store, wanted, _MOST_COUNTED + 1)
+    is_front = reports and wanted == EVERY_RUN and number == 1
+    return {
+        "rows": [_row(report, tasks.get(report.id, "")) for report in reports],
+        "count": count - (count == most),
+        "is_more": count == most,
+        "undated": min(undated, _MOST_COUNTED),
+        "is_more_undated": undated > _MOST_COUNTED,
+        "offset": offset,
+        "page_number": number,
+        "has_older": offset + PAGE_SIZE < count,
+        "lately": _lately(store, reports[0], rules) if is_front else None,
+    }
+
+
+def _last_run(request: Request) -> Response:
+    """Leads to the run's own address, so that the page stays on it when another run starts."""
+    rest = filter(None, request.path_params.get("rest", "").split("/"))
+    address, query = url("runs", stored_id(store_of(request), "last"), *rest), request.url.query
+    return RedirectResponse(f"{address}?{query}" if query else address)
 
 
 def _address(asked: dict[str, Any], **changes: object) -> str:
@@ -71,52 +90,65 @@ def _address(asked: dict[str, Any], **changes: object) -> str:
 
 
 def _asked(request: Request) -> dict[str, str]:
+    """Other parameters are passed over: mail and chat programs add their own to a link."""
     asked: dict[str, str] = {}
-    for name, value in request.query_params.multi_items():
-        if name not in (*_FILTERS, "page"):
-            raise HTTPException(400, f"There is no filter {name!r}. The filters are {', '.join(_FILTERS)}.")
-        if name != "tag" and value.strip() and asked.setdefault(name, value) != value:
-            raise HTTPException(400, f"Give {name} only once.")
+    for name in (*_FILTERS, "page"):
+        if values := list(dict.fromkeys(filter(str.strip, request.query_params.getlist(name)))):
+            asked[name] = values[0]
+        if len(values) > 1:
+            refuse(request, f"Give {name} only once.")
     return asked
 
 
-def _wrong(name: str, expected: str, value: str) -> HTTPException:
-    return HTTPException(400, f"For {name}, expected {expected}, not {one_line(value, 80)!r}.")
+def _wrong(request: Request, name: str, expected: str, value: str) -> None:
+    refuse(request, f"For {name}, expected {expected}, not {one_line(value, 80)!r}.")
 
 
-def _page_number(text: str) -> int:
-    if not re.fullmatch("[1-9][0-9]{0,8}", text):
-        raise _wrong("page", "a whole number from 1 to 999999999", text)
-    return int(text)
+def _page_number(request: Request, text: str) -> int:
+    if re.fullmatch("[1-9][0-9]{0,8}", text):
+        return int(text)
+    _wrong(request, "page", "a whole number from 1 to 999999999", text)
+    return 1
 
 
-def _filter(asked: dict[str, str], rules: set[str]) -> Filter:
+def _filter(request: Request, asked: dict[str, str], rules: set[str]) -> Filter:
     for name, known in (("outcome", get_args(Outcome)), ("rule", sorted(rules))):
         if name in asked and asked[name] not in known:
-            raise _wrong(name, f"one of {', '.join(known)}", asked[name])
+            _wrong(request, name, f"one of {', '.join(known)}", asked[name])
     if "habit" in asked and "rule" not in asked:
-        raise HTTPException(400, "A habit needs its rule too.")
-    words = asked.get("q", "")
-    if len(words) > _LONGEST_SEARCH or (words and not wanted_terms(Filter(words=words))):
-        raise _wrong("q", f"words or numbers, of at most {_LONGEST_SEARCH} characters in all", words)
-    since, until = (_moment(name, asked[name]) if name in asked else None for name in ("since", "until"))
+        refuse(request, "A habit needs its rule too.")
+    if (words := asked.get("q", "")) and not is_search(words):
+        _wrong(request, "the search q", SEARCH_RULE, words)
+    since, until = (_moment(request, name, asked.get(name)) for name in ("since", "until"))
     if since is not None and until is not None and since >= until:
-        raise HTTPException(400, "The time for since must be earlier than that for until.")
+        refuse(request, "The time for since must be earlier than that for until.")
     named: dict[str, Any] = {name: asked.get(name) for name in ("job", "outcome", "rule", "tool", "habit")}
     return Filter(**named, since=since, until=until, words=words)
 
 
-def _tag(text: str) -> tuple[str, str | None]:
-    try:
-        return parse_tag(text)
-    except ValueError:
-        raise _wrong("tag", "KEY=VALUE or KEY", text) from None
+def _tags(request: Request, texts: list[str]) -> tuple[tuple[str, str | None], ...]:
+    tags = []
+    for text in texts:
+        try:
+            tags.append(parse_tag(text))
+        except ValueError:
+            _wrong(request, "tag", "KEY=VALUE or KEY", text)
+    return tuple(tags)
 
 
-def _moment(name: str, text: str) -> float:
+def _moment(request: Request, name: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if (age := seconds_of(text)) is not None:
+        return time.time() - age
     if (moment := moment_of(text, end_of_day=name == "until")) is None:
-        raise _wrong(name, "a date such as 2026-01-05 or 2026-01-05T14:30", text)
+        _wrong(request, name, "a date such as 2026-01-05 or 2026-01-05T14:30, or an age such as 7d", text)
     return moment
+
+
+def _fits_a_date_field(text: str) -> bool:
+    """A browser empties such a field of anything else."""
+    return not text or (bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text)) and moment_of(text) is not None)
 
 
 def _row(report: Report, task: str) -> dict[str, Any]:
@@ -144,7 +176,7 @@ def _lately(store: Store, newest: Report, rules: list[str]) -> dict[str, Any] | 
         day = (min(date.fromtimestamp(newest.started), date.today()) - timedelta(days=1)).isoformat()
     except (ValueError, OverflowError, OSError):
         return None
-    recent = replace(EVERY_RUN, since=_moment("since", day))
+    recent = replace(EVERY_RUN, since=moment_of(day))
     kinds: list[dict[str, Any]] = [{"outcome": name} for name in _BAD_ENDS]
     signs = []
     for kind in kinds + [{"rule": name} for name in rules]:
@@ -154,4 +186,4 @@ def _lately(store: Store, newest: Report, rules: list[str]) -> dict[str, Any] | 
     return {"day": day, "signs": signs}
 
 
-routes = [Route("/", _runs)]
+routes = [Route("/", _runs), Route("/runs/last", _last_run), Route("/runs/last/{rest:path}", _last_run)]

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from loudly.cli import filters, flags
 from loudly.cli.output import UsageError, note
-from loudly.cli.reading import Reading
+from loudly.cli.reading import Reading, note_undated
 from loudly.render.otlp import to_otlp_json
 from loudly.render.spans import spans_of
 from loudly.render.text import plural, short_id
-from loudly.store.base import EVERY_RUN, Filter
+from loudly.store.base import EVERY_RUN, Filter, count_undated
 from loudly.trace.events import RunEnd
 from loudly.trace.run import Run
 from loudly.trace.runfile import to_document
@@ -70,7 +70,9 @@ def _newest(wanted: Filter) -> str:
         return "last"
     from loudly.store.opening import open_store
 
-    if not (found := open_store().reports(wanted, 1)):
+    store = open_store()
+    note_undated(count_undated(store, wanted))
+    if not (found := store.reports(wanted, 1)):
         raise UsageError(filters.NO_MATCH)
     return found[0].id
 

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         args.job = args.as_job or args.job
         return prompts.run(args)
     author = writeups.author(args.author) if args.save else None
-    reading = filters.reading(args.sources, args.from_format, wanted)
+    reading = filters.reading(args.sources, args.from_format, replace(wanted, job=args.job), any_job=True)
     summaries, runs = _read(reading, args)
     if reading.none_kept:
         raise UsageError(filters.NO_MATCH)

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from loudly.render.text import cut, safe
 from loudly.studies.tools import words
 from loudly.studies.tools.report import Example, tool_report
-from loudly.web.pages import page, store_of
+from loudly.web.pages import filtered_page, store_of
 from loudly.web.tools.selection import SelectedRuns, selection_of
 from loudly.web.tools.steps import NO_HABIT, steps_page
 
@@ -42,7 +42,8 @@ def tools_page(request: Request) -> HTMLResponse:
         tools=[row for row in tallies.tools if row.tool in opened],
         findings=[row for row in tallies.findings if row.tool in opened],
     )
-    return page(
+    return filtered_page(
+        request,
         "tools.html",
         selection=selection,
         chosen=chosen,

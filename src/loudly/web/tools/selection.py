@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import Any
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from loudly.render.text import one_line
 from loudly.store.base import EVERY_WEEK, Filter, Store, Tallies, Weeks
 from loudly.studies.dates import WEEK_SECONDS, week_holding, week_start
 from loudly.studies.studied_runs import StoredRuns
 from loudly.trace.report import Report
+from loudly.web.pages import refuse
 from loudly.web.templating import url
 
 # Epoch time starts on a Thursday.
@@ -75,7 +76,7 @@ class SelectedRuns(StoredRuns):
 def selection_of(request: Request) -> Selection:
     since, until = _day(request, "since"), _day(request, "until")
     if since and until and until < since:
-        raise HTTPException(400, "The date in until is before the one in since.")
+        refuse(request, "The date in until must be no earlier than the one in since.")
     return Selection(request.query_params.get("job") or None, since, until)
 
 
@@ -84,7 +85,8 @@ def whole_number(request: Request, name: str, most: int) -> int | None:
     if not text:
         return None
     if not (text.isdecimal() and len(text) <= len(str(most)) and 1 <= int(text) <= most):
-        raise HTTPException(400, f"The value of {name} must be a whole number from 1 to {most:,}.")
+        _ignore(request, name, f"a whole number from 1 to {most:,}")
+        return None
     return int(text)
 
 
@@ -93,7 +95,13 @@ def _day(request: Request, name: str) -> date | None:
     try:
         return date.fromisoformat(text) if text else None
     except ValueError:
-        raise HTTPException(400, f"The value of {name} must be a date such as 2026-01-05.") from None
+        _ignore(request, name, "a date such as 2026-01-05")
+        return None
+
+
+def _ignore(request: Request, name: str, expected: str) -> None:
+    given = one_line(request.query_params[name], 80)
+    refuse(request, f"The value of {name} must be {expected}, so {given!r} is not applied.")
 
 
 def _monday(day: date) -> str:

@@ -14,7 +14,7 @@ from loudly.store.keys import WORKAROUNDS, habit_key
 from loudly.trace.errors import Unreadable
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
-from loudly.web.pages import page, store_of
+from loudly.web.pages import filtered_page, store_of
 from loudly.web.tools.selection import Selection, selection_of, whole_number
 
 # In an address: findings that have no habit, and the findings of any workaround's rule.
@@ -77,12 +77,14 @@ def steps_page(request: Request) -> HTMLResponse:
         return selection.url("tools", "steps", show=show, tool=tool, rule=rule, habit=habit, page=to)
 
     more = len(reports) > RUNS_A_PAGE
-    return page(
+    return filtered_page(
+        request,
         "tools_steps.html",
         title=_TITLES[wanted.show],
         selection=selection,
         wanted=wanted,
         no_habit=NO_HABIT,
+        undated=store.runs_by_week(selection.job).get("", 0) if any(selection.weeks) else 0,
         runs=[(report, spots) for report, spots in found if spots],
         looked_at=len(found),
         newer=turn(number - 1) if number > 1 else None,

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from loudly.render.text import one_line, plural
 from loudly.studies.trend import words
 from loudly.studies.trend.weekly import MAX_WEEKS, Line, Series, Trend, stored_trend
-from loudly.web.pages import page, store_of
+from loudly.web.pages import filtered_page, store_of
 from loudly.web.templating import url
 from loudly.web.tools.charts import Chart, Week, chart
 from loudly.web.tools.selection import selection_of, whole_number
@@ -70,7 +70,8 @@ def trends_page(request: Request) -> HTMLResponse:
         store, job=selection.job, weeks=weeks, since=selection.filter.since, last_week=selection.span.last
     )
     series = next((each for each in (found.overall, *found.tools) if each.tool == tool), None)
-    return page(
+    return filtered_page(
+        request,
         "trends.html",
         selection=selection,
         tool=tool,
