@@ -44,3 +44,17 @@ def test_a_run_under_way_does_not_read_back_as_crashed(format_name, outcome):
         assert main(["export", trace.run_id, "--format", format_name, "--output", "out"]) == 0
     (report,) = loudly.check("out")
     assert (report.id, report.outcome, report.tokens) == (trace.run_id, outcome, 5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "start"),
+    [
+        (["run.html"], "<!doctype html>"),
+        (["RUN.HTM"], "<!doctype html>"),
+        (["run.otlp.json"], '{"resourceSpans"'),
+        (["run.html", "--format", "otlp"], '{"resourceSpans"'),
+    ],
+)
+def test_the_suffix_chooses_the_format_unless_one_is_given(flags, start, tmp_path):
+    assert main(["export", str(save(healthy(), tmp_path / "runs")), "--output", *flags]) == 0
+    assert (tmp_path / flags[0]).read_text().lstrip().startswith(start)

@@ -4,12 +4,16 @@ from pathlib import Path
 
 import pytest
 from agent_makers import code_agent, make_tool, recorded
+from conversations import booking
+from hypothesis import given
+from hypothesis import strategies as st
 from story import Story
 
 import loudly
 from loudly.cli.diff.text import format_diff
 from loudly.cli.main import main
 from loudly.rules.checker import check_run
+from loudly.studies.diff.changes import pieces
 from loudly.studies.diff.side_by_side import diff_runs
 
 
@@ -117,6 +121,57 @@ def test_a_changed_tool_result_in_a_managed_agent(hashes_only, capsys):
     assert changed(result["steps"][1]["fields"]) == ["results", "output"]
     assert main(["diff", a, b]) == 0
     assert ("only its hash" if hashes_only else "+ price: 3") in capsys.readouterr().out
+
+
+def test_conversations_part_at_their_first_differing_action():
+    result = diff(booking(), booking(greeting="Hello!", seat="9C", price=7))
+    assert (result["parts_at"], result["acts_part_at"]) == (0, 1)
+    assert changed(result["fields"]) == []
+    assert changed(result["steps"][1]["fields"]) == ["user", "calls", "results", "output"]
+    text = format_diff(result, width=100)
+    assert "The runs part at step 2." in text
+    assert "Hello!" not in text
+    assert text.count('"price": 7') == 1
+    assert "Hello!" in format_diff(result, width=100, whole=True)
+
+
+def test_runs_that_differ_only_in_wording_say_so():
+    result = diff(booking(), booking(greeting="Hello!"))
+    assert (result["differs"], result["acts_part_at"]) == (True, None)
+    assert "No action differs. The wording does, from step 1." in format_diff(result, width=100)
+
+
+def test_a_reply_may_be_an_action_where_calls_are_unknown():
+    a, b = (Story(lacks=["tool-calls"]).step(reply=reply).build.finish() for reply in ("ls", "rm"))
+    assert diff(a, b)["acts_part_at"] == 0
+
+
+@given(st.text("fgAB", max_size=8), st.text("fgAB", max_size=8), st.text("fg", max_size=3))
+def test_talk_never_makes_the_same_calls_differ(mine, theirs, tail):
+    def talking(script, calls):
+        story, calls = Story(), list(calls)
+        for letter in script + "f" * len(calls):
+            if letter.isupper():
+                story.step(reply=letter).message("Yes.")
+            elif calls:
+                story.step(reply="").call(calls.pop(0), "done")
+        return story.build.finish()
+
+    assert diff(talking(mine, "fgf" + tail), talking(theirs, "fgf" + tail))["acts_part_at"] is None
+
+
+@given(st.text("ab ,"), st.text("ab ,"))
+def test_the_pieces_of_a_line_hold_both_sides_whole(a, b):
+    assert ["".join(piece[side] for piece in pieces(a, b)) for side in (0, 1)] == [a, b]
+
+
+def test_each_change_in_a_long_line_reaches_the_terminal():
+    a, b = (
+        Story().step("f()").end(f"{'x ' * 400}{one} {'y ' * 400}{two} {'z ' * 400}").build.finish()
+        for one, two in (("fig", "pear"), ("lime", "plum"))
+    )
+    text = format_diff(diff(a, b), width=80)
+    assert all(word in text for word in ("fig", "pear", "lime", "plum"))
 
 
 def test_a_missing_run_is_an_error(capsys):

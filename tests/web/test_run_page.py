@@ -76,8 +76,7 @@ def test_the_spot_is_underlined_keys_move_and_the_evidence_is_copied(site, page)
     page.goto(f"{site}/runs/{stored(munging())}")
     assert 'split("Total: $")' in "".join(page.locator(".code mark").all_inner_texts())
     for key, number in ("j3", "k2", "k1"):
-        with page.expect_navigation():
-            page.keyboard.press(key)
+        page.keyboard.press(key)
         expect(page.locator(".step h2")).to_have_text(f"Step {number}")
     page.get_by_role("button", name="Copy the evidence").click()
     expect(page.locator("#said")).to_have_text("Copied.")

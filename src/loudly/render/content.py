@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from loudly.render.indenting import indented_value
 from loudly.render.nudges import HEEDING
 from loudly.render.text import duration, figure
 from loudly.trace import events as ev
 from loudly.trace.report import Report
+from loudly.trace.run import Call, Run
 from loudly.values import to_text
 from loudly.wording.observations import read_observation
 
@@ -19,11 +21,16 @@ def call_text(call: ev.ToolCall) -> str:
     return f"{call.tool}({', '.join(arguments)})"
 
 
-def result_text(result: ev.ToolResult) -> str:
+def result_text(result: ev.ToolResult, *, indent: bool = False) -> str:
     if "omitted" in result.marks or (result.result is None and not result.result_hash and not result.raised):
         return "(not recorded)"
-    text = to_text(result.result)
+    text = indented_value(result.result) if indent else to_text(result.result)
     return f"{result.raised}: {text}" if result.raised else text
+
+
+def is_in_doubt(call: Call, run: Run) -> bool:
+    """It began and will never have a result, so it may or may not have had its effect."""
+    return call.result is None and not run.alive and "tool-results" not in run.start.lacks
 
 
 def output_gist(output: str) -> str:
@@ -38,16 +45,21 @@ def answer_label(answer: ev.Answer) -> str:
     return "answer, made up after the last step" if answer.made_up else "answer"
 
 
-def sections(event: ev.Event, report: Report | None = None) -> Iterator[tuple[str, str]]:
-    """All that an event says, as labels and texts. The run's report adds what came of a nudge."""
+def sections(
+    event: ev.Event, report: Report | None = None, *, indent: bool = False, output: bool = True
+) -> Iterator[tuple[str, str]]:
+    """All that an event says, as labels and texts. The run's report adds what came of a nudge.
+
+    `indent` lays out a JSON result. Without `output`, a step's end tells only its error.
+    """
     marks = f" [{', '.join(event.marks)}]" if event.marks else ""
     nudges = report.nudges if report and isinstance(event, ev.Nudge) else ()
     heeding = next((f", {HEEDING[nudge.heeded]}" for nudge in nudges if nudge.event == event.id), "")
-    for label, text in _sections(event):
+    for label, text in _sections(event, indent, output):
         yield label + heeding + marks, text
 
 
-def _sections(event: ev.Event) -> Iterator[tuple[str, str]]:
+def _sections(event: ev.Event, indent: bool, output: bool) -> Iterator[tuple[str, str]]:
     match event:
         case ev.Plan():
             yield "plan", event.text or "\n".join(event.steps)
@@ -67,9 +79,9 @@ def _sections(event: ev.Event) -> Iterator[tuple[str, str]]:
             yield "call (a retry)" if event.retry else "call", call_text(event)
         case ev.ToolResult():
             verdict = "ok" if event.ok else "failed"
-            yield f"result of {event.tool} ({verdict}{_took(event.ms)})", result_text(event)
+            yield f"result of {event.tool} ({verdict}{_took(event.ms)})", result_text(event, indent=indent)
         case ev.StepEnd():
-            if event.output:
+            if event.output and output:
                 yield "output", event.output
             if event.error:
                 kind = event.error.kind

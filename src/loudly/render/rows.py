@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from loudly.render.content import call_text, output_gist, result_text, sections
+from loudly.render.placement import message_steps
 from loudly.render.text import code_lines, one_line, plural
 from loudly.trace import events as ev
 from loudly.trace.run import Call, Run, Step
@@ -24,6 +25,8 @@ class Row:
     estimated: bool = False
     # The ids of its model calls that belong to no step.
     model_calls: tuple[str, ...] = ()
+    # The step under which a user's message is shown.
+    shown_in: int | None = None
     # How many managed agents deep.
     depth: int = 0
     # Equal for rows that repeat each other. None where that is not known.
@@ -53,6 +56,7 @@ def unworded_rows(run: Run) -> Iterator[Row | StepRow]:
     depths, steps = {"": 0}, run.steps
     calls = {id(call.start): call for call in run.calls}
     answers = {event.step: event for event in run.events if type(event) is ev.Answer and not event.after_stop}
+    messages = message_steps(run)
     for event in run.events:
         step = steps.get(event.step or 0)
         if step and type(event) in _TOLD_BY_THEIR_STEP:
@@ -87,7 +91,12 @@ def unworded_rows(run: Run) -> Iterator[Row | StepRow]:
                     yield Row(action=f"({label})", depth=depth)
             case ev.Note() | ev.FileChange() | ev.Message() | ev.Deadline() | ev.Abandoned():
                 for label, text in sections(event):
-                    yield Row(action=f"{label}: {text[:_GLIMPSE]}", depth=depth, sameness=(label, text))
+                    yield Row(
+                        action=f"{label}: {text[:_GLIMPSE]}",
+                        shown_in=messages.get(id(event)),
+                        depth=depth,
+                        sameness=(label, text),
+                    )
 
 
 def folded(rows: list[Row]) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """All of one step, in the order in which it happened."""
 
 from loudly.render.content import sections
+from loudly.render.placement import output_repeats_results, placed_events
 from loudly.render.terminal import format_finding
 from loudly.render.text import code_lines, duration, figure, one_line, paint, safe, short_id
 from loudly.trace.cost.bill import dollars
@@ -20,9 +21,10 @@ def format_step(run: Run, report: Report, number: int, *, color: bool = False) -
         facts.append(duration(step.end.ms / 1000))
     title = f"run {short_id(run.id)}, step {number} of {max(run.steps)}{owner}: {', '.join(facts)}"
     blocks = [paint(one_line(title), "bold", color)]
-    for event in run.events:
-        if event.step == number:
-            for label, text in sections(event, report):
+    output = not output_repeats_results(step)
+    for place, event in placed_events(run):
+        if place == number:
+            for label, text in sections(event, report, indent=True, output=output):
                 body = _numbered(text) if isinstance(event, Code) else _indented(text)
                 blocks.append("\n".join([paint(f"{one_line(label)}:", "bold", color), *body]))
     blocks += [format_finding(found, run, color=color) for found in report.findings if found.step == number]

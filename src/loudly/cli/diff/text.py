@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from loudly.render.text import Style, code_lines, cut, duration, figure, paint, plural, safe, short_id
+from loudly.render.text import Style, cut, duration, figure, paint, plural, safe, short_id
+from loudly.studies.diff.changes import pieces, shown_fields, shown_lines, shown_text, stretches
 from loudly.studies.diff.side_by_side import Data
 from loudly.trace.cost.bill import dollars
 
@@ -13,13 +14,15 @@ Line = tuple[str, Style | None]
 # What the first screen holds: lines of steps, lines of one field, and findings of one sort.
 _STEP_LINES, _FIELD_LINES, _FINDINGS = 18, 6, 3
 _LABEL = 12
+# In a longer line, each change is shown by itself, with this many characters on either side.
+_LONG_LINE, _AROUND = 60, 20
 _LEFT_OUT = "--all shows them"
 
 
 def format_diff(diff: Data, *, width: int, whole: bool = False, color: bool = False) -> str:
     lines: list[Line] = [(f"{s.upper()}  {short_id(diff[s]['id'])}  {diff[s]['source']}", None) for s in "ab"]
     lines += [(_verdict(diff), "bold"), ("", None), *_summary(diff, whole), *_findings(diff, whole)]
-    lines += [("", None), *_steps(diff["steps"], whole)] if diff["steps"] else []
+    lines += [("", None), *_steps(diff["steps"], diff["acts_part_at"] or 0, whole)] if diff["steps"] else []
     # Every line is made safe here, and no text from a trace can start a line of its own.
     shown = ((safe(text).replace("\n", " ").expandtabs(4), style) for text, style in lines)
     return "\n".join(paint(text if whole else cut(text, width), style, color) for text, style in shown)
@@ -36,7 +39,10 @@ def _verdict(diff: Data) -> str:
     tally = ", ".join(
         f"{counts[s]:,} {s}" for s in ("same", "changed", "added", "dropped", "unknown") if counts[s]
     )
-    return f"The runs part at {_place(diff['steps'][diff['parts_at']])}. Steps: {tally}."
+    if diff["acts_part_at"] is None:
+        first = _place(diff["steps"][diff["parts_at"]])
+        return f"No action differs. The wording does, from {first}. Steps: {tally}."
+    return f"The runs part at {_place(diff['steps'][diff['acts_part_at']])}. Steps: {tally}."
 
 
 def _summary(diff: Data, whole: bool) -> Iterator[Line]:
@@ -89,9 +95,12 @@ def _findings(diff: Data, whole: bool) -> Iterator[Line]:
             yield _row("", f"... {len(entries) - _FINDINGS:,} more {sort}: {_LEFT_OUT}"), "dim"
 
 
-def _steps(rows: list[Data], whole: bool) -> Iterator[Line]:
+def _steps(rows: list[Data], parting: int, whole: bool) -> Iterator[Line]:
     used = done = 0
-    for state, group in groupby(rows, key=lambda row: str(row["state"])):
+    if not whole and any(row["wording_only"] for row in rows[:parting]):
+        yield f"= {_place(*rows[:parting])}: only the wording differs (--all shows it)", "dim"
+        done = parting
+    for state, group in groupby(rows[done:], key=lambda row: str(row["state"])):
         stretch = list(group)
         folds = state in ("same", "unknown")
         for part in [stretch] if folds else [[row] for row in stretch]:
@@ -114,16 +123,16 @@ def _step(row: Data, whole: bool) -> Iterator[Line]:
     agent = f" [{' > '.join(sides[0]['agents'])}]" if sides[0]["agents"] else ""
     sign = "~" if a and b else "-" if a else "+"
     yield f"{sign} {_place(row)}{agent}: {', '.join(facts)}", "bold"
-    for field in row["fields"]:
+    for field in shown_fields(row):
         if field["state"] == "changed":
             yield from _change(field, "  ", whole)
         elif not (a and b) and (text := field["a" if a else "b"]):
-            yield from _block(f"  {field['name']}", [f"{sign} {line}" for line in code_lines(text)], whole)
+            yield from _block(f"  {field['name']}", [f"{sign} {line}" for line in shown_text(text)], whole)
 
 
 def _change(field: Data, indent: str, whole: bool) -> Iterator[Line]:
-    label, lines = indent + field["name"], field["lines"]
-    if lines is None:
+    label = indent + field["name"]
+    if field["lines"] is None:
         why = (
             "only its hash is stored"
             if None in (field["a"], field["b"])
@@ -133,23 +142,31 @@ def _change(field: Data, indent: str, whole: bool) -> Iterator[Line]:
     elif field["name"] in ("model", "outcome"):
         yield _row(label, f"{field['a']} -> {field['b']}"), None
     elif whole:
-        yield from _block(label, [f"{line['op']} {line['text']}" for line in lines], whole)
+        yield from _block(label, [f"{line['op']} {line['text']}" for line in shown_lines(field)], whole)
     else:
-        yield from _block(label, _gist(lines), whole)
+        yield from _block(label, list(_gist(shown_lines(field))), whole)
 
 
-def _gist(lines: list[Data]) -> list[str]:
-    """The changed lines, with room for both sides, and a long shared start cut off."""
-    old, new = ([line["text"] for line in lines if line["op"] == op] for op in "-+")
-    if old and new and (shared := _shared_start(old[0], new[0])) > 50:
-        old[0], new[0] = (f"...{text[shared - 20 :]}" for text in (old[0], new[0]))
-    room = max(_FIELD_LINES // 2, _FIELD_LINES - len(new))
-    return [*(f"- {t}" for t in old[:room]), *(f"+ {t}" for t in new), *(f"- {t}" for t in old[room:])]
+def _gist(lines: list[Data]) -> Iterator[str]:
+    """Each changed line above its partner."""
+    for a, b in (pair for same, pairs in stretches(lines) if not same for pair in pairs):
+        for pair in _excerpts(a, b) if a and b and max(len(a), len(b)) > _LONG_LINE else [(a, b)]:
+            yield from (f"{sign} {text}" for sign, text in zip("-+", pair, strict=True) if text is not None)
 
 
-def _shared_start(a: str, b: str) -> int:
-    shorter = min(len(a), len(b))
-    return next((index for index in range(shorter) if a[index] != b[index]), shorter)
+def _excerpts(a: str, b: str) -> Iterator[tuple[str, str]]:
+    """The changes in a long line. Those that lie close together stay together."""
+    old = new = ""
+    found = pieces(a, b)
+    for index, piece in enumerate(found):
+        if piece.differs or len(piece.a) <= 2 * _AROUND:
+            old, new = old + piece.a, new + piece.b
+            continue
+        if index:
+            yield f"{old}{piece.a[:_AROUND]}...", f"{new}{piece.a[:_AROUND]}..."
+        old = new = f"...{piece.a[-_AROUND:]}"
+    if old != new:
+        yield old, new
 
 
 def _block(label: str, lines: list[str], whole: bool) -> Iterator[Line]:
@@ -169,13 +186,10 @@ def _row(label: str, text: str) -> str:
 
 def _place(*rows: Data) -> str:
     """Such as `step 2`, `steps 1-4`, `A step 2, B step 3` or `B step 5`."""
-    spans = {
-        side.upper(): f"steps {rows[0][side]['step']}-{rows[-1][side]['step']}"
-        if len(rows) > 1
-        else f"step {rows[0][side]['step']}"
-        for side in "ab"
-        if rows[0][side]
-    }
+    spans = {}
+    for side in "ab":
+        if numbers := [row[side]["step"] for row in rows if row[side]]:
+            spans[side.upper()] = f"steps {numbers[0]}-{numbers[-1]}" if numbers[1:] else f"step {numbers[0]}"
     if spans.get("A") == spans.get("B"):
         return spans["A"]
     return ", ".join(f"{side} {span}" for side, span in spans.items())

@@ -20,6 +20,8 @@ from loudly.trace.events import RunEnd
 from loudly.trace.run import Run
 from loudly.trace.runfile import to_document
 
+_SUFFIXES = {"html": (".html", ".htm"), "otlp": (".otlp", ".otlp.json", ".otlp.jsonl")}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
@@ -27,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=("json", "otlp", "html"),
         help="json is loudly's own document; otlp is OTLP/JSON, for any tracing back end; "
-        "html is one run (by default the last) as a page that needs no other file (default: json)",
+        "html is one run (by default the last) as a page that needs no other file "
+        "(default: html for an --output that ends in .html, otlp for .otlp or .otlp.json, else json)",
     )
     parser.add_argument(
         "--output", metavar="FILE", help="write to this file, which only you may read (default: stdout)"
@@ -44,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
     if args.to is not None and (args.output or args.format not in (None, "otlp")):
         raise UsageError("--to sends OTLP and writes no file: leave out --format and --output")
     wanted = filters.wanted(args)
-    sources = args.sources or ([_newest(wanted)] if args.format == "html" else [])
+    format_name = args.format or _format_of(args.output or "")
+    sources = args.sources or ([_newest(wanted)] if format_name == "html" else [])
     # Catching up is about this machine's runs: a team's store holds those that have arrived already.
     catching_up = args.to is not None and not (sources or args.store)
     reading = filters.reading(sources, args.from_format, wanted, local=catching_up)
@@ -52,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         from loudly.cli.export.sending import send
 
         return send(reading, args.to, again=args.again)
-    lines = {"json": _json_lines, "otlp": _otlp_lines, "html": _page}[args.format or "json"](reading)
+    lines = {"json": _json_lines, "otlp": _otlp_lines, "html": _page}[format_name](reading)
     if args.output in (None, "-"):
         sys.stdout.writelines(lines)
     else:
@@ -63,6 +67,10 @@ def run(args: argparse.Namespace) -> int:
     if reading.none_kept:
         note(filters.NO_MATCH)
     return 2 if reading.unreadable else 0
+
+
+def _format_of(output: str) -> str:
+    return next((name for name, suffixes in _SUFFIXES.items() if output.lower().endswith(suffixes)), "json")
 
 
 def _newest(wanted: Filter) -> str:
@@ -98,7 +106,7 @@ def _page(reading: Reading) -> Iterator[str]:
     found = list(islice(reading, 2))
     if len(found) > 1:
         raise UsageError(
-            "--format html takes one run, and there are several here. Name one by its id: "
+            "an HTML page takes one run, and there are several here. Name one by its id: "
             "`loudly list` shows the ids, after `loudly import` for a file of runs"
         )
     for each, report in found:

@@ -69,6 +69,9 @@ def _common(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[tuple[int, int
         if a[i] == b[j]:
             pairs.append((i, j))
             i, j = i + 1, j + 1
+        elif a[i] not in places:
+            # Passing over steps of `b` here would pair the next with a later twin than its first.
+            i += 1
         elif rows[len(a) - i] >> (len(b) - j - 1) & 1:
             j += 1
         else:

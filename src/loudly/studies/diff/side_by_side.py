@@ -5,9 +5,10 @@ from collections import defaultdict, deque
 from typing import Any
 
 from loudly.render.documents import report_document
+from loudly.render.placement import output_repeats_results
 from loudly.render.text import code_lines
 from loudly.studies.diff.align import Shape, align, align_lines
-from loudly.studies.diff.values import UNKNOWN, Value, run_values, step_values
+from loudly.studies.diff.values import UNKNOWN, USER_FIELDS, Value, run_values, step_values
 from loudly.trace.report import Report
 from loudly.trace.run import Run, Step
 
@@ -36,15 +37,15 @@ def diff_runs(a: Run, a_report: Report, b: Run, b_report: Report) -> Data:
     steps = _steps(a, b, loose)
     sides = report_document(a_report), report_document(b_report)
     findings = _findings(*sides, steps)
-    parting = next(
-        (index for index, row in enumerate(steps) if row["state"] not in ("same", "unknown")), None
-    )
+    differing = [index for index, row in enumerate(steps) if row["state"] not in ("same", "unknown")]
+    parting = next(iter(differing), None)
     changed = any(field["state"] == "changed" for field in fields)
     return {
         "a": sides[0],
         "b": sides[1],
         "differs": changed or parting is not None or bool(findings["new"] or findings["gone"]),
         "parts_at": parting,
+        "acts_part_at": next((index for index in differing if not steps[index]["wording_only"]), None),
         "fields": fields,
         "figures": [_figure(name, *sides) for name in ("steps", "tool_calls", "tokens", "seconds", "cost")],
         "steps": steps,
@@ -61,7 +62,7 @@ def _field(name: str, a: Value, b: Value, loose: bool) -> Data:
     state = _state(name, a, b, loose)
     lines = None
     if state == "changed" and a.text is not None and b.text is not None and a.text != b.text:
-        lines = _lines(a.text, b.text)
+        lines = diff_lines(*(code_lines(text) if text else [] for text in (a.text, b.text)))
     marks = sorted({*a.marks, *b.marks})
     return {"name": name, "state": state, "a": a.text, "b": b.text, "marks": marks, "lines": lines}
 
@@ -86,8 +87,7 @@ def _trimmed(text: str) -> list[str]:
     return [line.rstrip() for line in code_lines(text.strip())]
 
 
-def _lines(a: str, b: str) -> list[Data]:
-    old, new = code_lines(a) if a else [], code_lines(b) if b else []
+def diff_lines(old: list[str], new: list[str]) -> list[Data]:
     if max(len(old), len(new)) > _MAX_LINES:
         return [{"op": op, "text": line} for op, side in (("-", old), ("+", new)) for line in side]
     lines = []
@@ -119,15 +119,33 @@ def _steps(a: Run, b: Run, loose: bool) -> list[Data]:
         ]
         states = {field["state"] for field in fields}
         state = next((each for each in ("changed", "same") if each in states), "unknown")
+        if left and right:
+            differing = {field["name"] for field in fields if field["state"] == "changed"}
+        else:
+            differing = {name for name, value in (left or right).items() if value.key}
+        sides = [steps[index] for steps, index in ((old_steps, i), (new_steps, j)) if index is not None]
         rows.append(
             {
                 "state": "added" if i is None else "dropped" if j is None else state,
                 "a": None if i is None else _side(old_steps[i]),
                 "b": None if j is None else _side(new_steps[j]),
                 "fields": fields,
+                "wording_only": _is_wording(differing, left, right),
+                "output_repeats": _output_repeats(sides),
             }
         )
     return rows
+
+
+def _is_wording(differing: set[str], a: dict[str, Value], b: dict[str, Value]) -> bool:
+    """Only what the model or the user says differs. Where calls are unknown, a reply may hold an action."""
+    is_known = all(side["calls"].key is not None for side in (a, b) if side)
+    return is_known and bool(differing) and differing <= {"reply", *USER_FIELDS}
+
+
+def _output_repeats(steps: list[Step]) -> bool:
+    with_output = [step for step in steps if step.end and step.end.output]
+    return bool(with_output) and all(map(output_repeats_results, with_output))
 
 
 def _side(step: Step) -> Data:
@@ -146,7 +164,8 @@ def _shape(step: Step, values: dict[str, Value], shared: set[str]) -> Shape:
     """Only what both runs show can bring two steps together."""
     acts = _acts(values)
     used = {name: value for name, value in values.items() if name in shared and (name != "reply" or not acts)}
-    whole = tuple((name, value.key) for name, value in used.items())
+    # A user's "yes" in the same words must not pull two steps out of line.
+    whole = tuple((name, value.key) for name, value in used.items() if name not in USER_FIELDS)
     action = next(
         (used[name].key for name in ("code", "calls", "reply") if name in used and used[name].key), None
     )
@@ -155,7 +174,10 @@ def _shape(step: Step, values: dict[str, Value], shared: set[str]) -> Shape:
         # Outputs share the executor's headings, which would make all steps alike.
         if name != "output":
             words.update(re.findall(r"\w+", (value.text or "")[:_SAMPLE]))
-    return Shape(step.agents, (whole, action or object()), frozenset(words))
+    keys = whole, action or object()
+    # Steps that act pair up first, so that a stock phrase cannot keep two equal actions apart.
+    unlike = object(), object()
+    return Shape(step.agents, (*keys, *unlike) if acts else (*unlike, *keys), frozenset(words))
 
 
 def _findings(a: Data, b: Data, steps: list[Data]) -> dict[str, list[Data]]:

@@ -1,10 +1,12 @@
 """What can be compared in a run and in a step, each as text to show and a key to compare."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from loudly.render.content import call_text, result_text, sections
+from loudly.render.placement import placed_events
 from loudly.trace import events as ev
 from loudly.trace.report import Report
 from loudly.trace.run import Call, Run, Step
@@ -20,6 +22,9 @@ class Value(NamedTuple):
 
 UNKNOWN = Value(None, None)
 ABSENT = Value("", "")
+
+# The fields of a step that hold the user's messages.
+USER_FIELDS = ("user", "user, after")
 
 _SIDE_EVENTS = (ev.AgentStart, ev.AgentEnd, ev.Message, ev.FileChange, ev.Note)
 
@@ -43,7 +48,7 @@ def run_values(run: Run, report: Report) -> dict[str, Value]:
         "calls outside steps": _calls(run, outside) if outside else ABSENT,
         "results outside steps": _results(run, outside) if outside else ABSENT,
         "events outside steps": _joined(
-            _event(e) for e in run.events if isinstance(e, _SIDE_EVENTS) and e.step not in run.steps
+            _event(e) for place, e in placed_events(run) if place is None and isinstance(e, _SIDE_EVENTS)
         ),
         "outcome": UNKNOWN if report.outcome == "unknown" else _plain(report.outcome),
         "answer": _stored(answer.text, answer.text_hash, answer) if answer else no_answer,
@@ -51,14 +56,20 @@ def run_values(run: Run, report: Report) -> dict[str, Value]:
 
 
 def step_values(run: Run) -> list[dict[str, Value]]:
-    events: dict[int | None, list[Value]] = {}
-    for event in run.events:
-        if isinstance(event, _SIDE_EVENTS):
-            events.setdefault(event.step, []).append(_event(event))
-    return [_step(run, step, events.get(step.number, [])) for step in run.steps.values()]
+    events: dict[tuple[int | None, str], list[Value]] = defaultdict(list)
+    started = set()
+    for place, event in placed_events(run):
+        if isinstance(event, ev.StepStart):
+            started.add(place)
+        elif isinstance(event, ev.Message):
+            name = "user, after" if place in started else "user"
+            events[place, name].append(_stored(event.text, event.text_hash, event))
+        elif isinstance(event, _SIDE_EVENTS):
+            events[place, "events"].append(_event(event))
+    return [_step(run, step, events) for step in run.steps.values()]
 
 
-def _step(run: Run, step: Step, events: list[Value]) -> dict[str, Value]:
+def _step(run: Run, step: Step, events: dict[tuple[int | None, str], list[Value]]) -> dict[str, Value]:
     code, end = step.code, step.end
     blind = "content" in run.start.lacks
     missing = UNKNOWN if blind else ABSENT
@@ -69,13 +80,15 @@ def _step(run: Run, step: Step, events: list[Value]) -> dict[str, Value]:
     # smolagents adds the closing tag after it has printed the reply, so a log and a dump differ by it.
     replies = [_stored(m.reply.removesuffix("</code>"), m.reply_hash, m) for m in step.models]
     return {
+        "user": _joined(events[step.number, "user"]),
         "reply": _joined(replies) if replies else UNKNOWN,
         "code": _stored(code.code, code.code_hash, code) if code else missing,
         "calls": _calls(run, step.calls),
         "results": _results(run, step.calls),
-        "events": _joined(events),
+        "events": _joined(events[step.number, "events"]),
         "output": output,
         "error": error,
+        "user, after": _joined(events[step.number, "user, after"]),
     }
 
 

@@ -64,7 +64,7 @@ class Outline:
     def _entry(self, row: Row, is_fold: bool = False) -> Entry:
         flagged = [(self._severities[number], number) for number in row.steps if number in self._severities]
         first, last = min(row.steps, default=None), max(row.steps, default=None)
-        severity, step = min(flagged) if flagged else ("", first)
+        severity, step = min(flagged) if flagged else ("", first or row.shown_in)
         return Entry(
             step,
             "" if first is None else str(first) if first == last else f"{first}-{last}",

@@ -1,5 +1,9 @@
 """`/runs/ID`: the verdict, the outline and one step. The other routes serve what that page loads later."""
 
+import re
+import time
+
+from markupsafe import Markup
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -23,7 +27,10 @@ def run_page(request: Request) -> Response:
 def _run_page(request: Request) -> Response:
     view = _view(request)
     selected = _step(request, view)
-    place = view.numbers.index(selected) if view.numbers else 0
+    place = 0
+    if view.numbers:
+        place = min(max(view.numbers.index(selected) + _move(request), 0), len(view.numbers) - 1)
+        selected = view.numbers[place]
     findings = view.findings
     if request.query_params.get("findings") != "all":
         findings = findings[:_LISTED_FINDINGS]
@@ -32,6 +39,9 @@ def _run_page(request: Request) -> Response:
         **view.context(),
         section="Runs",
         selected=selected,
+        step=_step_html(request, view, selected),
+        follows=view.run.alive and request.query_params.get("step", "") in ("", "last"),
+        elapsed=_elapsed(view),
         findings=findings,
         entries=view.outline.around(selected),
         earlier=view.numbers[place - 1] if place else None,
@@ -75,10 +85,32 @@ def _view(request: Request) -> RunView:
 
 
 def _step(request: Request, view: RunView) -> int:
-    number = _number(request, "step") if request.query_params.get("step") else view.default_step
+    if (asked := request.query_params.get("step", "")) in ("", "last"):
+        return view.latest_step if asked else view.default_step
+    number = _number(request, "step")
     if number != view.default_step and number not in view.numbers:
         raise HTTPException(404, f"This run has no step {number}.")
     return number
+
+
+def _move(request: Request) -> int:
+    """By how many steps to go on from `step`, so that many key presses take one request."""
+    text = request.query_params.get("move", "0")
+    if not re.fullmatch("-?[0-9]{1,9}", text):
+        raise HTTPException(400, "`move` must be a whole number.")
+    return int(text)
+
+
+def _step_html(request: Request, view: RunView, number: int) -> Markup:
+    """`events` is how many of a long step's first events the reader has opened."""
+    if not (asked := request.query_params.get("events")):
+        return view.steps.html(number)
+    return view.steps.html(number, len(view.run.events) if asked == "all" else _number(request, "events"))
+
+
+def _elapsed(view: RunView) -> float | None:
+    started = view.run.start.time
+    return max(time.time() - started, 0) if view.run.alive and started is not None else view.report.seconds
 
 
 def _number(request: Request, name: str) -> int:

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from loudly.render.content import result_text, sections
+from loudly.render.content import is_in_doubt, result_text, sections
+from loudly.render.indenting import indented_value
+from loudly.render.placement import output_repeats_results, placed_events
 from loudly.render.text import duration, figure, one_line
 from loudly.trace import events as ev
 from loudly.trace.cost.bill import dollars
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.trace.run import Call, Run
-from loudly.values import to_text
 from loudly.web.run.highlight import Line, highlighted
 from loudly.web.templating import html, url
 
@@ -24,7 +25,7 @@ OUTSIDE = 0
 # A step with more events shows both ends, and loads the rest in batches.
 _FIRST, _LAST, _BATCH = 25, 10, 200
 # What is shown of a long text until it is opened.
-_GLIMPSE_CHARACTERS, _GLIMPSE_LINES = 1200, 14
+_GLIMPSE_CHARACTERS, _GLIMPSE_LINES = 1200, 30
 _CODE_FENCE = re.compile("<code>|```")
 
 
@@ -53,12 +54,15 @@ class Block:
     code: list[Line] = field(default_factory=list)
     # The line under which it is folded away.
     summary: str = ""
+    from_user: bool = False
 
 
 class Gap(NamedTuple):
     address: str
     size: int
     troubled: int
+    # How many of the step's first events are shown once it is opened, or "all".
+    opens: int | str
 
 
 def step_html(run: Run, report: Report, number: int) -> Markup:
@@ -82,10 +86,10 @@ class Steps:
             # The verdict has it.
             elsewhere.add(id(self.run.answer))
         found = defaultdict(list)
-        for position, event in enumerate(self.run.events):
+        for position, (place, event) in enumerate(placed_events(self.run)):
             silent = isinstance(event, ev.RunStart | ev.RunEnd | ev.StepStart | ev.ToolAdded)
             if not silent and id(event) not in elsewhere:
-                found[event.step if event.step in self.run.steps else OUTSIDE].append(position)
+                found[place or OUTSIDE].append(position)
         return dict(found)
 
     @cached_property
@@ -100,7 +104,8 @@ class Steps:
     def _calls(self) -> dict[int, Call]:
         return {id(call.start): call for call in self.run.calls}
 
-    def html(self, number: int) -> Markup:
+    def html(self, number: int, first: int = _FIRST) -> Markup:
+        """Of a long step, `first` events are shown before the gap."""
         step = self.run.steps.get(number)
         facts, status = [], ""
         if step:
@@ -118,7 +123,7 @@ class Steps:
             status="running" if status == "unfinished" and self.run.alive else status,
             facts=facts,
             findings=self.findings.get(number, []),
-            blocks=self._abridged(number),
+            blocks=self._abridged(number, first),
         )
 
     def batch_html(self, number: int, start: int) -> Markup:
@@ -129,11 +134,11 @@ class Steps:
         event = self.run.events[position]
         if isinstance(event, ev.ToolCall):
             return self._call_block(position, self._calls[id(event)])
-        block = Block(
-            position,
-            [Text(label, text, _severity(event, label)) for label, text in sections(event, self.report)],
-        )
         step = self.run.steps.get(event.step or OUTSIDE)
+        repeats = step and event is step.end and output_repeats_results(step)
+        told = sections(event, self.report, indent=True, output=not repeats)
+        block = Block(position, [Text(label, text, _severity(event, label)) for label, text in told])
+        block.from_user = isinstance(event, ev.Message)
         if isinstance(event, ev.Code) and event.code.strip():
             found = self.findings.get(event.step, []) if step and step.code is event else []
             block.code = highlighted(event.code, [finding for _, finding in found])
@@ -147,11 +152,11 @@ class Steps:
     def _render(self, template: str, **context: object) -> Markup:
         return Markup(html(template, run=self.run, standalone=self.standalone, **context))
 
-    def _abridged(self, number: int) -> list[Block | Gap]:
+    def _abridged(self, number: int, first: int) -> list[Block | Gap]:
         positions = self.positions.get(number, [])
-        if self.standalone or len(positions) <= 2 * _FIRST:
+        if self.standalone or len(positions) <= max(2 * _FIRST, first + _LAST):
             return [self.block(position) for position in positions]
-        return [*self._stretch(number, 0, _FIRST), *map(self.block, positions[-_LAST:])]
+        return [*self._stretch(number, 0, first), *map(self.block, positions[-_LAST:])]
 
     def _stretch(self, number: int, start: int, end: int) -> list[Block | Gap]:
         positions = self.positions.get(number, [])[:-_LAST]
@@ -159,29 +164,32 @@ class Steps:
         if rest := positions[end:]:
             calls = (self._calls.get(id(self.run.events[position])) for position in rest)
             troubled = sum(1 for call in calls if call and self._status(call)[1])
-            blocks.append(
-                Gap(url("runs", self.run.id, "events", step=number, start=end), len(rest), troubled)
-            )
+            address = url("runs", self.run.id, "events", step=number, start=end)
+            blocks.append(Gap(address, len(rest), troubled, end + _BATCH if len(rest) > _BATCH else "all"))
         return blocks
 
     def _status(self, call: Call) -> tuple[str, str]:
         if call.result:
             return ("ok", "") if call.result.ok else ("failed", "error")
-        if "tool-results" in self.run.start.lacks:
-            return "result not recorded", ""
-        return ("running", "") if self.run.alive else ("in doubt", "warning")
+        if is_in_doubt(call, self.run):
+            return "in doubt", "warning"
+        return "result not recorded" if "tool-results" in self.run.start.lacks else "running", ""
 
     def _call_block(self, position: int, call: Call) -> Block:
         status, severity = self._status(call)
         texts = [
-            Text(f"argument {name}" if name.isdigit() else name, to_text(value) or "''")
+            Text(f"argument {name}" if name.isdigit() else name, indented_value(value) or "''")
             for name, value in call.start.arguments.items()
         ]
         remarks = ["a retry"] if call.start.retry else []
         remarks += [f"arguments {mark}" for mark in call.start.marks]
         if result := call.result:
             texts.append(
-                Text("raised" if result.raised else "returned", result_text(result) or "''", severity)
+                Text(
+                    "raised" if result.raised else "returned",
+                    result_text(result, indent=True) or "''",
+                    severity,
+                )
             )
             remarks += [f"result {mark}" for mark in result.marks]
             remarks += [] if result.ms is None else [duration(result.ms / 1000)]

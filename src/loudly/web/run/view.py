@@ -73,8 +73,14 @@ class RunView:
         return [Text("Task", self.run.start.task), Text(label, answer.text if answer else "")]
 
     @property
+    def latest_step(self) -> int:
+        return max(self.run.steps, default=OUTSIDE)
+
+    @property
     def default_step(self) -> int:
-        """That of the gravest finding. Failing one, where a run broke off or has got to, else the first."""
+        """A live run's latest. Else that of the gravest finding, or where the run broke off, or the first."""
+        if self.run.alive:
+            return self.latest_step
         for _, finding in self.findings:
             if finding.step is not None and finding.step in self.run.steps:
                 return finding.step
