@@ -63,6 +63,15 @@ def test_keys_lose_no_press_reload_nothing_and_leave_back_alone(site, page):
     expect(page).to_have_url(f"{site}/")
 
 
+def test_back_over_a_link_within_the_page_shows_the_step_of_its_address(site, page):
+    page.goto(f"{site}/runs/{counting(3)}?step=1")
+    page.get_by_role("link", name="Step 1").click()
+    page.keyboard.press("j")
+    at_step(page, 2)
+    page.go_back()
+    at_step(page, 1)
+
+
 def test_steps_are_links_without_javascript(site, browser):
     with browser.new_context(java_script_enabled=False) as context:
         page = context.new_page()

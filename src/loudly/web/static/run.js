@@ -13,6 +13,7 @@ let follows = "follows" in run;
 let events = "";
 // Presses of `j` (1) and `k` (-1) that are not shown yet.
 const moves = [];
+let shownQuery = location.search;
 let updates = Promise.resolve();
 
 async function get(address) {
@@ -76,12 +77,16 @@ async function move() {
 
 // The address always leads to what is shown, and Back to the page before this one.
 function setAddress(step, hash) {
-  const address = new URL(location);
+  const address = new URL(run.address + location.search, location);
   if (step) address.searchParams.set("step", step);
   else address.searchParams.delete("step");
   address.hash = hash;
   history.replaceState(null, "", address);
+  shownQuery = location.search;
 }
+
+// Back may lead to a link within this page, from a time when it showed another step.
+addEventListener("popstate", () => location.search !== shownQuery && location.reload());
 
 function setFollows(value) {
   if (value !== follows) setAddress(value ? "" : run.step, location.hash);
