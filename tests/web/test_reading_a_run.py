@@ -65,7 +65,7 @@ def test_keys_lose_no_press_reload_nothing_and_leave_back_alone(site, page):
 
 def test_back_over_a_link_within_the_page_shows_the_step_of_its_address(site, page):
     page.goto(f"{site}/runs/{counting(3)}?step=1")
-    page.get_by_role("link", name="Step 1").click()
+    page.get_by_role("link", name="Step 1", exact=True).click()
     page.keyboard.press("j")
     at_step(page, 2)
     page.go_back()
