@@ -229,6 +229,19 @@ def test_other_objects_and_cycles_come_back_too(make):
     assert "SimpleNamespace was changed" in blamed(box, "given[0].n.append(2)\nfinal_answer(given)")
 
 
+class Account:
+    def __init__(self):
+        self.status, self.owner = Status.PAID, "al"
+
+    def __str__(self):
+        return "the account"
+
+
+def test_a_plain_object_keeps_its_enums_and_its_str(make):
+    box = make({"get": Account})
+    assert box.run("a = get()\na.owner, a.status == 'paid', f'{a}'").value == ("al", True, "the account")
+
+
 def test_an_object_lasts_as_long_as_its_copy(make):
     made = []
 

@@ -20,7 +20,8 @@ _MOST_WATCHED = 1000
 class _Loan(NamedTuple):
     number: int
     copy: Any
-    host_repr: str
+    # The original's "repr", and its "str" if that is its own.
+    texts: dict[str, str]
     # By field, a mark of what it held on arrival.
     marks: dict[Any, Any]
 
@@ -33,13 +34,13 @@ class Borrowed:
         self._tidy_at = 0
         self._lock = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
 
-    def add(self, copies: list[tuple[int, Any, str]]) -> None:
+    def add(self, copies: list[tuple[int, Any, dict[str, str]]]) -> None:
         with self._lock:
-            for number, copy, host_repr in copies:
+            for number, copy, texts in copies:
                 if earlier := self._loans.get(id(copy)):
                     # One object for good, such as a member of an enum.
                     self._released.append(earlier.number)
-                self._loans[id(copy)] = _Loan(number, copy, host_repr, {})
+                self._loans[id(copy)] = _Loan(number, copy, texts, {})
             for _, copy, _ in copies:
                 self._loans[id(copy)].marks.update(self._marks(copy, []))
 
@@ -47,10 +48,10 @@ class Borrowed:
         loan = self._loans.get(id(value))
         return loan.number if loan else None
 
-    def host_repr(self, value: object) -> str:
+    def host_text(self, value: object, form: str) -> str:
         """Empty where that is no longer true of the value."""
         loan = self._loans.get(id(value))
-        return loan.host_repr if loan and not self.change_in(value, set()) else ""
+        return loan.texts[form] if loan and form in loan.texts and not self.change_in(value, set()) else ""
 
     def change_in(self, value: object, checked: set[int]) -> str:
         """Names what the code changed in a copy, or in one that it holds. Empty if nothing."""
@@ -141,4 +142,4 @@ def _parts(copy: Any) -> dict[Any, Any]:
 
 borrowed = Borrowed()
 # What `getrefcount` says of a copy that only its loan holds. It differs between versions of Python.
-_UNUSED = (lambda loans: sys.getrefcount(loans[0].copy))({0: _Loan(0, [], "", {})})
+_UNUSED = (lambda loans: sys.getrefcount(loans[0].copy))({0: _Loan(0, [], {}, {})})

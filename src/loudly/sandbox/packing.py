@@ -4,13 +4,15 @@ The worker gets a copy of a lent object. When it sends the number back, the host
 """
 
 import enum
+import io
 import pickle
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from loudly.sandbox.shapes import Shape, fields_of, is_row, shape_of
+from loudly.sandbox.shapes import LIBRARIES, Shape, fields_of, is_row, shape_of
+from loudly.sandbox.stand_ins import enum_member
 from loudly.values import TAG
 from loudly.values.encoding import Encoder
 from loudly.values.reprs import safe_repr
@@ -99,8 +101,24 @@ class _Packer(Encoder):
         return self._shapes[type(value)]
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """One enum that the worker cannot import would otherwise cost an object all of its attributes."""
+        if isinstance(value, enum.Enum) and (shape := shape_of(value)).kind == "enum":
+            return enum_member, (type(value), tuple(shape), value.name)
+        return NotImplemented
+
+
+def _has_own_str(kind: type) -> bool:
+    return next(base for base in kind.__mro__ if "__str__" in vars(base)).__module__ not in LIBRARIES
+
+
 def _copy_of(value: object) -> dict[str, Any]:
     data: dict[str, Any] = {"repr": safe_repr(value)[0] or f"<{type(value).__name__}>"}
     with suppress(Exception):
-        data["pickle"] = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        _Pickler(written := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+        data["pickle"] = written.getvalue()
+    if _has_own_str(type(value)):
+        with suppress(Exception):
+            data["str"] = str.__str__(str(value))
     return data

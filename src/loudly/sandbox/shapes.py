@@ -19,7 +19,8 @@ _OPERATORS = frozenset(
     )
     for name in names.split()
 )
-_LIBRARIES = ("builtins", "abc", "typing", "enum", "sqlite3", "pydantic.main", "pydantic.root_model")
+# What a class inherits from these, its stand-in has too.
+LIBRARIES = ("builtins", "abc", "typing", "enum", "sqlite3", "pydantic.main", "pydantic.root_model")
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -47,7 +48,7 @@ def shape_of(value: Any) -> Shape:
     own = {
         name: member
         for base in reversed(cls.__mro__)
-        if base.__module__ not in _LIBRARIES
+        if base.__module__ not in LIBRARIES
         for name, member in vars(base).items()
         if name not in fields and (name in _OPERATORS or not name.startswith("_"))
         if name != "model_post_init" and not (options.get("order") and name[2:-2] in ("lt", "le", "gt", "ge"))

@@ -22,8 +22,9 @@ class StandIn:
 
     def __setstate__(self, state: Any) -> None:
         for part in state if isinstance(state, tuple) else [state]:
-            # pydantic keeps the fields one level down.
-            vars(self).update(part.get("__dict__", part) if part else {})
+            if isinstance(part, dict):
+                # pydantic keeps the fields one level down.
+                vars(self).update(part.get("__dict__", part))
 
     def __getattr__(self, name: str) -> Any:
         has = ", ".join(field for field in vars(self) if not field.startswith("_")) or "none"
@@ -51,9 +52,14 @@ def class_for(shape: tuple[Any, ...]) -> Any:
     for member in properties:
         setattr(made, member, property(_refusing(f"the property {name}.{member}")))
     setattr(made, STANDS_IN, True)
-    own_repr = made.__repr__
-    made.__repr__ = lambda self: borrowed.host_repr(self) or own_repr(self)
+    own_repr, own_str = made.__repr__, made.__str__
+    made.__repr__ = lambda self: borrowed.host_text(self, "repr") or own_repr(self)
+    made.__str__ = lambda self: borrowed.host_text(self, "str") or own_str(self)
     return made
+
+
+def enum_member(found: Any, shape: tuple[Any, ...], name: str) -> Any:
+    return (class_for(shape) if issubclass(found, StandIn) else found)[name]
 
 
 def row(names: tuple[str, ...], cells: tuple[Any, ...]) -> Any:

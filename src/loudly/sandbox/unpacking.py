@@ -21,8 +21,8 @@ def unpack(data: Any) -> Any:
 class _TrustingDecoder(Decoder):
     def __init__(self) -> None:
         super().__init__()
-        # The loan's number, the copy and the host's repr. A record comes after those that it holds.
-        self.copies: list[tuple[int, Any, str]] = []
+        # The loan's number, the copy and the host's texts. A record comes after those that it holds.
+        self.copies: list[tuple[int, Any, dict[str, str]]] = []
         self._records: dict[int, Any] = {}
         self._objects_met = 0
         self._foreign: set[tuple[Any, ...]] = set()
@@ -37,7 +37,9 @@ class _TrustingDecoder(Decoder):
         if tag == "again":
             return self._records[data["number"]]
         value = self._record(data) if tag == "record" else _object(data)
-        self.copies.append((data["number"], value, data.get("repr", "")))
+        self.copies.append(
+            (data["number"], value, {form: data[form] for form in ("repr", "str") if form in data})
+        )
         return value
 
     def _record(self, data: Any) -> Any:
