@@ -10,6 +10,7 @@ import pytest
 from loudly.sandbox.box import Box
 from loudly.sandbox.errors import CodeError, SandboxUnavailable
 from loudly.sandbox.policy import Policy
+from loudly.wording.errors import cause_in, classify
 
 CRASH = "import os; os._exit(1)"
 # A thread that Python knows nothing of, as a library written in C starts it.
@@ -39,7 +40,10 @@ def make(confinable, absent):
 def failure(box, code):
     with pytest.raises(CodeError) as caught:
         box.run(code)
-    return caught.value
+    error = caught.value
+    # Whoever reads the recording has only the words.
+    assert classify(str(error))[0] == error.kind
+    return error
 
 
 def test_proc_self_follows_the_worker_through_an_undone_step(make):
@@ -89,6 +93,7 @@ def test_a_restart_keeps_plain_variables_files_and_tools_and_names_the_rest(make
     )
     said = str(failure(box, f"rows.clear()\n{CRASH}"))
     assert "the sandbox restarted Python" in said
+    assert cause_in(said, "runtime") == "The Python process ended while it ran the code."
     assert "define them again: `file`, `helper`, `lazy`, `mixed`, `order`. " in said
     code = "same is rows, rows[0]['day'] == date(2024, 1, 2), list(frame.a), open('note').read(), twice(2)"
     assert box.run(code).value == (True, True, ["x", "y"], "kept", 4)
@@ -142,7 +147,7 @@ def test_a_thread_that_fails_for_memory_names_the_sandbox(make, confined):
     )
     error = failure(make(max_memory_mb=100, confined=confined), code)
     assert error.kind == "limit"
-    assert "sandbox's limit on memory left no room for another thread" in str(error)
+    assert "sandbox's limit on memory, with no room for another thread" in str(error)
 
 
 def test_a_preloaded_worker_reserves_and_restarts_like_another(make):

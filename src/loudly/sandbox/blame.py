@@ -27,13 +27,13 @@ _NO_MEMORY = (
 )
 _NO_DISK = "The code reached the limit on disk space. Delete files that you no longer need, or write less."
 _NO_THREAD_MEMORY = (
-    "The sandbox's limit on memory left no room for another thread. `del` large variables, or use no threads."
+    "The code reached the sandbox's limit on memory, with no room for another thread. `del` large variables."
 )
 _NO_TEMPORARY_FOLDER = (
-    "The sandbox's temporary folder cannot be written to. Keep the data in memory, or name a folder that can."
+    "The sandbox refused this: its temporary folder is read-only. Keep the data in memory, or use a tool."
 )
-_NO_DATABASE = f"If the database's folder exists, the sandbox is the cause. {_RULES}"
-_NO_LOCKS = "The sandbox has no `multiprocessing` locks or pools. Use a plain loop, or a ThreadPoolExecutor."
+_NO_DATABASE = f"The sandbox refused this, unless the database's folder is simply missing. {_RULES}"
+_NO_LOCKS = "The sandbox refused this: it has no `multiprocessing` locks or pools. Use a ThreadPoolExecutor."
 _NO_TASKS = "The code reached the sandbox's limit on processes or threads. Start fewer, and wait for them."
 _LIMITS = {
     errno.ENOMEM: _NO_MEMORY,
@@ -88,7 +88,7 @@ def _blame_sandbox(error: BaseException, confined: bool) -> tuple[str, str] | No
     if code in (errno.EACCES, errno.EPERM) or type(error).__name__ == "gaierror":
         return "policy", _REFUSED
     if code == errno.EROFS:
-        return "policy", f"The sandbox cannot write there: the file system is read-only. {_RULES}"
+        return "policy", f"The sandbox refused this: the file system is read-only. {_RULES}"
     if type(error).__module__ == "sqlite3" and text_of(error) in _SQLITE_REFUSALS:
         return "policy", _NO_DATABASE
     return None

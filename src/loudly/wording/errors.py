@@ -53,7 +53,7 @@ _POLICY = re.compile(
 _SANDBOX_PLACE = re.compile(r"(?:That is|Called from) line (\d{1,9}|None)( of step \d+)?[.,:]")
 _SANDBOX_ADVICE: tuple[tuple[Kind, re.Pattern[str]], ...] = (
     ("policy", re.compile(r"The sandbox refused this|This is the user's rule")),
-    ("limit", re.compile(r"The code reached the limit on ")),
+    ("limit", re.compile(r"The code reached the (?:sandbox's )?limit on ")),
     ("runtime", re.compile(r".*Variables set before the error still exist\.$")),
 )
 # A step that the sandbox ended from outside is told in one line.
@@ -61,7 +61,7 @@ _SANDBOX_ENDING = re.compile(
     r"(?P<cause>(?:(?P<type>\w+Error): )?"
     r"(?:(?P<limit>The step passed|The step was stopped|Files passed)|(?P<sandbox>The sandbox's worker)"
     r"|The Python process) .{0,500}?)(?: It was at line (?P<line>\d{1,9})(?:, in .{1,100}?)?\.)?"
-    r" (?:Variables are as they were|The variables, functions and imports of earlier)"
+    r" (?:Variables are as they were|The variables, functions and imports of earlier|A library's threads)"
 )
 
 
