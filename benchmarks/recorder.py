@@ -70,17 +70,13 @@ class LoudlyWithDeadline(Loudly):
     max_seconds = 3600
 
 
-class OpenTelemetry(Bare):
+class CountedSpans:
     """The stock SDK and batch processor. Spans are encoded as for OTLP, then counted instead of sent."""
 
     def __init__(self):
-        import smolagents
-        from openinference.instrumentation.smolagents import SmolagentsInstrumentor
         from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
-
-        from loudly.adapters.smolagents.scripted import ScriptedModel
 
         batches = self.batches = []
 
@@ -94,16 +90,31 @@ class OpenTelemetry(Bare):
         self.provider = TracerProvider()
         # The default queue of 2,048 drops spans in a burst, which would be work left undone.
         self.provider.add_span_processor(BatchSpanProcessor(Counter(), max_queue_size=10**6))
-        # The instrumentor wraps only the model classes that this module exports.
-        smolagents.ScriptedModel = ScriptedModel
-        SmolagentsInstrumentor().instrument(tracer_provider=self.provider)
 
     def flush(self):
         assert self.provider.force_flush()
 
-    def stored(self, agent, calls, steps):
+    def take(self):
+        """How many spans have been exported since the last time, and their bytes."""
         spans, size = map(sum, zip(*self.batches, strict=True))
         self.batches.clear()
+        return spans, size
+
+
+class OpenTelemetry(CountedSpans, Bare):
+    def __init__(self):
+        import smolagents
+        from openinference.instrumentation.smolagents import SmolagentsInstrumentor
+
+        from loudly.adapters.smolagents.scripted import ScriptedModel
+
+        super().__init__()
+        # The instrumentor wraps only the model classes that this module exports.
+        smolagents.ScriptedModel = ScriptedModel
+        SmolagentsInstrumentor().instrument(tracer_provider=self.provider)
+
+    def stored(self, agent, calls, steps):
+        spans, size = self.take()
         # One for each tool call, step and model call, one for final_answer and one for the run.
         assert spans == calls + 2 * steps + 2, spans
         return size
@@ -264,8 +275,8 @@ def run_parts(count):
     return dict(zip([*PARTS, "The wrapper around the tool"], savings, strict=True))
 
 
-def in_subprocess(name, sizes):
-    command = [sys.executable, Path(__file__).resolve(), "--arm", name, *sizes]
+def in_subprocess(name, sizes, script=__file__):
+    command = [sys.executable, Path(script).resolve(), "--arm", name, *sizes]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
     return json.loads(subprocess.check_output(command, env=environment))
 
@@ -322,8 +333,7 @@ def print_long_table(rounds, count):
         print(f"| `{name}` | {times} | {ratio:.2f} | {spread} | {verdict} | {memory} |")
 
 
-def print_versions():
-    packages = ("smolagents", "opentelemetry-sdk", "openinference-instrumentation-smolagents")
+def print_versions(*packages):
     print(f"\nPython {platform.python_version()},", ", ".join(f"{p} {version(p)}" for p in packages))
 
 
@@ -338,7 +348,7 @@ def compare(args, counts):
     print_table(summarise(rounds, counts))
     print_parts(rounds)
     print_long_table(rounds, args.long)
-    print_versions()
+    print_versions("smolagents", "opentelemetry-sdk", "openinference-instrumentation-smolagents")
 
 
 def positive(text):

@@ -1,0 +1,236 @@
+"""The CPU that each framework's adapter adds to a step, beside that framework's instrumentor.
+
+Each arm runs the same real agent and scripted model in a process of its own. A cost is that process's CPU
+time, on all threads, less that of the bare agent. docs/benchmarks.md has the method and the figures.
+"""
+
+import argparse
+import gc
+import json
+import os
+import random
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from importlib.util import find_spec
+from pathlib import Path
+
+from recorder import TRIPWIRES, CountedSpans, in_subprocess, make_pages, positive, print_table, print_versions
+
+TASK, ANSWER, MODEL = "Read the document.", "I have read it.", "gpt-4o"
+INPUT_TOKENS, OUTPUT_TOKENS = 1000, 20
+ARMS = ("bare", "otel", "loudly")
+
+
+class Workload:
+    """A run of `steps` model calls. Each but the last asks for another page, of 1 KB."""
+
+    def __init__(self, steps):
+        self.steps, self.replies = steps, 0
+        pages = make_pages(steps)
+
+        def read_page(number: int) -> str:
+            """Returns one page of a document."""
+            # A copy, since a string remembers its hash, and a tool's result is a new one.
+            return pages[number].encode().decode()
+
+        self.tool = read_page
+
+    def next_request(self):
+        """The id and arguments of the call to ask for, or None for the answer."""
+        number = self.replies % self.steps
+        self.replies += 1
+        return None if number == self.steps - 1 else (f"call_{number}", {"number": number})
+
+
+class LangGraph:
+    name = "LangChain, LangGraph"
+    packages = ("langchain", "langgraph", "openinference-instrumentation-langchain")
+    instrumentor = "openinference.instrumentation.langchain"
+
+    def __init__(self, work):
+        from langchain.agents import create_agent
+        from langchain_core.language_models import BaseChatModel
+        from langchain_core.messages import AIMessage
+        from langchain_core.outputs import ChatGeneration, ChatResult
+        from langchain_core.utils.function_calling import convert_to_openai_tool
+
+        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
+        schemas = [convert_to_openai_tool(work.tool)]
+
+        class Model(BaseChatModel):
+            model_name: str = MODEL
+            _llm_type = property(lambda _: "scripted")
+
+            def bind_tools(self, tools, **_):
+                return self.bind(tools=schemas)
+
+            def _generate(self, messages, *_, **__):
+                asked = work.next_request()
+                calls = [{"name": "read_page", "id": asked[0], "args": asked[1]}] if asked else []
+                reply = AIMessage("" if asked else ANSWER, tool_calls=calls, usage_metadata=usage)
+                return ChatResult(generations=[ChatGeneration(message=reply)])
+
+        self.agent = create_agent(Model(), [work.tool])
+
+    def instrument(self, provider):
+        from openinference.instrumentation.langchain import LangChainInstrumentor
+
+        LangChainInstrumentor().instrument(tracer_provider=provider)
+
+    def run(self):
+        return self.agent.invoke({"messages": [("user", TASK)]})["messages"][-1].text
+
+
+class OpenAIAgents:
+    name = "OpenAI Agents SDK"
+    packages = ("openai-agents", "openinference-instrumentation-openai-agents")
+    instrumentor = "openinference.instrumentation.openai_agents"
+
+    def __init__(self, work):
+        import agents
+        from agents.testing import assistant_message, function_call
+
+        # Without its default processor, which would upload the spans.
+        agents.set_trace_processors([])
+        agents.set_tracing_disabled(True)
+
+        class Model(agents.Model):
+            model, stream_response = MODEL, None
+
+            async def get_response(self, system_instructions, input, *_, **__):
+                asked = work.next_request()
+                item = (
+                    function_call("read_page", asked[1], call_id=asked[0])
+                    if asked
+                    else assistant_message(ANSWER)
+                )
+                usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+                # The span is the model's to make. The SDK's own models put these into it.
+                with agents.generation_span(input, [item.model_dump()], MODEL, usage=usage):
+                    return agents.ModelResponse([item], agents.Usage(requests=1, **usage), None)
+
+        self.agent = agents.Agent("reader", model=Model(), tools=[agents.function_tool(work.tool)])
+
+    def instrument(self, provider):
+        import agents
+        from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+
+        OpenAIAgentsInstrumentor().instrument(tracer_provider=provider)
+        agents.set_tracing_disabled(False)
+
+    def run(self):
+        from agents import Runner
+
+        return Runner.run_sync(self.agent, TASK, max_turns=None).final_output
+
+
+class PydanticAI:
+    name = "pydantic-ai"
+    packages = ("pydantic-ai-slim",)
+    instrumentor = "pydantic_ai"
+
+    def __init__(self, work):
+        from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart
+        from pydantic_ai.models.function import FunctionModel
+
+        async def reply(messages, info):
+            asked = work.next_request()
+            part = ToolCallPart("read_page", asked[1], asked[0]) if asked else TextPart(ANSWER)
+            return ModelResponse(
+                [part], usage=RequestUsage(input_tokens=INPUT_TOKENS, output_tokens=OUTPUT_TOKENS)
+            )
+
+        self.agent = Agent(FunctionModel(reply, model_name=MODEL), name="reader", tools=[work.tool])
+
+    def instrument(self, provider):
+        from pydantic_ai import Agent, InstrumentationSettings
+
+        Agent.instrument_all(InstrumentationSettings(tracer_provider=provider))
+
+    def run(self):
+        from pydantic_ai import UsageLimits
+
+        return self.agent.run_sync(TASK, usage_limits=UsageLimits(request_limit=None)).output
+
+
+FRAMEWORKS = {"langgraph": LangGraph, "openai-agents": OpenAIAgents, "pydantic-ai": PydanticAI}
+
+
+def run_arm(kind, arm, steps, runs):
+    """In the child: a run first, so that imports and caches are not counted, then the best of five tries."""
+    framework, spans = FRAMEWORKS[kind](Workload(steps)), None
+    if arm == "otel":
+        framework.instrument((spans := CountedSpans()).provider)
+    elif arm == "loudly":
+        import loudly
+
+        loudly.watch(framework.agent, job="benchmark", **TRIPWIRES)
+
+    def measure(count):
+        gc.collect()
+        started = time.process_time()
+        answers = {framework.run() for _ in range(count)}
+        if spans:
+            spans.flush()
+        seconds = time.process_time() - started
+        assert answers == {ANSWER}, answers
+        if spans:
+            # At least one for each model call, each tool call and the run.
+            assert spans.take()[0] >= 2 * steps * count
+        return seconds * 1e6 / (count * steps)
+
+    measure(1)
+    best = min(measure(runs) for _ in range(5))
+    if arm == "loudly":
+        run = loudly.last_run(framework.agent)
+        assert (run.outcome, run.steps, run.tool_calls) == ("success", steps, steps - 1), run
+        assert len(list(Path(run.path).parent.glob("*.jsonl"))) == 1 + 5 * runs
+    return best
+
+
+def compare(args):
+    rows, packages = [], ["opentelemetry-sdk"]
+    for kind in [args.framework] if args.framework else FRAMEWORKS:
+        framework, rounds = FRAMEWORKS[kind], []
+        if find_spec(framework.instrumentor) is None:
+            print(f"Skipped {framework.name}: pip install '.[bench]'\n")
+            continue
+        sizes = [f"--framework={kind}", f"--steps={args.steps}", f"--runs={args.runs}"]
+        for number in range(args.repeats):
+            print(f"{kind}: round {number + 1} of {args.repeats}", file=sys.stderr)
+            # A new order each round, so that a drift in the machine's speed favours no arm.
+            order = random.Random(number).sample(ARMS, len(ARMS))
+            rounds.append({arm: in_subprocess(arm, sizes, __file__) for arm in order})
+        peer, ours = ([one[arm] - one["bare"] for one in rounds] for arm in ("otel", "loudly"))
+        rows.append((f"{framework.name}: CPU added a step, µs", peer, ours, 1 / 2))
+        packages += framework.packages
+    print_table(rows)
+    print_versions(*packages)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=positive, default=5, help="rounds of all the arms")
+    parser.add_argument("--steps", type=positive, default=10, help="model calls in a run")
+    parser.add_argument("--runs", type=positive, default=20, help="runs that are timed together")
+    parser.add_argument("--framework", choices=FRAMEWORKS, help="only this one")
+    parser.add_argument(
+        "--arm", choices=ARMS, help="run only this arm of --framework here, and print µs a step"
+    )
+    args = parser.parse_args()
+    if args.arm is None:
+        compare(args)
+        return
+    if args.framework is None:
+        parser.error("--arm needs --framework")
+    os.environ.update(LANGSMITH_TRACING="false", PYDANTIC_AI_NO_VERSION_CHECK="1")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["LOUDLY_DIR"] = folder
+        print(json.dumps(run_arm(args.framework, args.arm, args.steps, args.runs)))
+
+
+if __name__ == "__main__":
+    main()
