@@ -73,3 +73,13 @@ def postgres(absent):
 def database_url(postgres):
     """Of a new, empty database."""
     return postgres.new_database()
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres, absent):
+    from postgres import PgBouncer, pgbouncer_program
+
+    if pgbouncer_program() is None:
+        absent("PgBouncer is not installed")
+    with PgBouncer(postgres) as pooler:
+        yield pooler

@@ -1,4 +1,4 @@
-"""A real PostgreSQL server on loopback, in a folder of its own."""
+"""A real PostgreSQL server and a real PgBouncer on loopback, each in a folder of its own."""
 
 import itertools
 import os
@@ -6,6 +6,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -22,14 +24,7 @@ class Postgres:
         self._programs = programs()
         self._folder = Path(tempfile.mkdtemp(prefix="loudly-postgres-"))
         self._numbers = itertools.count()
-        self._account = {}
-        # PostgreSQL refuses to run as root.
-        if hasattr(os, "geteuid") and os.geteuid() == 0:
-            shutil.chown(self._folder, "nobody")
-            self._account = {"user": "nobody", "group": 65534, "extra_groups": []}
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self._account, self.port = _account_for(self._folder), _free_port()
 
     def __enter__(self):
         self.start()
@@ -75,3 +70,55 @@ class Postgres:
         )
         if done.returncode:
             raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
+
+
+def pgbouncer_program() -> str | None:
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+class PgBouncer:
+    """In transaction mode. It wipes a session after each transaction, so whatever relies on one fails."""
+
+    def __init__(self, postgres):
+        self._postgres, self.port = postgres, _free_port()
+        self._folder = Path(tempfile.mkdtemp(prefix="loudly-pgbouncer-"))
+        (self._folder / "users").write_text('"loudly" ""\n')
+        (self._folder / "settings.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 8\n"
+            "server_round_robin = 1\nserver_reset_query_always = 1\nserver_idle_timeout = 1\n"
+            "server_login_retry = 1\nmax_client_conn = 500\n"
+        )
+
+    def __enter__(self):
+        self._process = subprocess.Popen(
+            [pgbouncer_program(), "--quiet", "settings.ini"], cwd=self._folder, **_account_for(self._folder)
+        )
+        while self._process.poll() is None:
+            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", self.port)):
+                return self
+            time.sleep(0.02)
+        raise RuntimeError("pgbouncer did not start")
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+    def new_database(self):
+        return self._postgres.new_database().replace(f":{self._postgres.port}/", f":{self.port}/")
+
+
+def _account_for(folder):
+    """Neither server will run as root."""
+    if not hasattr(os, "geteuid") or os.geteuid() != 0:
+        return {}
+    shutil.chown(folder, "nobody")
+    return {"user": "nobody", "group": 65534, "extra_groups": []}
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

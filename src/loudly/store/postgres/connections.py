@@ -2,6 +2,9 @@
 
 psycopg_pool connects in background threads and backs off. So it tells of a refused password or a stopped
 server only as a timeout, is late to see a restart, and rules out forking workers.
+
+Behind a pooler such as PgBouncer, each transaction may get another session. So nothing may outlast one:
+settings are `SET LOCAL`, advisory locks are the transaction's, and no statement is prepared there.
 """
 
 import os
@@ -55,7 +58,7 @@ class Connections:
     @contextmanager
     def _borrowed(self) -> Iterator[Connection]:
         idle = self._idle.setdefault(os.getpid(), [])
-        connection = _living(idle) or psycopg.connect(autocommit=True, **self._settings)
+        connection = _living(idle) or _connected(self._settings)
         try:
             yield connection
         finally:
@@ -63,6 +66,18 @@ class Connections:
                 idle.append(connection)
             else:
                 connection.close()
+
+
+def _connected(settings: dict[str, Any]) -> Connection:
+    connection = psycopg.connect(autocommit=True, **settings)
+    try:
+        # A pooler makes up the process id that it tells a client.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def _living(idle: list[Connection]) -> Connection | None:
