@@ -107,7 +107,7 @@ def parsed(response, message, media_type):
 
 
 def refusal(response, media_type=JSON):
-    assert ("Retry-After" in response.headers) == (response.status_code in (429, 503))
+    assert ("Retry-After" in response.headers) == (response.status_code == 503)
     return response.status_code, parsed(response, Status, media_type).message
 
 
@@ -461,8 +461,8 @@ def test_slow_bodies_are_charged_what_they_hold(site, monkeypatch):
         send(site, [span()])
         for _ in range(8):
             stall(stack, site, 1000, 10)
-        wait_for(lambda: post(site, b"{}").status_code == 429, "the budget to run out", seconds=20)
-        assert refusal(post(site, b"{}"))[0] == 429
+        wait_for(lambda: post(site, b"{}").status_code == 503, "the budget to run out", seconds=20)
+        assert refusal(post(site, b"{}"))[0] == 503
     wait_for(lambda: post(site, b" " * 10**6 + b"{}").status_code == 200, "all of the budget to come back")
 
 
@@ -489,13 +489,13 @@ def test_refused_bodies_are_let_go_at_once(site, monkeypatch):
         gc.enable()
 
 
-def test_a_backlog_is_answered_with_429(server, store, monkeypatch):
+def test_a_backlog_is_answered_with_503(server, store, monkeypatch):
     monkeypatch.setattr(inbox_module, "MAX_BACKLOG_BYTES", 10)
     with monkeypatch.context() as stuck:
         stuck.setattr(Inbox, "assemble", lambda *_: 0)
         numbers = iter(range(1, 10**6))
-        wait_for(lambda: post(server, body_of([span(next(numbers))])).status_code == 429, "a backlog")
-        assert refusal(post(server, body_of([span()])))[0] == 429
+        wait_for(lambda: post(server, body_of([span(next(numbers))])).status_code == 503, "a backlog")
+        assert refusal(post(server, body_of([span()])))[0] == 503
     wait_for(lambda: post(server, body_of([span()])).status_code == 200, "the backlog to go")
 
 

@@ -26,6 +26,7 @@ _READ_SECONDS = 30
 _LEAST_BYTES = 2**17
 _ROOM_SECONDS = 0.5
 _DOWN = "loudly cannot store spans now. Send them again."
+# With 503, since Python's exporter before 1.46 drops the batch on 429.
 _BUSY = "loudly is busy. Send these spans again."
 
 
@@ -42,7 +43,7 @@ class _Budget:
     def change(self, size: int) -> None:
         with self._lock:
             if size > 0 and self._used + size > MAX_BYTES_IN_FLIGHT:
-                raise Refusal(429, _BUSY)
+                raise Refusal(503, _BUSY)
             self._used += size
 
 
@@ -122,7 +123,7 @@ class Receiver:
             raise Refusal(503, _DOWN)
         try:
             if not self._has_room():
-                raise Refusal(429, _BUSY)
+                raise Refusal(503, _BUSY)
             if encoding in PACKINGS:
                 body = wire.unpack(body, encoding, unpacked.take)
             spans, nameless = wire.decode(body, media_type)

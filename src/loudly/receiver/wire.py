@@ -19,7 +19,7 @@ JSON = "application/json"
 MAX_SPANS = 50_000
 _ID = re.compile(r"[0-9a-f]{1,32}")
 # gRPC's codes, which a Status holds.
-_CODES = {400: 3, 401: 16, 403: 7, 405: 12, 413: 8, 415: 3, 429: 8, 503: 14}
+_CODES = {400: 3, 401: 16, 403: 7, 405: 12, 413: 8, 415: 3, 503: 14}
 
 
 class Refusal(Exception):
@@ -143,7 +143,7 @@ def accepted(media_type: str, rejected: int, reason: str) -> Response:
 def refused(media_type: str, refusal: Refusal) -> Response:
     """A `google.rpc.Status`. Its two fields are written by hand, which saves a dependency."""
     code, message = _CODES[refusal.status], str(refusal).encode(errors="replace")
-    headers = {"Retry-After": "1"} if refusal.status in (429, 503) else {}
+    headers = {"Retry-After": "1"} if refusal.status == 503 else {}
     if media_type == JSON:
         return Response(
             json.dumps({"code": code, "message": message.decode()}), refusal.status, headers, JSON
