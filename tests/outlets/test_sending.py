@@ -5,16 +5,19 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
+from opentelemetry.sdk.resources import OTELResourceDetector
 from sample_runs import healthy, looping, save
 
 import loudly
 from loudly.cli.main import main
-from loudly.outlets.otlp import delivery, request, sending
+from loudly.outlets.otlp import delivery, endpoint, request, sending
 from loudly.outlets.post import posted
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
@@ -33,7 +36,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(413)
             return
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
+        unpack = {"gzip": gzip.decompress, "deflate": zlib.decompress, None: bytes}
+        body = unpack[self.headers["Content-Encoding"]](body)
         server.requests.append((self.path, self.headers, body))
         if server.hangs:
             server.released.wait(60)
@@ -58,8 +62,9 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     for name in list(os.environ):
-        if name.startswith((OTEL, "LOUDLY_SEND")) or name.lower().endswith("_proxy"):
+        if name.startswith(("OTEL_", "LOUDLY_SEND")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    endpoint._warn_once.cache_clear()
     monkeypatch.setattr(request, "_FIRST_PAUSE", 0.001)
     monkeypatch.setattr(sending, "_POLL_SECONDS", 0.02)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
@@ -238,23 +243,112 @@ def test_the_standard_variables_shape_the_request(server, path, monkeypatch):
     assert json.loads(body)["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["spanId"] == expected(path)[0]
 
 
+def live_run(send, **logged):
+    with loudly.AgentTrace("job", send=send) as trace:
+        trace.log("model", tokens=5, **logged)
+    until(lambda: not sending._courier.senders)
+    return trace
+
+
 @pytest.mark.parametrize(
-    ("name", "value", "said"),
+    ("value", "seconds"),
+    [("30", 30), ("2.5", 2.5), (" 1e1 ", 10), ("", 10), ("0", 3600), ("inf", 3600), ("5000", 5), ("nan", 10)],
+)
+def test_a_timeout_is_in_seconds(value, seconds, server, monkeypatch):
+    monkeypatch.setenv(OTEL + "TIMEOUT", value)
+    assert sending.endpoint(server.url).timeout == seconds
+    live_run(server.url)
+    assert server.services == {"job"}
+
+
+@pytest.mark.parametrize(
+    "variables",
     [
-        ("PROTOCOL", "grpc", "gRPC"),
-        ("COMPRESSION", "zstd", "gzip or none"),
-        ("TIMEOUT", "5s", "milliseconds"),
-        ("HEADERS", "key=a%0D%0Ab", "entry 1"),
-        ("CERTIFICATE", "absent.pem", "PEM"),
-        ("ENDPOINT", "127.0.0.1:1", "http or https"),
-        ("ENDPOINT", "http://me:word@127.0.0.1", "login"),
+        {"COMPRESSION": " Deflate"},
+        {"COMPRESSION": "GZIP", "TRACES_COMPRESSION": ""},
+        {"COMPRESSION": "gzip", "TRACES_COMPRESSION": "none"},
+        {"COMPRESSION": "zstd", "TIMEOUT": "5s", "PROTOCOL": "grpc"},
+        {"HEADERS": "X-A = b%20c ,,broken, x-b=50%25 off,x-c=,=d,x-d=caf%C3%A9"},
+        {"HEADERS": "x-a=1,x-b=2", "TRACES_HEADERS": "x-b=3"},
+        {"ENDPOINT": "http://me:p%40ss@HOST/base/"},
+        {"TRACES_ENDPOINT": "http://HOST/exact", "CERTIFICATE": "absent.pem"},
+    ],
+    ids=str,
+)
+def test_a_request_is_shaped_as_pythons_own_exporter_shapes_it(variables, server, monkeypatch):
+    for name, value in ({"ENDPOINT": server.url, "COMPRESSION": "none"} | variables).items():
+        monkeypatch.setenv(OTEL + name, value.replace("HOST", server.url.removeprefix("http://")))
+    live_run(True)
+    server.answers = [(202, {}, b"")]
+    exporter = OTLPSpanExporter()
+    assert exporter.export([]).name == "SUCCESS"
+    exporter.shutdown()
+    names = ("content-type", "content-encoding", "authorization", "x-a", "x-b", "x-c", "x-d")
+    ours, *_, theirs = ((route, *map(headers.get, names)) for route, headers, _ in server.requests)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "said", "arrives"),
+    [
+        ("PROTOCOL", "grpc", "gRPC", True),
+        ("COMPRESSION", "hidden", "gzip, deflate or none", True),
+        ("TIMEOUT", "-1", "seconds", True),
+        ("HEADERS", "key=hidden%0D%0Ab", "entry 1", True),
+        ("CERTIFICATE", "hidden.pem", "PEM", False),
+        ("ENDPOINT", "hidden:4317", "http or https", False),
     ],
 )
-def test_a_bad_setting_is_named(name, value, said, server, monkeypatch):
-    monkeypatch.setenv(OTEL + "ENDPOINT", server.url.replace("http", "https"))
+def test_a_bad_variable_is_named_and_never_raises(name, value, said, arrives, server, monkeypatch, caplog):
+    monkeypatch.setenv(OTEL + "ENDPOINT", server.url if arrives else server.url.replace("http", "https"))
     monkeypatch.setenv(OTEL + name, value)
-    with pytest.raises(SettingsError, match=f"{OTEL}{name} .*{said}"):
-        sending.endpoint(True)
+    live_run(True)
+    [warning] = caplog.messages
+    assert OTEL + name in warning and said in warning and "hidden" not in warning
+    assert bool(server.spans) == arrives
+
+
+@pytest.mark.parametrize(
+    ("url", "said"), [("127.0.0.1:1", "http or https"), ("http://me:x@127.0.0.1", "login")]
+)
+def test_a_bad_url_of_loudlys_own_is_an_error(url, said, server):
+    with pytest.raises(SettingsError, match=said):
+        loudly.AgentTrace("job", send=url)
+
+
+@pytest.mark.parametrize(("value", "arrives"), [(" True", False), ("false", True), ("1", True), ("", True)])
+def test_a_disabled_sdk_stops_live_sending_but_not_an_export(value, arrives, server, monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", value)
+    trace = live_run(server.url)
+    assert bool(server.requests) == arrives
+    assert main(["export", trace.run_id, "--to", server.url]) == 0
+    assert server.services == {"job"}
+
+
+def test_resource_attributes_travel_and_the_job_stays_the_service(server, monkeypatch):
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team = a%2Cb ,broken,rule=x=y,service.name=other,")
+    live_run(server.url)
+    [batch] = otlp.ExportTraceServiceRequest.FromString(server.requests[0][2]).resource_spans
+    sent = {pair.key: pair.value.string_value for pair in batch.resource.attributes}
+    assert sent == {**OTELResourceDetector().detect().attributes, "service.name": "job"}
+    assert sent["team"] == "a,b"
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [
+        ("o3-mini", "openai"),
+        ("claude-sonnet-4-5", "anthropic"),
+        ("us.anthropic.claude-sonnet-4-5-v1:0", "aws.bedrock"),
+        ("vertex_ai/claude-sonnet-4-5", "gcp.vertex_ai"),
+        ("google-gla:gemini-2.5-pro", "gcp.gemini"),
+        ("gpt-oss:20b", "unknown"),
+    ],
+)
+def test_a_model_span_names_its_provider(model, provider, server):
+    live_run(server.url, model=model)
+    [call] = [span for span in server.spans if span.name.startswith("chat")]
+    assert {pair.key: pair.value.string_value for pair in call.attributes}["gen_ai.provider.name"] == provider
 
 
 def run_script(server, last):

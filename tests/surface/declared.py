@@ -132,9 +132,7 @@ def _variables():
     code = "\n".join(path.read_text(encoding="utf-8") for path in _PACKAGE.rglob("*.py"))
     found = re.findall(r'"(LOUDLY_[A-Z_]+|[A-Z]+_API_KEY|HF_TOKEN)"', code)
     found += re.findall(r'environ\.get\("(\w+)"', code)
-    found += [
-        f"OTEL_EXPORTER_OTLP_{name}" for name in re.findall(r'\b_(?:variable|choice)\("([A-Z_]+)"', code)
-    ]
+    found += [f"OTEL_EXPORTER_OTLP_{name}" for name in re.findall(r'\b_variable\("([A-Z_]+)"', code)]
     return set(found) - _PRIVATE_VARIABLES
 
 

@@ -3,34 +3,39 @@
 import json
 import math
 from base64 import b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from loudly.render.span_attributes import Attributes, known
+from loudly.render.span_attributes import Attributes, encodable, known
 from loudly.render.spans import ExportedSpan
 
 _STATUS_CODES = {"unset": 0, "ok": 1, "error": 2}
 _INTERNAL, _CLIENT = 1, 3
+# Further attributes of what made the spans.
+_Resource = Mapping[str, str] | None
 
 
-def to_otlp_json(spans: Iterable[ExportedSpan], service: str) -> str:
+def to_otlp_json(spans: Iterable[ExportedSpan], service: str, resource: _Resource = None) -> str:
     """One line of ASCII. `service` is the `service.name`, by which back ends group traces."""
-    return json.dumps(_request(spans, service, str), separators=(",", ":"))
+    return json.dumps(_request(spans, service, resource, str), separators=(",", ":"))
 
 
-def to_otlp_protobuf(spans: Iterable[ExportedSpan], service: str) -> bytes:
+def to_otlp_protobuf(spans: Iterable[ExportedSpan], service: str, resource: _Resource = None) -> bytes:
     from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped,unused-ignore]
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
     # OTLP/JSON departs from protobuf's own JSON in its ids, which are hex and not base64.
-    request = _request(spans, service, lambda digits: b64encode(bytes.fromhex(digits)).decode())
+    request = _request(spans, service, resource, lambda digits: b64encode(bytes.fromhex(digits)).decode())
     return bytes(ParseDict(request, ExportTraceServiceRequest()).SerializeToString())
 
 
-def _request(spans: Iterable[ExportedSpan], service: str, write_id: Callable[[str], str]) -> dict[str, Any]:
-    resource = {"attributes": _pairs(known({"service.name": service}))}
+def _request(
+    spans: Iterable[ExportedSpan], service: str, resource: _Resource, write_id: Callable[[str], str]
+) -> dict[str, Any]:
+    further = {encodable(key): value for key, value in (resource or {}).items() if key != "service.name"}
+    made_by = {"attributes": _pairs(known({"service.name": service} | further))}
     scope = {"scope": {"name": "loudly"}, "spans": [_span(span, write_id) for span in spans]}
-    return {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
+    return {"resourceSpans": [{"resource": made_by, "scopeSpans": [scope]}]}
 
 
 def _span(span: ExportedSpan, write_id: Callable[[str], str]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from loudly.importers.spans.attributes import usage_attributes
+from loudly.render.providers import provider_of
 from loudly.trace import events as ev
 from loudly.trace.findings import Finding
 from loudly.trace.report import NudgeReport
@@ -15,6 +16,7 @@ Attributes = dict[str, str | int | float | bool]
 
 _KIND = "openinference.span.kind"
 _OPERATION = "gen_ai.operation.name"
+_PROVIDER = "gen_ai.provider.name"
 _REPLY = "llm.output_messages.0.message"
 # Of a status message or a span event's text. The whole is in `loudly.events`.
 _GIST = 2000
@@ -140,7 +142,7 @@ def _attributes(event: ev.Event, model: str | None) -> dict[str, Any]:
 
 def _agent(start: ev.AgentEvent, name: str) -> dict[str, Any]:
     named = {_KIND: "AGENT", _OPERATION: "invoke_agent", "agent.name": name, "gen_ai.agent.name": name}
-    return named | _content("input", start.task)
+    return named | {_PROVIDER: provider_of(start.model)} | _content("input", start.task)
 
 
 def _model(call: ev.ModelCall, model: str | None) -> dict[str, Any]:
@@ -159,6 +161,7 @@ def _model(call: ev.ModelCall, model: str | None) -> dict[str, Any]:
         _OPERATION: "chat",
         "llm.model_name": model,
         "gen_ai.request.model": model,
+        _PROVIDER: provider_of(model),
         **usage_attributes(usage),
         f"{_REPLY}.role": "assistant",
         f"{_REPLY}.content": call.reply,

@@ -1,16 +1,26 @@
-"""Where spans go and how: a URL, and OpenTelemetry's standard variables."""
+"""Where spans go and how: a URL, and OpenTelemetry's variables as its Python SDK reads them.
 
+They were set for that SDK and not for loudly, so one that makes no sense is passed over with a warning.
+"""
+
+import logging
 import os
 import re
 import ssl
+from base64 import b64encode
 from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+from functools import cache
+from pathlib import Path
+from urllib.parse import SplitResult, unquote, unquote_to_bytes, urlsplit
 
 from loudly.settings import SettingsError
 
 _ROUTE = "/v1/traces"
 _PREFIX = "OTEL_EXPORTER_OTLP_"
 _HEADER_NAME = r"[\w!#$%&'*+.^`|~-]+"
+_DEFAULT_SECONDS, _LONGEST_SECONDS = 10.0, 3600.0
+# Python's SDK counts seconds, and the specification milliseconds. Nobody means so many seconds.
+_MILLISECONDS_FROM = 1000
 
 
 @dataclass(frozen=True)
@@ -19,8 +29,10 @@ class Endpoint:
     headers: dict[str, str] = field(repr=False)
     timeout: float
     json: bool
-    gzip: bool
+    # "gzip", "deflate" or "none"
+    compression: str
     tls: ssl.SSLContext | None = field(repr=False)
+    resource: dict[str, str] = field(repr=False)
 
     def __str__(self) -> str:
         """Without the query, which may hold a key."""
@@ -31,13 +43,30 @@ def endpoint(send: str | bool) -> Endpoint:
     """`send` is a URL, or True for the one in the environment. No error repeats a value: it may be secret."""
     url = _url(send)
     return Endpoint(
-        url,
-        _headers(),
+        url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),
+        _headers() | _login(url) | _token(),
         _timeout(),
-        json=_choice("PROTOCOL", "http/protobuf", "http/json") == "http/json",
-        gzip=_choice("COMPRESSION", "gzip", "none") == "gzip",
-        tls=_tls() if url.startswith("https:") else None,
+        json=_is_json(send),
+        compression=_compression(),
+        tls=_tls() if url.scheme == "https" else None,
+        resource=_resource(),
     )
+
+
+def validate(send: str | bool) -> None:
+    """Raises `SettingsError` for a fault in what was meant for loudly alone: the URL, and the token."""
+    if send is not True:
+        _url(send)
+    _token()
+
+
+def is_disabled() -> bool:
+    return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("loudly").warning("loudly: %s", message)
 
 
 def _variable(suffix: str) -> tuple[str, str]:
@@ -48,7 +77,7 @@ def _variable(suffix: str) -> tuple[str, str]:
     return _PREFIX + suffix, ""
 
 
-def _url(send: str | bool) -> str:
+def _url(send: str | bool) -> SplitResult:
     if send is True:
         name, text = _variable("ENDPOINT")
         text = text or "http://localhost:4318"
@@ -63,49 +92,94 @@ def _url(send: str | bool) -> str:
         valid = False
     if not valid or not re.fullmatch("[!-~]+", text):
         raise SettingsError(f"{name} must be an http or https URL in ASCII, such as http://localhost:4318")
-    if parts.username is not None:
-        raise SettingsError(f"{name} must not hold a login: use LOUDLY_SEND_TOKEN or {_PREFIX}HEADERS")
     # By its value, so that `export --to` can name the address that `send=True` used.
+    if parts.username is not None and text != _variable("ENDPOINT")[1]:
+        raise SettingsError(f"{name} must not hold a login: use LOUDLY_SEND_TOKEN or {_PREFIX}HEADERS")
     exact = _variable("ENDPOINT") == (f"{_PREFIX}TRACES_ENDPOINT", text)
     path = parts.path or "/" if exact else parts.path.rstrip("/").removesuffix(_ROUTE) + _ROUTE
-    return parts._replace(path=path, fragment="").geturl()
+    return parts._replace(path=path, fragment="")
 
 
 def _headers() -> dict[str, str]:
     name, text = _variable("HEADERS")
     headers = {}
     for number, pair in enumerate(filter(str.strip, text.split(",")), 1):
-        key, equals, value = (unquote(part).strip() for part in pair.partition("="))
-        if not (equals and re.fullmatch(_HEADER_NAME, key, re.ASCII) and re.fullmatch("[ -~]*", value)):
-            raise SettingsError(f"{name} must list name=value in printable ASCII: see entry {number}")
-        headers[key.lower()] = value
-    if token := os.environ.get("LOUDLY_SEND_TOKEN", "").strip():
-        if not re.fullmatch("[ -~]+", token):
-            raise SettingsError("LOUDLY_SEND_TOKEN must be one line of printable ASCII")
-        headers["authorization"] = f"Bearer {token}"
+        key, equals, value = map(str.strip, pair.partition("="))
+        # A value with a space in it was not percent-encoded.
+        if " " not in value:
+            key, value = unquote(key).strip(), unquote(value).strip()
+        if equals and re.fullmatch(_HEADER_NAME, key, re.ASCII) and re.fullmatch("[ -~\xa0-\xff]*", value):
+            headers[key.lower()] = value
+        else:
+            _warn_once(f"entry {number} of {name} is left out: it is not name=value in printable ASCII")
     return headers
+
+
+def _login(url: SplitResult) -> dict[str, str]:
+    if url.username is None:
+        return {}
+    login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+    return {"authorization": f"Basic {b64encode(login).decode()}"}
+
+
+def _token() -> dict[str, str]:
+    token = os.environ.get("LOUDLY_SEND_TOKEN", "").strip()
+    if not re.fullmatch("[ -~]*", token):
+        raise SettingsError("LOUDLY_SEND_TOKEN must be one line of printable ASCII")
+    return {"authorization": f"Bearer {token}"} if token else {}
 
 
 def _timeout() -> float:
     name, text = _variable("TIMEOUT")
-    if text and not (re.fullmatch("[0-9]{1,9}", text) and int(text)):
-        raise SettingsError(f"{name} must be a whole number of milliseconds above 0")
-    return int(text or 10_000) / 1000
+    try:
+        number = float(text or _DEFAULT_SECONDS)
+    except ValueError:
+        number = -1
+    # NaN is not, either.
+    if not number >= 0:
+        _warn_once(f"{name} is not a number of seconds, so {_DEFAULT_SECONDS:g} is used")
+        return _DEFAULT_SECONDS
+    seconds = number / 1000 if number >= _MILLISECONDS_FROM else number
+    return min(seconds or _LONGEST_SECONDS, _LONGEST_SECONDS)
 
 
-def _choice(suffix: str, default: str, other: str) -> str:
-    name, text = _variable(suffix)
-    chosen = text.lower() or default
-    if chosen not in (default, other):
-        why = ": loudly does not speak gRPC, so use the collector's HTTP port" if chosen == "grpc" else ""
-        raise SettingsError(f"{name} must be {default} or {other}{why}")
-    return chosen
+def _is_json(send: str | bool) -> bool:
+    name, text = _variable("PROTOCOL")
+    # A URL that was given to loudly is no gRPC port, whatever the program's other exporters speak.
+    if send is True and text.lower() not in ("", "http/protobuf", "http/json"):
+        _warn_once(
+            f"{name} is passed over: loudly speaks HTTP and no gRPC, so name the collector's HTTP port"
+        )
+    return text.lower() == "http/json"
+
+
+def _compression() -> str:
+    name, text = _variable("COMPRESSION")
+    if (chosen := text.lower() or "gzip") in ("gzip", "deflate", "none"):
+        return chosen
+    _warn_once(f"{name} is not gzip, deflate or none, so spans are not compressed")
+    return "none"
+
+
+def _resource() -> dict[str, str]:
+    attributes = {}
+    pairs = os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(",")
+    for number, pair in enumerate(filter(str.strip, pairs), 1):
+        key, equals, value = map(str.strip, pair.partition("="))
+        if key and equals:
+            attributes[key] = unquote(value)
+        else:
+            _warn_once(f"entry {number} of OTEL_RESOURCE_ATTRIBUTES is left out: it is not name=value")
+    return attributes
 
 
 def _tls() -> ssl.SSLContext:
     name, trusted = _variable("CERTIFICATE")
     try:
-        context = ssl.create_default_context(cafile=trusted or None)
+        if trusted and Path(trusted).is_dir():
+            context = ssl.create_default_context(capath=trusted)
+        else:
+            context = ssl.create_default_context(cafile=trusted or None)
         name, own = _variable("CLIENT_CERTIFICATE")
         if own:
             # With no password given, OpenSSL would ask the terminal for one.

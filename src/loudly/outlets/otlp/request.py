@@ -5,7 +5,9 @@ import json
 import random
 import ssl
 import time
+import zlib
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from http.client import HTTPException
 
 # Loaded now: a fork while the sending thread imports it would leave the child with its lock held.
@@ -21,6 +23,7 @@ from loudly.render.spans import ExportedSpan
 _RETRIED = (429, 502, 503, 504)
 # These may be about one batch alone, so the next is worth sending. 200 is a partial success.
 _OF_THE_BATCH = (200, 400, 413, 500)
+_COMPRESSORS = {"gzip": partial(gzip.compress, compresslevel=3), "deflate": partial(zlib.compress, level=3)}
 _ANSWER_BYTES = 65_536
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.5, 30.0, 3600.0
 
@@ -43,11 +46,12 @@ class Undelivered(Exception):
 
 
 def post(to: Endpoint, spans: list[ExportedSpan], service: str) -> None:
-    body = to_otlp_json(spans, service).encode() if to.json else to_otlp_protobuf(spans, service)
+    request = spans, service, to.resource
+    body = to_otlp_json(*request).encode() if to.json else to_otlp_protobuf(*request)
     headers = dict(to.headers)
     headers["content-type"] = "application/json" if to.json else "application/x-protobuf"
-    if to.gzip:
-        body, headers["content-encoding"] = gzip.compress(body, 3), "gzip"
+    if compress := _COMPRESSORS.get(to.compression):
+        body, headers["content-encoding"] = compress(body), to.compression
     try:
         with posted(to.url, body, headers, to.timeout, to.tls) as answer:
             status, said, content = answer.status, answer.headers, answer.read(_ANSWER_BYTES)

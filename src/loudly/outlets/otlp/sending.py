@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from loudly.outlets.otlp.delivery import Delivery
-from loudly.outlets.otlp.endpoint import Endpoint, endpoint
+from loudly.outlets.otlp.endpoint import Endpoint, endpoint, is_disabled, validate
 from loudly.outlets.otlp.request import Undelivered
 from loudly.outlets.subscriber import ObservedRun, Subscriber
 from loudly.render.spans import SpanMaker
@@ -28,7 +28,7 @@ _EXIT_POLL_SECONDS = 0.02
 
 
 def prepare(settings: Settings) -> Callable[[], Subscriber]:
-    endpoint(settings.outlets.send)
+    validate(settings.outlets.send)
     return partial(Sending, settings.outlets.send)
 
 
@@ -40,7 +40,10 @@ class Sending(Subscriber):
         self._sender: Sender | None = None
 
     def started(self, run: ObservedRun) -> None:
-        self._sender = start(run.path, self._send)
+        if is_disabled():
+            _log.info("loudly: run %s is not sent: OTEL_SDK_DISABLED is true", run.path.stem[:8])
+        else:
+            self._sender = start(run.path, self._send)
 
     def closed(self, run: ObservedRun) -> None:
         if self._sender is not None:
@@ -204,7 +207,7 @@ _courier = _Courier()
 
 
 def start(path: Path, send: str | bool) -> Sender:
-    """Never raises, since the agent is under way. `endpoint` is what checks the settings beforehand."""
+    """Never raises, since the agent is under way. A variable that names no usable address ends here."""
     try:
         sender = Sender(path, endpoint(send))
         _courier.add(sender)
