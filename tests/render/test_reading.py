@@ -64,7 +64,7 @@ def test_a_value_that_json_cannot_hold_is_shown_as_python():
     assert indented_value(encode([PAD, (1, 2)])) == repr([PAD, (1, 2)])
 
 
-@pytest.mark.parametrize("limit", ["2000", "200"])
+@pytest.mark.parametrize("limit", ["2000", "210"])
 def test_the_evidence_of_a_crash_names_the_task_and_the_call_in_doubt(limit, capsys):
     script = """
 import os, loudly

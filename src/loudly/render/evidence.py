@@ -40,10 +40,13 @@ def evidence(run: Run, report: Report, max_tokens: int) -> str:
     for clip in _CLIPS:
         if text := _fitted(head + helps + _quoted(task, clip) + _proof_lines(proofs, clip), max_tokens):
             return text
+    if not report.findings:
+        # With no finding to prove, the task says more than the steps.
+        head += _quoted(task, _CLIPS[-1])
     # One finding with its proof says more than all the findings with none.
     return (
         _with_most_proofs(head, proofs, max_tokens)
-        or _with_most_proofs(head[:1], proofs, max_tokens)
+        or (_with_most_proofs(head[:1], proofs, max_tokens) if report.findings else None)
         or _fitted([*head, _LEFT_OUT], max_tokens)
         or _cut_to_fit("\n".join(head), max_tokens)
     )
