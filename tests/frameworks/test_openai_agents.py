@@ -103,6 +103,14 @@ def test_the_own_budget_of_an_agent_that_is_handed_off_to_holds():
     assert len(clerk.model.script.seen) == 1
 
 
+def test_a_hand_off_to_a_more_private_agent_is_refused(how):
+    triage, clerk = desk([TO_CLERK], [ANSWER])
+    loudly.watch(clerk, hashes_only=True)
+    with pytest.raises(SettingsError, match="watch both with the same"):
+        run(loudly.watch(triage), TASK, how)
+    assert (clerk.model.script.seen, loudly.last_run(triage).outcome) == ([], "crashed")
+
+
 def test_a_false_answer_after_a_hand_off_is_stopped_or_mended(how):
     def team(**options):
         triage, _ = desk([TO_CLERK], [NOTE, FALSE_CLAIM, "I could not save it."])

@@ -7,6 +7,7 @@ from typing import Self
 
 from loudly.recorder import notes
 from loudly.recorder.live_agent import LiveAgent
+from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import AgentHalt
 from loudly.settings import Privacy
@@ -50,5 +51,9 @@ def manager_for(setup: Setup) -> LiveAgent | None:
     agent = inside.agent if inside else None
     if agent is None or (agent.run.closed and agent.run.trip is None):
         return None
-    # In that run's file, the agent's content would be less private than was asked.
-    return agent if setup.privacy in (Privacy(), agent.run.setup.privacy) else None
+    return agent if may_join(setup, agent.run) else None
+
+
+def may_join(setup: Setup, run: LiveRun) -> bool:
+    """False if in that run's file, an agent's content would be less private than was asked."""
+    return setup.privacy in (Privacy(), run.setup.privacy)

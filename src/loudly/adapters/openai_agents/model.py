@@ -114,7 +114,8 @@ class WatchedModel:
     def _begin(self, request: _Request) -> tuple[ToolLoop, OpenModelCall]:
         run, name = self._run, model_name(self._model)
         # Before a hand-off, so that the next agent is told what the last one no longer can be.
-        notes = [self._end_turn(run.loop, request)] if run.loop and run.loop.has_started else []
+        last = run.loop if run.loop and run.loop.has_started else None
+        notes = [self._end_turn(last, request)] if last else []
         loop = run.loop_of(self._agent)
         assert loop is not None
         if not loop.has_started and not loop.fields.get("continues") and _has_replies(request.input):
@@ -125,7 +126,8 @@ class WatchedModel:
             tools=[spec_of(tool) for tool in request.tools if not loop.knows(name_of(tool))],
             answer_tools=[hand_off.tool_name for hand_off in request.handoffs],
         )
-        notes.append(loop.take_note())
+        if loop is not last:
+            notes.append(loop.take_note())
         at = len(request.input)
         run.notes += [(at, request.input[at - 1 : at], note) for note in notes if note]
         request.input = self._with_notes(request.input)

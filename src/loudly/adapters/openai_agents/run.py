@@ -10,8 +10,10 @@ from agents import Agent, MaxTurnsExceeded, RunErrorHandlers, RunResult, RunResu
 from loudly.adapters.loop_watcher import LoopWatcher
 from loudly.adapters.openai_agents.reading import model_name
 from loudly.importers.messages import task_text
+from loudly.recorder.delegation import may_join
 from loudly.recorder.stop import AgentHalt, Halt
 from loudly.recorder.tool_loop import ToolLoop
+from loudly.settings import SettingsError
 from loudly.trace.builder import Briefing
 
 
@@ -30,13 +32,8 @@ class SdkRun:
         # Nudges, each with its place in the model's input and the item before that place.
         self.notes: list[tuple[int, list[Any], str]] = []
         self.models: dict[tuple[int, int], Any] = {}
-        state = given if isinstance(given, RunState) else None
-        self._task = task_text(state._original_input if state else given)
+        self._given, self._options, self._task = given, dict(options), ""
         self._thread = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
-        waiting = [item.call_id for item in state.get_interruptions()] if state else []
-        self._continued = next(iter(waiting), None) or self._thread or options.get("previous_response_id")
-        self._has_history = bool(state or options.get("previous_response_id"))
-        self._model = getattr(options.get("run_config"), "model", None)
         self._watcher: LoopWatcher | None = None
         self._root_agent = self._agent = agent
         self._handed_to: ToolLoop | None = None
@@ -53,7 +50,6 @@ class SdkRun:
     def loop_of(self, agent: Agent[Any]) -> ToolLoop | None:
         """Call it for each call of a model or tool: a change of agent is a hand-off."""
         if agent is not self._agent:
-            self._agent = agent
             if self.root is None:
                 self._begin(agent, None)
             else:
@@ -61,7 +57,9 @@ class SdkRun:
                     self._handed_to.hand_off(agent.name)
                 self.end_hand_off()
                 if agent is not self._root_agent:
-                    self._handed_to = self._sub_agent(self.root, agent, self._task)
+                    self._handed_to = self._hand_off_to(self.root, agent)
+            # Last, so that a retry of the call meets a refusal again.
+            self._agent = agent
         return self.loop
 
     def halted(self, halt: Halt) -> bool:
@@ -132,24 +130,36 @@ class SdkRun:
 
     def _begin(self, agent: Agent[Any], caller: ToolLoop | None) -> None:
         self._root_agent, self._watcher = agent, LoopWatcher.find(agent)
+        if self._watcher is None and caller is None:
+            return
+        state = self._given if isinstance(self._given, RunState) else None
+        self._task = task_text(state._original_input if state else self._given)
         if self._watcher is not None:
+            waiting = [item.call_id for item in state.get_interruptions()] if state else []
+            previous = self._options.get("previous_response_id")
             self.root = self._watcher.new_loop(
-                self._briefing(agent, self._task),
+                self._briefing(agent),
                 name=agent.name,
-                conversation=self._continued,
-                has_history=self._has_history,
+                conversation=next(iter(waiting), None) or self._thread or previous,
+                has_history=bool(state or previous),
             )
         elif caller is not None:
-            self.root = self._sub_agent(caller, agent, self._task)
+            self.root = caller.sub_agent(agent.name, self._briefing(agent))
 
-    def _sub_agent(self, manager: ToolLoop, agent: Agent[Any], task: str) -> ToolLoop:
-        watcher = LoopWatcher.find(agent)
+    def _hand_off_to(self, root: ToolLoop, agent: Agent[Any]) -> ToolLoop:
+        run, watcher = root.live.run, LoopWatcher.find(agent)
         if watcher is not None:
-            watcher.last_recording = manager.live.run
-        return manager.sub_agent(agent.name, self._briefing(agent, task), watcher.setup if watcher else None)
+            if not may_join(watcher.setup, run):
+                raise SettingsError(
+                    f"{agent.name!r} was handed off to, and its `redact` or `hashes_only` differs from that "
+                    f"of {self._root_agent.name!r}, whose run file it would share: watch both with the same"
+                )
+            watcher.last_recording = run
+        return root.sub_agent(agent.name, self._briefing(agent), watcher.setup if watcher else None)
 
-    def _briefing(self, agent: Agent[Any], task: str) -> Briefing:
-        return Briefing(task=task, model=model_name(self._model or agent.model))
+    def _briefing(self, agent: Agent[Any]) -> Briefing:
+        model = getattr(self._options.get("run_config"), "model", None) or agent.model
+        return Briefing(task=self._task, model=model_name(model))
 
     def end_hand_off(self, error: BaseException | None = None) -> None:
         child, self._handed_to = self._handed_to, None
