@@ -1,24 +1,32 @@
 """Lessons, the schedule, and what `check` and `show` make of them."""
 
 import json
+import time
+import tomllib
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from agent_makers import code_agent, make_tool, recorded
+from hypothesis import example, given
+from hypothesis import strategies as st
 from story import Story
 
 import loudly
 from loudly.cli.main import main
+from loudly.importers.reading import read_runs
 from loudly.render.lessons import kind_of
 from loudly.rules.checker import check_run
+from loudly.settings import covers
 from loudly.store.opening import open_store
 from loudly.studies.known_answers import KnownTask, add_task
 from loudly.studies.review import lessons, schedule
+from loudly.studies.review.precedents import precedents
 from loudly.studies.review.verdict import Opinion
 from loudly.studies.review.writeup import writeup_of
-from loudly.studies.writeups import load_all, save
+from loudly.studies.writeups import Writeup, load_all, save
+from loudly.web.markdown import markdown_html
 
 TASK = KnownTask(job="prices", task="Mango?", agent="absent.py:build", answer="7.25", every="14d")
 MUNGING = "final_answer(float(price('mango').split('$')[1]))"
@@ -93,7 +101,7 @@ def test_the_schedule_in_a_fresh_clone():
     start = datetime(2026, 3, 2, tzinfo=UTC)
 
     def said(days):
-        found = lapses([TASK, replace(TASK, every="9w")], start + timedelta(days))
+        found = lapses([TASK], start + timedelta(days))
         return [finding.message.partition(": ")[2] for finding in found]
 
     assert schedule.latest_runs(open_store(), ["prices"]) == {}
@@ -107,7 +115,7 @@ def test_the_schedule_in_a_fresh_clone():
 
 def test_a_change_is_named():
     def said(agent=None):
-        built = {"prices": schedule.agent_fingerprint(agent)} if agent else None
+        built = agent and {TASK.identity: schedule.Built(time.time(), schedule.agent_fingerprint(agent))}
         found = lapses([TASK], datetime.now(UTC), built)
         return "".join(finding.message for finding in found)
 
@@ -157,3 +165,69 @@ def test_findings_point_to_the_lesson(cli):
         assert f"reviews/{path.name}" in cli(*command.split())[1]
     for format in ("json", "sarif", "github"):
         assert "Prices deserve floats." in cli("check", "--format", format)[1]
+
+
+def by_hand(**fields):
+    said = {"slug": "hand", "title": "", "author": "QA", "job": "prices", "verdict": ""}
+    return Writeup(kind="review", date=datetime.now(UTC), **said, **fields)
+
+
+def test_each_task_has_its_own_period():
+    pear, start = replace(TASK, task="Pear?", every="9w"), datetime.now(UTC)
+    save(by_hand())
+    assert not lapses([TASK, pear], start)
+    [finding] = lapses([TASK, pear], start + timedelta(20))
+    assert finding.message.endswith("one is due every 14d) (task 1)")
+    assert "`loudly review prices --task-number 1`" in finding.help
+
+
+def test_a_review_that_could_not_check_the_answer_leaves_the_task_due():
+    run = ran(build())
+    save(writeup_of(run, check_run(run), TASK, None, Opinion(author="QA"), datetime.now(UTC)))
+    [finding] = lapses([TASK], datetime.now(UTC))
+    assert finding.message.endswith("no review has checked its known answer")
+
+
+def test_a_lesson_has_the_tools_that_only_the_code_shows():
+    steps = [{"step_number": 1, "code_action": "final_answer(round(price('mango')))", "observations": "7"}]
+    Path("dump.json").write_text(json.dumps([{"task": TASK.task}, *steps]))
+    [run] = read_runs(Path("dump.json"))
+    assert not run.calls
+    assert review(run).tools == ("price",)
+
+
+@pytest.mark.parametrize("tool", ["price", 'a "b"[0]*', " edge ", "ns:tool"])
+def test_the_ignore_line_covers_just_its_tool(tool):
+    Path("loudly.toml").write_text("[jobs.own]\nignore = ['plan-gap']\n[jobs.plain]\nrepeats = 4")
+    kind = f"refetch:{tool}"
+    save(by_hand(meta={"false_alarms": [kind]})), save(by_hand(meta={"findings": [kind]}))
+    alarm = precedents(load_all().writeups)[kind].false_alarm
+    entries = tuple(tomllib.loads(alarm.ignore)["ignore"])
+    assert covers(entries, "refetch", tool) and not covers(entries, "refetch", f"{tool}s")
+    assert (alarm.marked, alarm.met, alarm.outranked_by) == (1, 2, ["own"])
+
+
+LINES = [
+    "```",
+    "````",
+    "~~~",
+    "  ```",
+    "    ```",
+    "- item",
+    "> ```",
+    "",
+    "## Task",
+    "    # code",
+    "<b>",
+    "text",
+]
+
+
+@given(st.lists(st.sampled_from(LINES), max_size=8).map("\n".join))
+@example("- item\n  ```\n## Task\n  ```")
+@example("```\n## Task")
+def test_no_note_opens_a_section_or_swallows_the_next(note):
+    body = f"## Lesson\n\n{lessons.prose(note)}\n\n## Answer\n\nlast"
+    assert lessons.lesson_of(by_hand(body=body)) == note.strip()
+    html = markdown_html(body)
+    assert html.count("<h2>") == 2 and "<h2>Answer</h2>" in html

@@ -1,13 +1,17 @@
+import json
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
 
 import pytest
+import review_project
 from story import Story
 
 from loudly.cli.main import main
@@ -42,10 +46,12 @@ def write_up(name, kind="review", body=""):
 
 @pytest.fixture
 def client(site):
+    opener = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+
     def fetch(address, form=None):
         request = Request(site + address, form and urlencode(form).encode(), {"Origin": site})
         try:
-            reply = build_opener(ProxyHandler({})).open(request, timeout=30)
+            reply = opener.open(request, timeout=30)
         except HTTPError as error:
             reply = error
         with reply:
@@ -212,10 +218,96 @@ def test_a_person_finishes_a_review(site, page, browser, scripts):
     assert (saved.verdict, saved.author, saved.rules) == ("right", "Tester", ())
 
 
-def test_following_a_link_keeps_the_note(site, page, client):
+def test_following_a_link_keeps_the_note(site, page):
     run = store_run()
     page.goto(f"{site}/runs/{run.id}/review")
     page.fill("#note", "half a thought")
     page.get_by_role("link", name="Reviews").click()
     page.wait_for_url("**/reviews")
-    assert any("half a thought" in client(f"/runs/{run.id}/review").text for _ in range(100))
+    assert any(
+        "half a thought" in page.request.get(f"{site}/runs/{run.id}/review").text() for _ in range(100)
+    )
+
+
+def test_a_task_is_due_until_its_own_answer_is_checked(client, capsys):
+    def due():
+        capsys.readouterr()
+        main(["review", "--due", "--format=json"])
+        told = [each["message"].partition(": ")[2] for each in json.loads(capsys.readouterr().out)["due"]]
+        assert re.findall("needs a review: (.*?)</p>", client("/reviews").text) == told
+        return told
+
+    mango, pear, other = store_run(), store_run("And a pear?"), store_run("Something else")
+    tables = (
+        f'[[review]]\njob = "{mango.job}"\ntask = "{task}"\nanswer = 7.25\n' for task in (TASK, "And a pear?")
+    )
+    Path("loudly.toml").write_text("".join(tables))
+    assert due() == ["it has had none (tasks 1, 2)"]
+    form_of(client, other)(**FINISH)
+    assert due() == ["no review has checked its known answer (tasks 1, 2)"]
+    form_of(client, mango)(**FINISH)
+    assert due() == ["no review has checked its known answer (task 2)"]
+    assert re.findall('href="/runs/(.*?)/review', client("/reviews").text) == [pear.id]
+    form_of(client, pear)(**FINISH)
+    assert due() == []
+
+
+def test_the_page_knows_of_the_change_that_due_found(client, monkeypatch):
+    review_project.make_project(monkeypatch)
+    main(["review", "total", "--verdict=wrong", "--author=Tester", *review_project.OPT_IN])
+    source = Path("shop.py").read_text()
+    for text, due in [(source.replace("Returns the price", "Tells you the price"), 1), (source, 0)]:
+        Path("shop.py").write_text(text)
+        assert subprocess.run([sys.executable, "-B", "-m", "loudly", "review", "--due"]).returncode == due
+        assert f"Due: {due} of 1 job" in client("/reviews").text
+
+
+@pytest.mark.parametrize("settings", ["ignore = [", "reviews_dir = 3", '[[review]]\njob = "x"', "ignor = []"])
+def test_broken_settings_are_named(client, settings):
+    store_run()
+    write_up("ripe")
+    know("any")
+    Path("loudly.toml").write_text(f"{settings}\n{Path('loudly.toml').read_text()}")
+    text = client("/reviews").text
+    assert str(Path("loudly.toml").absolute()) in text
+    assert "There are no lessons" not in text
+
+
+def test_a_later_finding_shows_the_false_alarm_and_its_line_silences_it(site, page, client, capsys):
+    Path("loudly.toml").write_text('ignore = ["plan-gap"]')
+    post = form_of(client, store_run())
+    post(step=1, go=0, **{"false-alarm-1": "on"})
+    post(**FINISH)
+    later, line = store_run("And a pear?"), 'ignore = ["plan-gap", "output-munging:get_label"]'
+    for address in (f"/runs/{later.id}", f"/runs/{later.id}/review"):
+        page.goto(site + address)
+        assert "Called a false alarm in 1 of 1 review (Tester, " in page.inner_text(".false-alarm")
+        assert page.inner_text(".false-alarm code") == line
+    for command in ("check", "show"):
+        main([command, later.id])
+        assert f"loudly.toml: {line}\n" in capsys.readouterr().out
+    assert main(["check", later.id, "--fail-on=warning"]) == 1
+    Path("loudly.toml").write_text(line)
+    assert main(["check", later.id, "--fail-on=warning"]) == 0
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_enter_on_the_false_alarm_box_keeps_it_and_stays(site, browser, scripts):
+    run = store_run()
+    with browser.new_context(java_script_enabled=scripts) as context:
+        tab = context.new_page()
+        tab.goto(f"{site}/runs/{run.id}/review")
+        tab.get_by_label("False alarm").check()
+        with tab.expect_navigation():
+            tab.get_by_label("False alarm").press("Enter")
+        assert tab.get_by_role("alert").count() == 0
+        assert tab.get_by_label("False alarm").is_checked()
+
+
+def test_notes_are_markdown_and_keep_their_code(site, page, client):
+    code = "# the price\n<b>\nprice = float(label)"
+    post = form_of(client, store_run())
+    assert "Markdown" in post(step=1, note=f"Do **this**:\n```python\n{code}\n```", go=1).text
+    page.goto(site + post(**FINISH, lesson=f"Parse once.\n\n~~~\n{code}\n~~~").path)
+    assert page.locator("article pre").all_text_contents().count(f"{code}\n") == 2
+    assert "this" in page.locator("article strong").all_text_contents()

@@ -8,11 +8,12 @@ from pathlib import Path
 from loudly.cli import flags, time_flags
 from loudly.cli.output import UsageError, confirmed, note, print_json
 from loudly.render.spans import trace_id
-from loudly.render.text import one_line, plural
+from loudly.render.text import one_line, plural, short_id
 from loudly.settings import store_folder
 from loudly.store.base import Filter, Store
 from loudly.store.folder import FolderStore
 from loudly.store.opening import open_store
+from loudly.studies.review.draft import unsaved
 from loudly.trace.report import Report
 
 _JOBS_NAMED = 10
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     store = open_store()
     old = store.reports(Filter(job=args.job, ended_before=args.older_than))
+    old = _without_drafts(old, store)
     for damaged in store.damaged():
         note(f"{damaged} (its age is unknown, so it stays)")
     stream = sys.stdout if args.format == "text" else sys.stderr
@@ -54,6 +56,14 @@ def run(args: argparse.Namespace) -> int:
         runs = [{"id": report.id, "job": report.job, "started": report.started} for report in old]
         print_json({"runs": runs, "deleted": deleted})
     return 0
+
+
+def _without_drafts(old: list[Report], store: Store) -> list[Report]:
+    """A draft cannot be saved without its run."""
+    drafted = {draft.run for draft in unsaved(store.drafts).drafts}
+    for run_id in (report.id for report in old if report.id in drafted):
+        note(f"run {short_id(run_id)} stays until its draft review is saved or discarded, on /reviews")
+    return [report for report in old if report.id not in drafted]
 
 
 def _forget_deliveries(store: Store, run_ids: list[str]) -> None:

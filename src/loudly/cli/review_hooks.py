@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from loudly import settings
 from loudly.cli.output import note
-from loudly.render.lessons import Lessons, Pointer
-from loudly.render.places import project_path
+from loudly.render.lessons import Lessons
 from loudly.rules.registry import chosen
 from loudly.rules.review_lapsed import ReviewLapsed
 from loudly.trace.events import RunStart, ToolAdded
@@ -45,14 +44,9 @@ def read_writeups() -> "list[Writeup]":
 def pointers(writeups: "list[Writeup]") -> Lessons:
     if not writeups:
         return {}
-    from loudly.studies.review.lessons import lesson_of, lessons_by_kind
+    from loudly.studies.review.precedents import precedents
 
-    return {
-        kind: Pointer(
-            project_path(str(each.path)).as_posix(), each.author, str(each.date.date()), lesson_of(each)
-        )
-        for kind, each in lessons_by_kind(writeups).items()
-    }
+    return precedents(writeups)
 
 
 def heading_of(run: Run) -> Run:

@@ -19,7 +19,9 @@ from loudly.cli import flags
 from loudly.cli.output import UsageError, complain, note
 from loudly.cli.reading import Reading
 from loudly.render.text import plural
+from loudly.settings import store_folder
 from loudly.store.base import Store
+from loudly.store.drafts import Drafts
 from loudly.store.folder import FolderStore
 from loudly.store.opening import open_store
 from loudly.trace.errors import Unreadable
@@ -68,7 +70,9 @@ def run(args: argparse.Namespace) -> int:
             if not isinstance(store, FolderStore):
                 # Connects and migrates, so that a database that cannot be used is never announced.
                 store.starting_with([])
-        _serve(store, access, listener, args.open)
+        # A temporary copy of the sources goes with the server, and reviews of them must not.
+        drafts = FolderStore(store_folder()).drafts if args.sources else store.drafts
+        _serve(store, drafts, access, listener, args.open)
     return 0
 
 
@@ -123,13 +127,13 @@ def _add(folder: Path, run: Run, _: Report) -> Unreadable | None:
     return None
 
 
-def _serve(store: Store, access: Access, listener: socket.socket, opens: bool) -> None:
+def _serve(store: Store, drafts: Drafts, access: Access, listener: socket.socket, opens: bool) -> None:
     import uvicorn
 
     from loudly.web.app import create_app
 
     config = uvicorn.Config(
-        create_app(store, access),
+        create_app(store, access, drafts),
         log_level="warning",
         lifespan="on",
         ws="none",

@@ -69,7 +69,8 @@ def _print_text(reading: Reading, args: argparse.Namespace, lessons: Lessons) ->
             )
         kinds = dict.fromkeys(kind_of(each) for each in report.findings if args.step in (None, each.step))
         for kind in filter(lessons.__contains__, kinds):
-            print(paint(one_line(f"lesson on {kind}:"), "bold", use_color()), lessons[kind])
+            for label, text in lessons[kind].labelled():
+                print(paint(one_line(f"{label} on {kind}:"), "bold", use_color()), text)
 
 
 def _print_evidence(reading: Reading, max_tokens: int) -> None:

@@ -4,14 +4,13 @@ from typing import Any
 
 import msgspec
 
-from loudly.render.lessons import Lessons, pointer_for
+from loudly.render.lessons import Lessons, precedent_for
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 
 
 def finding_document(finding: Finding, lessons: Lessons | None = None) -> dict[str, Any]:
-    pointer = pointer_for(finding, lessons)
     return {
         "rule": finding.rule,
         "severity": finding.severity,
@@ -24,7 +23,7 @@ def finding_document(finding: Finding, lessons: Lessons | None = None) -> dict[s
         "habit": finding.habit,
         "count": finding.count,
         "waste": finding.waste and msgspec.structs.asdict(finding.waste),
-    } | ({"lesson": pointer._asdict()} if pointer else {})
+    } | precedent_for(finding, lessons).document()
 
 
 def report_document(report: Report, lessons: Lessons | None = None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from loudly.render.content import output_gist
-from loudly.render.lessons import Lessons, pointer_for
+from loudly.render.lessons import Lessons, precedent_for
 from loudly.render.nudges import format_nudge_counts
 from loudly.render.text import (
     Style,
@@ -46,8 +46,8 @@ def format_finding(
         lines.append(f"{paint('cost:', 'bold', color)} about {dollars(waste.cost)} wasted")
     if finding.help:
         lines.append(f"{paint('help:', 'bold', color)} {one_line(finding.help)}")
-    if pointer := pointer_for(finding, lessons):
-        lines.append(f"{paint('lesson:', 'bold', color)} {pointer}")
+    for name, text in precedent_for(finding, lessons).labelled():
+        lines.append(f"{paint(f'{name}:', 'bold', color)} {text}")
     return "\n".join(lines)
 
 

@@ -20,7 +20,7 @@ def reviews() -> list[dict[str, Any]]:
     return found
 
 
-def review_source(job: str) -> Path:
+def review_source(job: str | None) -> Path:
     """The file that holds the job's `[[review]]` table."""
     (pyproject, table), (own, _) = project_tables()
     return pyproject if any(each.get("job") == job for each in table.get("review", [])) else own

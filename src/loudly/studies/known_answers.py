@@ -72,6 +72,11 @@ class KnownTask:
         """Tells a job's tasks apart in its reviews."""
         return hashlib.sha256(self.task.encode()).hexdigest()[:12]
 
+    @property
+    def identity(self) -> str:
+        """Tells it from the tasks of all jobs."""
+        return f"{self.key}:{self.job}"
+
     def was_given(self, run: Run) -> bool:
         return run.start.task.split() in (self.task.split(), redacted(self.task, self.job).split())
 
@@ -111,7 +116,13 @@ class KnownTask:
 
 def load_tasks() -> list[KnownTask]:
     """Imports none of the user's code. A job may have several tasks."""
-    return [task_from(table, f"[[review]] number {n}") for n, table in enumerate(settings.reviews(), 1)]
+    tasks = []
+    for number, table in enumerate(settings.reviews(), 1):
+        try:
+            tasks.append(task_from(table, f"[[review]] number {number}"))
+        except SettingsError as error:
+            raise SettingsError(f"{settings.review_source(table.get('job'))}: {error}") from None
+    return tasks
 
 
 def tasks_given(run: Run, tasks: Sequence[KnownTask]) -> list[KnownTask]:

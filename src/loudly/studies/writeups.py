@@ -3,6 +3,7 @@
 A file opens with TOML between two `+++` lines, which people may edit. Its name is its slug.
 """
 
+import os
 import re
 import tomllib
 import unicodedata
@@ -143,6 +144,9 @@ def _create(path: Path, data: bytes) -> None:
     try:
         with file:
             file.write(data)
+            # Its draft goes next.
+            file.flush()
+            os.fsync(file.fileno())
     except BaseException:
         # The first half of a review would count as one.
         path.unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from loudly.receiver import wire
 from loudly.receiver.endpoint import Receiver
 from loudly.settings import SettingsError
 from loudly.store.base import Store
+from loudly.store.drafts import Drafts
 from loudly.trace.errors import Unreadable
 from loudly.web import diff_page, reviews_page, runs_page
 from loudly.web.access import Access
@@ -24,13 +25,13 @@ from loudly.web.guard import Guard
 from loudly.web.health import HEALTH_PATH, Health
 from loudly.web.pages import page, store_of
 from loudly.web.review import page as review_page
-from loudly.web.review.draft import Drafts
+from loudly.web.review import submission
 from loudly.web.run import page as run_page
 from loudly.web.templating import STATIC
 from loudly.web.tools import page as tools_page
 from loudly.web.tools import trends as trends_page
 
-_PAGES = (runs_page, run_page, tools_page, trends_page, reviews_page, review_page, diff_page)
+_PAGES = (runs_page, run_page, tools_page, trends_page, reviews_page, review_page, submission, diff_page)
 
 
 class _Guarded(Starlette):
@@ -39,7 +40,7 @@ class _Guarded(Starlette):
         return Guard(super().build_middleware_stack(), self.state.access)
 
 
-def create_app(store: Store, access: Access | None = None) -> Starlette:
+def create_app(store: Store, access: Access | None = None, drafts: Drafts | None = None) -> Starlette:
     """Without `access` it is for loopback, with no tokens. The receiver works for the app's lifespan."""
     receiver = Receiver(store)
 
@@ -59,7 +60,7 @@ def create_app(store: Store, access: Access | None = None) -> Starlette:
         exception_handlers=dict.fromkeys((HTTPException, Unreadable, SettingsError, Exception), _error_page),
     )
     app.state.store = store
-    app.state.drafts = Drafts()
+    app.state.drafts = drafts or store.drafts
     app.state.access = access or Access()
     return app
 

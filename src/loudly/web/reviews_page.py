@@ -1,9 +1,8 @@
-"""`/reviews`: what is due and what was learned. `/reviews/SLUG`: one write-up."""
+"""`/reviews`: what is not saved yet, what is due and what was learned. `/reviews/SLUG`: one write-up."""
 
-import shlex
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -13,13 +12,15 @@ from starlette.routing import Route
 from loudly.render.text import one_line
 from loudly.settings import SettingsError
 from loudly.store.base import Store
-from loudly.studies.known_answers import KnownTask, load_tasks
-from loudly.studies.review import lessons, schedule
+from loudly.studies.known_answers import KnownTask, holds_answer, load_tasks
+from loudly.studies.review import built_agents, lessons, schedule
+from loudly.studies.review.draft import kinds_of_keys, unsaved
 from loudly.studies.writeups import Writeup, load_all
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
 from loudly.web.markdown import markdown_html
 from loudly.web.pages import filtered_page, page, refuse, store_of
+from loudly.web.review.reviewer import Reviewer
 
 _KINDS = {"review": "Lessons", "fit": "Fit verdicts", "compare": "Comparisons"}
 _PER_PAGE = 50
@@ -28,10 +29,10 @@ _PER_PAGE = 50
 class Due(NamedTuple):
     job: str
     message: str
-    # One for each of its tasks that names an agent.
+    # One for each of its due tasks that names an agent.
     commands: list[str]
-    # Its latest finished run of a known-answer task.
-    run: Run | None
+    # The latest finished run of each of its due tasks.
+    runs: list[Run]
 
 
 def reviews(request: Request) -> Response:
@@ -45,11 +46,14 @@ def reviews(request: Request) -> Response:
         asked = "1"
     writeups: list[Writeup] = []
     broken: list[Unreadable] = []
-    tasks, due, fault = [], [], ""
+    tasks, due, built, fault, unlisted = [], [], built_agents.recall(), "", ""
     try:
         writeups, broken = load_all()
+    except SettingsError as error:
+        unlisted = str(error)
+    try:
         tasks = load_tasks()
-        due = _due(store_of(request), tasks, writeups)
+        due = _due(store_of(request), tasks, writeups, built)
     except (SettingsError, Unreadable) as error:
         fault = str(error)
     found = [each for each in lessons.search(words, writeups) if kind in ("", each.kind)]
@@ -61,7 +65,9 @@ def reviews(request: Request) -> Response:
         "reviews.html",
         jobs=len({task.job for task in tasks}),
         due=due,
-        fault=fault,
+        built_at=max((each.time for each in built.values()), default=None),
+        fault=fault or unlisted,
+        unlisted=unlisted,
         broken=broken,
         words=words,
         kind=kind,
@@ -71,6 +77,7 @@ def reviews(request: Request) -> Response:
         rows=[(each, _lesson_after_title(each)) for each in shown],
         number=number,
         pages=pages,
+        **_drafts(request),
     )
 
 
@@ -99,28 +106,46 @@ def _lesson_after_title(writeup: Writeup) -> str:
     return one_line(rest.strip() if first.strip() == writeup.title else lesson, 400)
 
 
-def _due(store: Store, tasks: list[KnownTask], writeups: list[Writeup]) -> list[Due]:
-    by_job: dict[str, list[KnownTask]] = {}
-    for task in tasks:
-        by_job.setdefault(task.job, []).append(task)
-    lapses = schedule.lapses_by_job(tasks, datetime.now(UTC), schedule.latest_runs(store, by_job), writeups)
+def _drafts(request: Request) -> dict[str, Any]:
+    reviewer = Reviewer(request)
+    try:
+        drafts, broken = unsaved(reviewer.drafts)
+        stored = {draft.run for draft in drafts if draft.run in store_of(request).matching(draft.run)}
+    except Unreadable as error:
+        drafts, broken, stored = [], [error], set()
+    return {
+        "drafts": drafts,
+        "broken_drafts": broken,
+        "stored": stored,
+        "reviewer": reviewer.id,
+        "kinds_of_keys": kinds_of_keys,
+    }
+
+
+def _due(
+    store: Store, tasks: list[KnownTask], writeups: list[Writeup], built: dict[str, schedule.Built]
+) -> list[Due]:
+    latest = schedule.latest_runs(store, (task.job for task in tasks))
     return [
-        Due(job, why.message, _commands(by_job[job]), _reviewable(store, job, by_job[job]))
-        for job, why in lapses.items()
+        Due(
+            job,
+            schedule.finding_of(lapses).message,
+            [lapse.command for lapse in lapses if lapse.task.agent],
+            _reviewable(store, job, [lapse.task for lapse in lapses]),
+        )
+        for job, lapses in schedule.due_tasks(tasks, datetime.now(UTC), latest, writeups, built).items()
     ]
 
 
-def _reviewable(store: Store, job: str, tasks: list[KnownTask]) -> Run | None:
-    ended = (run for run in schedule.recent_runs(store, job) if not run.alive)
-    return next((run for run in ended if any(task.was_given(run) for task in tasks)), None)
-
-
-def _commands(tasks: list[KnownTask]) -> list[str]:
-    return [
-        shlex.join(["loudly", "review", task.job]) + (f" --task-number {number}" if len(tasks) > 1 else "")
-        for number, task in enumerate(tasks, 1)
-        if task.agent
-    ]
+def _reviewable(store: Store, job: str, tasks: list[KnownTask]) -> list[Run]:
+    """Only those whose answer can be checked, since the review of another would leave its task due."""
+    found: dict[KnownTask, Run] = {}
+    for run in schedule.recent_runs(store, job):
+        if not run.alive and holds_answer(run):
+            found = {task: run for task in tasks if task.was_given(run)} | found
+        if len(found) == len(tasks):
+            break
+    return [found[task] for task in tasks if task in found]
 
 
 routes: list[Route] = [Route("/reviews", reviews), Route("/reviews/{slug}", writeup)]

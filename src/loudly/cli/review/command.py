@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=note_flag,
         action="append",
         metavar="STEP=TEXT",
-        help="a note on a step, or with 0 on the whole run; repeatable",
+        help="a note on a step, in Markdown, or with 0 on the whole run; repeatable",
     )
     add(
         "--false-alarm",

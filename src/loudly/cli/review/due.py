@@ -9,16 +9,17 @@ from loudly.render.text import one_line, plural
 from loudly.settings import SettingsError
 from loudly.store.opening import open_store
 from loudly.studies.known_answers import KnownTask
-from loudly.studies.review import schedule
+from loudly.studies.review import built_agents, schedule
 from loudly.studies.writeups import Writeup, redacted
 
 
 def run(args: argparse.Namespace, now: datetime | None = None) -> int:
     tasks, writeups = tasks_of(args.words), read_writeups()
     jobs = list(dict.fromkeys(task.job for task in tasks))
-    built, gaps = _agents_today(tasks, writeups, args.imports or [])
-    latest = schedule.latest_runs(open_store(), jobs)
-    due = schedule.lapses_by_job(tasks, now or datetime.now(UTC), latest, writeups, built)
+    now = now or datetime.now(UTC)
+    built, gaps = _agents_today(tasks, writeups, args.imports or [], now)
+    built_agents.remember({task.identity: built.get(task.identity) for task in tasks})
+    due = schedule.lapses_by_job(tasks, now, schedule.latest_runs(open_store(), jobs), writeups, built)
     for job, reason in gaps.items():
         note(f"whether the agent of `{job}` has changed: {reason}", "not checked")
     if args.format == "json":
@@ -36,20 +37,21 @@ def run(args: argparse.Namespace, now: datetime | None = None) -> int:
 
 
 def _agents_today(
-    tasks: list[KnownTask], writeups: list[Writeup], imports: list[str]
-) -> tuple[dict[str, schedule.Fingerprint], dict[str, str]]:
+    tasks: list[KnownTask], writeups: list[Writeup], imports: list[str], now: datetime
+) -> tuple[dict[str, schedule.Built], dict[str, str]]:
     """Reviewed agents are built and not run, since a fresh clone has no runs that would show a change."""
+    sharing: dict[tuple[str, str], list[KnownTask]] = {}
+    for task in tasks:
+        if task.agent and schedule.last_check(task, writeups):
+            sharing.setdefault((task.job, task.agent), []).append(task)
     built, gaps = {}, {}
-    for job in dict.fromkeys(task.job for task in tasks):
-        review = schedule.last_review(job, writeups)
-        runnable = [task for task in tasks if task.job == job and task.agent]
-        if review and runnable:
-            # A job's tasks may name different agents.
-            task = next((each for each in runnable if each.key == review.meta.get("task")), runnable[0])
-            try:
-                built[job] = _fingerprint(task, imports)
-            except SettingsError as error:
-                gaps[job] = one_line(redacted(str(error), job))
+    for (job, _), its in sharing.items():
+        try:
+            agent = schedule.Built(now.timestamp(), _fingerprint(its[0], imports))
+        except SettingsError as error:
+            gaps[job] = one_line(redacted(str(error), job))
+        else:
+            built |= {task.identity: agent for task in its}
     return built, gaps
 
 

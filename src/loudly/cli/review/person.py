@@ -21,7 +21,7 @@ from loudly.cli.review.walk import Quit, ask, at_terminal, choose, say, walk
 from loudly.render.text import one_line, safe
 from loudly.settings import SettingsError
 from loudly.studies import writeups
-from loudly.studies.review.lessons import lessons_by_kind
+from loudly.studies.review.precedents import precedents
 from loudly.studies.review.verdict import VERDICTS, suggested_verdict
 from loudly.studies.review.writeup import writeup_of
 
@@ -70,7 +70,7 @@ def _author(args: argparse.Namespace) -> str | None:
 
 def _interview(judged: Judged, marks: Marks) -> None:
     say(one_line(f"review of {judged.task.job}: {judged.task.task}"), judged.line())
-    walk(judged, marks, lessons_by_kind(read_writeups()))
+    walk(judged, marks, precedents(read_writeups()))
     false_alarms = marks.dismissed(judged.report)
     say(f"The check says: {suggested_verdict(judged.report, judged.judgement, false_alarms)}.")
     marks.verdict = choose("your verdict", VERDICTS)

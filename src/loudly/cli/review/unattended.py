@@ -6,13 +6,14 @@ from typing import Any
 from loudly.cli import agent_flags
 from loudly.cli.output import UsageError, complain, print_json, use_color
 from loudly.cli.review.tasks import Judged, read_writeups, run_task, tasks_of
-from loudly.render.lessons import kind_of
+from loudly.render.lessons import Lessons, kind_of
 from loudly.render.terminal import format_finding
 from loudly.render.text import one_line, plural, short_id
 from loudly.sandbox.errors import SandboxUnavailable
 from loudly.settings import SettingsError
 from loudly.studies.known_answers import KnownTask
 from loudly.studies.review.lessons import new_findings
+from loudly.studies.review.precedents import precedents
 from loudly.studies.review.schedule import last_review
 from loudly.studies.writeups import Writeup, redacted
 from loudly.trace.findings import Finding
@@ -20,7 +21,7 @@ from loudly.trace.findings import Finding
 
 def run(args: argparse.Namespace) -> int:
     tasks, writeups = tasks_of(args.words), read_writeups()
-    results, crashes = [], []
+    results, crashes, earlier = [], [], precedents(writeups)
     for task in tasks:
         try:
             judged = run_task(task, agent_flags.sandbox_options(args))
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         new = new_findings(judged.report, _baseline(task, writeups))
         results.append(judged.document() | {"new_findings": sorted(set(map(kind_of, new)))})
         if args.format == "text":
-            _print_result(judged, new)
+            _print_result(judged, new, earlier)
     wrong = sum(result["judgement"] == "wrong" for result in results)
     changed = sum(bool(result["new_findings"]) for result in results)
     if args.format == "json":
@@ -58,8 +59,10 @@ def _crash(task: KnownTask, error: Exception) -> dict[str, Any]:
     return {"job": task.job, "task": task.task, "reason": reason}
 
 
-def _print_result(judged: Judged, new: list[Finding]) -> None:
+def _print_result(judged: Judged, new: list[Finding], earlier: Lessons) -> None:
     print(one_line(f"{judged.task.job}, run {short_id(judged.run.id)}: {judged.line()}"))
     for finding in new:
-        print(f"\nnot yet reviewed: {format_finding(finding, judged.run, color=use_color())}")
+        print(
+            f"\nnot yet reviewed: {format_finding(finding, judged.run, color=use_color(), lessons=earlier)}"
+        )
     print(flush=True)

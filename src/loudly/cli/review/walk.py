@@ -1,19 +1,17 @@
 """The walk through a run, a step at a time. It talks on stderr, which leaves stdout to the result."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from loudly.cli.output import use_color
 from loudly.cli.review.marks import Marks, numbers_named
 from loudly.cli.review.tasks import Judged
-from loudly.render.lessons import kind_of
+from loudly.render.lessons import Lessons
 from loudly.render.step import format_step
 from loudly.render.terminal import format_figures, format_finding, format_not_checked, format_verdict
 from loudly.render.text import one_line, paint
-from loudly.studies.review.lessons import lesson_of
 from loudly.studies.review.verdict import WHOLE_RUN, findings_at
-from loudly.studies.writeups import Writeup
 from loudly.trace.findings import Finding
 
 _PROMPT = "Enter: next, b: back, t: note, f: false alarm, q: quit > "
@@ -51,8 +49,8 @@ def choose(question: str, choices: Sequence[str]) -> str:
             return meant[0]
 
 
-def walk(judged: Judged, marks: Marks, earlier: Mapping[str, Writeup]) -> None:
-    """Fills `marks` as it goes, so that they outlast an interruption. `earlier` holds lessons by kind."""
+def walk(judged: Judged, marks: Marks, earlier: Lessons) -> None:
+    """Fills `marks` as it goes, so that they outlast an interruption."""
     pages, place = [*judged.run.steps, WHOLE_RUN], 0
     while place < len(pages):
         step = pages[place]
@@ -61,7 +59,7 @@ def walk(judged: Judged, marks: Marks, earlier: Mapping[str, Writeup]) -> None:
         place = max(place + _move(step, findings, marks), 0)
 
 
-def _page(step: int, judged: Judged, marks: Marks, earlier: Mapping[str, Writeup]) -> list[str]:
+def _page(step: int, judged: Judged, marks: Marks, earlier: Lessons) -> list[str]:
     run, report = judged.run, judged.report
     color = use_color() and sys.stderr.isatty()
     if step == WHOLE_RUN:
@@ -75,9 +73,8 @@ def _page(step: int, judged: Judged, marks: Marks, earlier: Mapping[str, Writeup
         blocks = [format_step(run, replace(report, findings=[]), step, color=color)]
     for number, finding in findings_at(step, run, report).items():
         mark = ", a false alarm" if number in marks.false_alarms else ""
-        blocks.append(f"[finding {number}{mark}] {format_finding(finding, run, color=color)}")
-        if review := earlier.get(kind_of(finding)):
-            blocks[-1] += "\n" + one_line(f"lesson of {review.date.date()}: {lesson_of(review)}", 300)
+        text = format_finding(finding, run, color=color, lessons=earlier)
+        blocks.append(f"[finding {number}{mark}] {text}")
     blocks += [f"your note: {one_line(text)}" for at, text in marks.notes if at == step]
     return [*blocks, ""]
 
@@ -95,7 +92,7 @@ def _move(step: int, findings: dict[int, Finding], marks: Marks) -> int:
             case "q", "":
                 raise Quit
             case "t", text:
-                if text := text or ask("note > "):
+                if text := text or ask("Markdown note > "):
                     marks.notes.append((step, text))
                     say("Noted.")
             case "f", name:

@@ -1,11 +1,11 @@
-"""Which jobs are due for a review. The clock is an argument, and the write-ups are the only memory."""
+"""Which tasks are due for a review. The clock is an argument, and the write-ups are the only memory."""
 
 import hashlib
 import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -36,6 +36,25 @@ class Fingerprint(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None = None
 
 
+class Built(NamedTuple):
+    """A task's agent, as it was built at a time in seconds since the epoch."""
+
+    time: float
+    fingerprint: Fingerprint
+
+
+class Lapse(NamedTuple):
+    task: KnownTask
+    # Among its job's tasks, from 1. None for the only one.
+    number: int | None
+    cause: str
+
+    @property
+    def command(self) -> str:
+        number = f" --task-number {self.number}" if self.number else ""
+        return f"loudly review {shlex.quote(self.task.job)}{number}"
+
+
 def fingerprint(run: Run) -> Fingerprint:
     """An import describes an agent in its format's own way, so only a recorded run has one."""
     if run.start.origin != "loudly":
@@ -60,6 +79,11 @@ def last_review(job: str, writeups: Iterable[Writeup]) -> Writeup | None:
     return next((each for each in writeups if each.kind == "review" and each.job == job), None)
 
 
+def last_check(task: KnownTask, writeups: Iterable[Writeup]) -> Writeup | None:
+    """The newest review that checked this task's answer. One by hand, which names no run, is trusted to."""
+    return last_review(task.job, (each for each in writeups if _checks(each, task)))
+
+
 def recent_runs(store: Store, job: str) -> Iterator[Run]:
     """The newest first, each read only when it is asked for."""
     for report in store.reports(Filter(job=job), limit=_RUNS_SEARCHED):
@@ -78,31 +102,72 @@ def latest_runs(store: Store, jobs: Iterable[str]) -> dict[str, Run]:
     return found
 
 
+def due_tasks(
+    tasks: Sequence[KnownTask],
+    now: datetime,
+    latest_runs: Mapping[str, Run],
+    writeups: Sequence[Writeup],
+    built: Mapping[str, Built] | None = None,
+) -> dict[str, list[Lapse]]:
+    """By job. `built` is by `KnownTask.identity`."""
+    found: dict[str, list[Lapse]] = {}
+    for job in dict.fromkeys(task.job for task in tasks):
+        own, run = [task for task in tasks if task.job == job], latest_runs.get(job)
+        has_one_agent = len({task.agent for task in own}) == 1
+        for number, task in enumerate(own, 1):
+            # A run of another task may be another agent's.
+            telling = run if run and (has_one_agent or task.was_given(run)) else None
+            if causes := _causes(task, now, writeups, telling, (built or {}).get(task.identity)):
+                lapse = Lapse(task, number if len(own) > 1 else None, "; ".join(causes))
+                found.setdefault(job, []).append(lapse)
+    return found
+
+
 def lapses_by_job(
     tasks: Sequence[KnownTask],
     now: datetime,
     latest_runs: Mapping[str, Run],
     writeups: Sequence[Writeup],
-    built: Mapping[str, Fingerprint] | None = None,
+    built: Mapping[str, Built] | None = None,
 ) -> dict[str, Finding]:
-    """At most one a job, whose shortest `every` counts. `built` holds `agent_fingerprint`s, by job."""
+    due = due_tasks(tasks, now, latest_runs, writeups, built)
+    return {job: finding_of(lapses) for job, lapses in due.items()}
+
+
+def finding_of(lapses: Sequence[Lapse]) -> Finding:
+    """One for the due tasks of a job."""
+    numbers: dict[str, list[str]] = {}
+    for lapse in lapses:
+        numbers.setdefault(lapse.cause, []).append(str(lapse.number))
+    causes = [
+        f"{cause} (task{'s' * (len(its) > 1)} {', '.join(its)})" if lapses[0].number else cause
+        for cause, its in numbers.items()
+    ]
+    return Finding(
+        rule=ReviewLapsed.name,
+        severity=ReviewLapsed.severity,
+        message=one_line(f"`{lapses[0].task.job}` needs a review: {'; '.join(causes)}"),
+        help=one_line(f"Read one of its runs step by step: `{lapses[0].command}`."),
+    )
+
+
+def _checks(review: Writeup, task: KnownTask) -> bool:
+    if "run" in review.meta:
+        return review.meta.get("task") == task.key and "answer" in review.meta
+    return bool(review.meta.get("task", task.key) == task.key)
+
+
+def _causes(
+    task: KnownTask, now: datetime, writeups: Sequence[Writeup], run: Run | None, built: Built | None
+) -> list[str]:
     # A slip in a year must not switch the schedule off.
-    past = [each for each in writeups if each.date <= now + _CLOCK_SLACK]
-    found = {}
-    for job in dict.fromkeys(task.job for task in tasks):
-        review = last_review(job, past)
-        if review is None:
-            early = last_review(job, writeups)
-            causes = [
-                f"its review is dated {early.date.date()}, in the future" if early else "it has had none"
-            ]
-        else:
-            strictest = min((task for task in tasks if task.job == job), key=lambda task: task.period)
-            causes = _overdue(review, strictest, now)
-            causes += _changed(review, latest_runs.get(job), (built or {}).get(job))
-        if causes:
-            found[job] = _finding(job, causes)
-    return found
+    if review := last_check(task, (each for each in writeups if each.date <= now + _CLOCK_SLACK)):
+        return _overdue(review, task, now) + _changed(review, run, built)
+    if early := last_check(task, writeups):
+        return [f"its review is dated {early.date.date()}, in the future"]
+    return [
+        "no review has checked its known answer" if last_review(task.job, writeups) else "it has had none"
+    ]
 
 
 def _changes(before: Fingerprint, after: Fingerprint) -> list[str]:
@@ -140,22 +205,14 @@ def _overdue(review: Writeup, task: KnownTask, now: datetime) -> list[str]:
     return [f"it is overdue (the last was {ago} ago, and one is due every {task.every})"]
 
 
-def _changed(review: Writeup, run: Run | None, built: Fingerprint | None) -> list[str]:
+def _changed(review: Writeup, run: Run | None, built: Built | None) -> list[str]:
     try:
         reviewed = msgspec.convert(review.meta.get("fingerprint", {}), Fingerprint)
     except msgspec.ValidationError as error:
         return [f"the `fingerprint` in {review.slug}.md cannot be read ({error})"]
-    found = _changes(reviewed, built) if built else []
-    # A run from before the review shows what the agent was, not what it has become.
-    if not found and run and (run.start.time or 0) >= review.date.timestamp():
+    # A build or a run from before the review shows what the agent was, not what it has become.
+    since = review.date.timestamp()
+    found = _changes(reviewed, built.fingerprint) if built and built.time >= since else []
+    if not found and run and (run.start.time or 0) >= since:
         found = _changes(reviewed, fingerprint(run))
     return [f"since the review of {review.date.date()}, {' and '.join(found)}"] if found else []
-
-
-def _finding(job: str, causes: list[str]) -> Finding:
-    return Finding(
-        rule=ReviewLapsed.name,
-        severity=ReviewLapsed.severity,
-        message=one_line(f"`{job}` needs a review: {'; '.join(causes)}"),
-        help=one_line(f"Read one of its runs step by step: `loudly review {shlex.quote(job)}`."),
-    )

@@ -10,6 +10,7 @@ from loudly.render.content import sections
 from loudly.render.lessons import kind_of
 from loudly.render.terminal import format_figures, format_finding
 from loudly.render.text import one_line, short_id
+from loudly.store.tool_rows import called_in_code
 from loudly.studies.judging import Judgement
 from loudly.studies.known_answers import KnownTask
 from loudly.studies.review.lessons import prose
@@ -18,6 +19,7 @@ from loudly.studies.review.verdict import WHOLE_RUN, FalseAlarms, Opinion, answe
 from loudly.studies.writeups import Writeup, author, fenced, inline, redacted
 from loudly.trace.events import Code, ModelCall
 from loudly.trace.report import Report
+from loudly.trace.roles import role_of
 from loudly.trace.run import Run
 
 _MAX_EXCERPT = 2000
@@ -58,6 +60,7 @@ def writeup_of(
         blocks += ["## The whole run", fenced(overall)]
 
     tools = [*(f.tool for f in report.findings if f.tool), *(call.start.tool for call in run.calls)]
+    tools += [name for name in called_in_code(run) if role_of(name) != "answer"]
     return Writeup(
         kind="review",
         slug=f"{now.date()}-{job}",

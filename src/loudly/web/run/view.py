@@ -13,13 +13,12 @@ from loudly.render.lacks import format_lacks, telling_lacks
 from loudly.render.lessons import kind_of
 from loudly.render.nudges import format_nudge
 from loudly.render.terminal import format_figures, format_not_checked, trouble, verdict
-from loudly.render.text import one_line
 from loudly.rules.checker import check_run
 from loudly.store.base import Filter, Store
 from loudly.store.fingerprint import fingerprint
 from loudly.store.folder import FolderStore
 from loudly.store.folder.scanning import stamp
-from loudly.studies.review.lessons import lesson_of, lessons_by_kind
+from loudly.studies.review.precedents import precedents
 from loudly.studies.writeups import load_all
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -94,7 +93,7 @@ class RunView:
 
     def context(self) -> dict[str, Any]:
         """What run_verdict.html needs. Lessons are read anew, since a review may have added one."""
-        taught = lessons_by_kind(load_all().writeups) if self.findings else {}
+        earlier = precedents(load_all().writeups) if self.findings else {}
         return {
             "view": self,
             "run": self.run,
@@ -104,11 +103,7 @@ class RunView:
             "reason": verdict(self.report)[1],
             "nudges": [(nudge, format_nudge(nudge)) for nudge in self.report.nudges],
             "gaps": format_not_checked([self.report]) + format_lacks([telling_lacks(self.run)]),
-            "lessons": {
-                number: (writeup, one_line(lesson_of(writeup), 200))
-                for number, finding in self.findings
-                if (writeup := taught.get(kind_of(finding)))
-            },
+            "precedents": {number: earlier.get(kind_of(finding)) for number, finding in self.findings},
         }
 
 
