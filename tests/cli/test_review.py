@@ -127,10 +127,10 @@ def test_a_changed_agent_is_due_in_a_fresh_clone(review):
 
 def test_an_unchanged_agent_is_not_due_for_its_imports_or_its_neighbour(review):
     Path("loudly.toml").write_text(table(agent="offline").replace("two", "three") + table(agent="boxed"))
-    review("--task-number", "2", "--verdict", "wrong", *BY)
-    assert review("--due")[:2] == (0, {"due": [], "not_checked": []})
-    review("--task-number", "2", "--verdict", "wrong", "--imports", "csv", *BY)
-    assert review("--due", "--imports", "csv")[:2] == (0, {"due": [], "not_checked": []})
+    for imports in ([], ["--imports", "csv"]):
+        review("--task-number", "2", "--verdict", "wrong", *imports, *BY)
+        [due] = review("--due", *imports)[1]["due"]
+        assert due["message"] == "`total` needs a review: no review has checked its known answer (task 1)"
 
 
 def test_a_task_is_made_from_a_run_once(review):

@@ -8,9 +8,9 @@ class ReviewLapsed(Rule):
 
     ### What it finds
 
-    A job with a `[[review]]` table, and one of these:
+    A job with a `[[review]]` task of which one of these holds:
 
-    - No review of it is in `reviews/` (the setting `reviews_dir` moves that folder).
+    - No review in `reviews/` has checked its answer (the setting `reviews_dir` moves that folder).
     - Its last review is older than `every`, by default `"30d"`.
     - A run that was recorded after that review has other tools, another system prompt or another model.
       A tool counts as what the model is told of it: name, description, inputs and output.

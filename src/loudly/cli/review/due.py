@@ -44,7 +44,8 @@ def _agents_today(
     for task in tasks:
         if task.agent and schedule.last_check(task, writeups):
             sharing.setdefault((task.job, task.agent), []).append(task)
-    built, gaps = {}, {}
+    built: dict[str, schedule.Built] = {}
+    gaps = {}
     for (job, _), its in sharing.items():
         try:
             agent = schedule.Built(now.timestamp(), _fingerprint(its[0], imports))
