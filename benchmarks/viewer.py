@@ -168,10 +168,10 @@ def summary_words(run, report):
 
 
 def index_cost(files, words):
-    """The bytes of the whole index, and the CPU seconds to read, check and index the run files."""
+    """The bytes that they add to an index, and the CPU seconds to read, check and index the run files."""
     with closing(sqlite3.connect(":memory:")) as db:
         migrations.migrate(db, 0, migrations.SQLITE_MIGRATIONS, "INTEGER")
-        tables, began = SqliteTables(db), time.process_time()
+        tables, empty, began = SqliteTables(db), len(db.serialize()), time.process_time()
         for number, file in enumerate(files):
             run = run_files.parse(file, "")
             report = check_run(run)
@@ -179,7 +179,7 @@ def index_cost(files, words):
             rows.id, rows.words = str(number), " ".join(sorted(words(run, report)))
             tables.insert(rows, number)
         db.commit()
-        return len(db.serialize()), time.process_time() - began
+        return len(db.serialize()) - empty, time.process_time() - began
 
 
 def measure_index(parent, args):

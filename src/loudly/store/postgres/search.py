@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from loudly.store.rows import Rows
 from loudly.store.tables import Database
 from loudly.store.words import Sought
 
@@ -9,9 +10,9 @@ from loudly.store.words import Sought
 _BYTES_A_ROW = 1_000_000
 
 
-def records(place: int, words: str) -> list[tuple[int, bool, str]]:
-    """A run's rows in `words`."""
-    text, parts, start = f"{words} ".encode(), [], 0
+def records(place: int, rows: Rows) -> list[tuple[int, bool, str]]:
+    """A run's rows in `words`. They have its terms too, so that one index answers a search with filters."""
+    text, parts, start = " ".join([*rows.terms, rows.words, ""]).encode(), [], 0
     while start < len(text):
         end = text.rindex(b" ", start, start + _BYTES_A_ROW) + 1
         parts.append(text[start:end].decode())
@@ -19,14 +20,14 @@ def records(place: int, words: str) -> list[tuple[int, bool, str]]:
     return [(place, len(parts) > 1, part) for part in parts]
 
 
-def select(db: Database, search: list[Sought]) -> tuple[str, list[Any]]:
+def select(db: Database, terms: set[str], search: list[Sought]) -> tuple[str, list[Any]]:
     """Of the places of the runs that are found, with its parameters."""
     # The planner takes a run's words for cheap to read, and would read them all to find a rare one. This
     # setting and OFFSET leave it only the index.
     db.execute("SET LOCAL enable_seqscan = off")
     db.execute("SET LOCAL jit = off")
     # Any row of a split run may meet any one of these.
-    clauses = sorted({_clause(word, each.id) for each in search for word in each.words})
+    clauses = sorted({*map(_clause, terms), *(_clause(w, each.id) for each in search for w in each.words)})
     sql = (
         "SELECT place FROM ("
         "SELECT place FROM words WHERE NOT is_split AND body @@ CAST(? AS tsquery) UNION ALL "
@@ -37,5 +38,5 @@ def select(db: Database, search: list[Sought]) -> tuple[str, list[Any]]:
     return sql, [" & ".join(clauses), clauses, len(clauses)]
 
 
-def _clause(word: str, id_start: str) -> str:
+def _clause(word: str, id_start: str = "") -> str:
     return f"('{word}' | '{id_start}':*)" if id_start else f"'{word}'"

@@ -41,7 +41,7 @@ class PostgresTables(Tables):
             for table, values in records(rows, place, stored):
                 tables[table].append(values)
             tables["terms"].append((place, rows.terms))
-            tables["words"] += full_text.records(place, rows.words)
+            tables["words"] += full_text.records(place, rows)
         for table, new in tables.items():
             insert_rows(self._connection, table, new)
         specs = {spec for rows, _ in runs for spec in rows.specs.items()}
@@ -80,17 +80,15 @@ class PostgresTables(Tables):
 
     def put_terms(self, place: int, rows: Rows) -> None:
         self.db.execute("INSERT INTO terms VALUES (?, ?)", (place, rows.terms))
-        insert_rows(self._connection, "words", full_text.records(place, rows.words))
+        insert_rows(self._connection, "words", full_text.records(place, rows))
 
     def drop_terms(self, place: int) -> None:
         self._at_once([f"DELETE FROM {table} WHERE place = ?" for table in ("terms", "words")], place)
 
     def having(self, terms: set[str], search: list[Sought]) -> tuple[str, list[Any]]:
-        labelled = "SELECT place FROM terms WHERE body @> CAST(? AS TEXT[])"
-        if not search:
-            return labelled, [sorted(terms)]
-        found, values = full_text.select(self.db, search)
-        return (f"{labelled} AND place IN ({found})", [sorted(terms), *values]) if terms else (found, values)
+        if search:
+            return full_text.select(self.db, terms, search)
+        return "SELECT place FROM terms WHERE body @> CAST(? AS TEXT[])", [sorted(terms)]
 
 
 def insert_rows(connection: Connection, table: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
