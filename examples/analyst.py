@@ -1,6 +1,6 @@
 """An analyst in the sandbox: it reads a CSV file, asks a database, joins the two and answers with a chart.
 
-    pip install ".[smolagents]" pandas matplotlib
+    pip install . pandas matplotlib
     python examples/analyst.py
 
 The model is scripted, so this needs no key. The files and the chart are left in the folder `analysis`.
