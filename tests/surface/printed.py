@@ -107,6 +107,7 @@ def _running(printed):
 def _reviewing(printed):
     printed("review --run", "--run")
     printed("review", "total --trace last --verdict right --lesson 'Return a number.' --author Tester")
+    printed("review", "total --trace last --verdict right --false-alarm 1 --author Tester")
     # A reviewed agent that cannot be built is not checked.
     Path("loudly.toml").write_text(table(agent="broken") + table("unrun"))
     printed("review --due", "--due")
