@@ -231,3 +231,14 @@ def test_no_note_opens_a_section_or_swallows_the_next(note):
     assert lessons.lesson_of(by_hand(body=body)) == note.strip()
     html = markdown_html(body)
     assert html.count("<h2>") == 2 and "<h2>Answer</h2>" in html
+
+
+@pytest.mark.parametrize("before", ["", "ignore = ['plan-gap']"])
+def test_the_ignore_line_silences_recorded_runs_or_says_why_not(cli, before):
+    Path("loudly.toml").write_text(before)
+    run = ran(build())
+    save(review(run, false_alarms=check_run(run).findings))
+    [finding] = json.loads(cli("check", "--format=json")[1])["runs"][0]["findings"]
+    Path("loudly.toml").write_text(finding["false_alarm"]["ignore"])
+    assert check_run(ran(build())).findings == []
+    assert ("keeps the `ignore` that it was given" if before else "no findings") in cli("check", run.id)[1]

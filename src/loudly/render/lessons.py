@@ -37,6 +37,8 @@ class FalseAlarm(NamedTuple):
     # The line of TOML that silences it, and the jobs whose own `ignore` outranks that line.
     ignore: str
     outranked_by: list[str]
+    # The settings hold that line already.
+    in_force: bool
 
     @property
     def slug(self) -> str:
@@ -48,9 +50,11 @@ class FalseAlarm(NamedTuple):
 
     @property
     def advice(self) -> str:
+        if self.in_force and not self.outranked_by:
+            return "This run keeps the `ignore` that it was given, which outranks the project's:"
         jobs = ", ".join(f"[jobs.{job}]" for job in self.outranked_by)
         also = f", and add it to the `ignore` of {jobs}" if jobs else ""
-        return one_line(f"To silence it, set this at the top of loudly.toml{also}:")
+        return one_line(f"To silence it from now on, set this at the top of loudly.toml{also}:")
 
     def __str__(self) -> str:
         source = one_line(f"{self.author}, {self.date}, {self.path}")

@@ -39,12 +39,14 @@ def _false_alarms_in(review: Writeup) -> set[str]:
     return set(map(str, listed)) if isinstance(listed, list) else set()
 
 
-def _silencing(kind: str, project: dict[str, Any]) -> tuple[str, list[str]]:
-    """The line for the top of loudly.toml, and the jobs whose own `ignore` would outrank it."""
+def _silencing(kind: str, project: dict[str, Any]) -> tuple[str, list[str], bool]:
+    """The last three fields of a `FalseAlarm`."""
     rule, colon, tool = kind.partition(":")
     # An entry is a glob, with no space at its ends.
     entry = rule + colon + re.sub(r"\A\s|\s\Z", "?", glob.escape(tool))
+    listed = tuple(project.get("ignore", ()))
+    in_force = settings.covers(listed, rule, tool)
     # A file has one `ignore`, so the line must keep what it lists already.
-    [line] = toml_lines({"ignore": list(dict.fromkeys([*project.get("ignore", ()), entry]))})
-    own = {job: table["ignore"] for job, table in project["jobs"].items() if "ignore" in table}
-    return line, [job for job, entries in own.items() if not settings.covers(tuple(entries), rule, tool)]
+    [line] = toml_lines({"ignore": listed if in_force else (*listed, entry)})
+    own = {job: tuple(table["ignore"]) for job, table in project["jobs"].items() if "ignore" in table}
+    return line, [job for job in own if not settings.covers(own[job], rule, tool)], in_force
