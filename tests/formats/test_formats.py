@@ -27,6 +27,9 @@ from loudly.rules.checker import check_run
 from loudly.store import migrations
 from loudly.store.base import Filter
 from loudly.store.opening import open_store
+from loudly.studies import writeups
+from loudly.studies.known_answers import KnownTask
+from loudly.studies.review import schedule
 from loudly.trace import events as ev
 
 # No release made a store with an earlier schema.
@@ -269,6 +272,16 @@ def test_a_review_keeps_its_lesson(kept):
     printed = command("review", "--lessons")
     assert "prices: right, by Reviewer" in printed
     assert "One call is enough." in printed
+
+
+def test_a_released_review_still_holds_for_the_same_agent():
+    [review] = map(writeups.load, (HERE / STORES[0] / "reviews").glob("*.md"))
+    agent = loudly.watch(shop.agent(shop.ANSWER), job="prices")
+    agent.run(shop.TASK)
+    [run] = read_runs(Path(loudly.last_run(agent).path))
+    for now in (schedule.fingerprint(run), schedule.agent_fingerprint(agent)):
+        assert now.tools == review.meta["fingerprint"]["tools"]
+    assert schedule.last_check(KnownTask(job="prices", task=shop.TASK, answer=21.75), [review]) == review
 
 
 def test_a_comparison_goes_on_from_its_journal(kept, monkeypatch):

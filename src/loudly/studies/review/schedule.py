@@ -23,6 +23,8 @@ from loudly.trace.run import Run
 # How far back to look for a recorded run, past imported ones.
 _RUNS_SEARCHED = 20
 _TOOLS_NAMED = 5
+# Write-ups hold hashes of these fields of a tool. One more would make every earlier review lapse.
+_HASHED = ("name", "description", "inputs", "output_type", "output_schema", "is_agent")
 # A date that was written by hand, east of UTC, may be this far ahead.
 _CLOCK_SLACK = timedelta(days=1)
 
@@ -190,11 +192,13 @@ def _changes(before: Fingerprint, after: Fingerprint) -> list[str]:
 
 
 def _fingerprint(specs: Sequence[ToolSpec], prompt: str | None, model: str | None) -> Fingerprint:
-    tools = {
-        spec.name: hashlib.sha256(json.dumps(msgspec.to_builtins(spec), sort_keys=True).encode()).hexdigest()
-        for spec in specs
-    }
-    return Fingerprint(tools={name: tools[name][:12] for name in tools} or None, prompt=prompt, model=model)
+    tools = {spec.name: _hash_of(spec) for spec in specs}
+    return Fingerprint(tools=tools or None, prompt=prompt, model=model)
+
+
+def _hash_of(spec: ToolSpec) -> str:
+    told = {name: value for name, value in msgspec.to_builtins(spec).items() if name in _HASHED}
+    return hashlib.sha256(json.dumps(told, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _overdue(review: Writeup, task: KnownTask, now: datetime) -> list[str]:
