@@ -276,7 +276,7 @@ def test_a_review_keeps_its_lesson(kept):
 
 def test_a_released_review_still_holds_for_the_same_agent():
     [review] = map(writeups.load, (HERE / STORES[0] / "reviews").glob("*.md"))
-    agent = loudly.watch(shop.agent(shop.ANSWER), job="prices")
+    agent = loudly.watch(shop.agent(shop.LOOK_UP, shop.ANSWER), job="prices")
     agent.run(shop.TASK)
     [run] = read_runs(Path(loudly.last_run(agent).path))
     for now in (schedule.fingerprint(run), schedule.agent_fingerprint(agent)):
