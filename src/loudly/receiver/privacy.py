@@ -44,6 +44,10 @@ class SpanRedactor:
                 for tool in _tools_in(opening.text):
                     self._redactor.know_tool(tool.name, tool.inputs)
 
+    def learn_secrets(self, value: Any) -> None:
+        """From a value that is not kept."""
+        self._attribute("", value)
+
     def redacted(self, span: Span) -> Span:
         """An equal span if it holds no secret."""
         if id(span.resource) not in self._resources:

@@ -19,7 +19,13 @@ from loudly.importers.messages.prompts import (
     task_text,
     user_text,
 )
-from loudly.importers.messages.reader import read_message, read_messages, read_reply, read_response
+from loudly.importers.messages.reader import (
+    read_message,
+    read_messages,
+    read_reply,
+    read_response,
+    role_named,
+)
 from loudly.importers.messages.tools import read_tools, tool_arguments
 
 __all__ = [
@@ -36,6 +42,7 @@ __all__ = [
     "read_response",
     "read_tools",
     "results_by_id",
+    "role_named",
     "system_prompt",
     "task_text",
     "text_of",

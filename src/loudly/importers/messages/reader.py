@@ -145,8 +145,12 @@ def _holds_reply(body: dict[str, Any]) -> bool:
     )
 
 
+def role_named(word: Any) -> Role | None:
+    return _ROLES.get(as_text(word))
+
+
 def _role_of(fields: dict[str, Any]) -> Role | None:
-    return _ROLES.get(as_text(fields.get("role", fields.get("type"))))
+    return role_named(fields.get("role", fields.get("type")))
 
 
 def _with_role(role: Role, fields: dict[str, Any]) -> Message:

@@ -22,6 +22,8 @@ INPUT_MESSAGES = "gen_ai.input.messages"
 OUTPUT_MESSAGES = "gen_ai.output.messages"
 # Set on a tool's span by an importer that knows that the calls within it are an agent's.
 RUNS_AGENT = "loudly.runs_agent"
+# Set on a span from which the middle of a conversation was left out.
+SHORTENED = "loudly.shortened"
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("agent", "invoke_agent"), "agent"),
@@ -53,12 +55,12 @@ _STEP = re.compile(r"Step \d+")
 # What OpenInference writes when it is told to hide content. As a value it would make all calls look alike.
 _HIDDEN = "__REDACTED__"
 # After the conventions' keys come those of any-agent, pydantic-ai, Vercel's AI SDK and Google's ADK.
-_INPUT = (
+INPUTS = (
     *("input.value", "gen_ai.tool.call.arguments", "traceloop.entity.input", "gen_ai.prompt"),
     *("gen_ai.tool.args", "tool_arguments", "ai.toolCall.args", "ai.prompt.messages"),
     *("gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.llm_request"),
 )
-_OUTPUT = (
+OUTPUTS = (
     *("output.value", "gen_ai.tool.call.result", "traceloop.entity.output"),
     *("gen_ai.output", "tool_response", "ai.toolCall.result"),
 )
@@ -95,7 +97,8 @@ def unknown_kind(span: Span) -> str:
 
 def lost_attributes(span: Span) -> bool:
     """Most exports leave out the count, but a span that is exactly full has hardly lost nothing."""
-    return span.dropped_attributes > 0 or len(span.attributes) == _SDK_ATTRIBUTE_LIMIT
+    is_full = len(span.attributes) == _SDK_ATTRIBUTE_LIMIT and SHORTENED not in span.attributes
+    return span.dropped_attributes > 0 or is_full
 
 
 def finish_reason(span: Span) -> str:
@@ -135,12 +138,12 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def input_of(span: Span) -> Any:
-    value = decoded(first(span, *_INPUT))
+    value = decoded(first(span, *INPUTS))
     return literal(value) if isinstance(value, str) and value.startswith("{'") else value
 
 
 def output_of(span: Span) -> Any:
-    value = first(span, *_OUTPUT)
+    value = first(span, *OUTPUTS)
     if value is None:
         return decoded(first(span, "gcp.vertex.agent.tool_response"))
     if span.attributes.get("output.mime_type") != "application/json":
