@@ -14,10 +14,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from loudly import settings
 from loudly.checking.sources import Sources
 from loudly.cli import flags
 from loudly.cli.output import UsageError, complain, note
 from loudly.cli.reading import Reading
+from loudly.outlets.alerts import dispatch
 from loudly.render.text import plural
 from loudly.settings import store_folder
 from loudly.store.base import Store
@@ -152,6 +154,7 @@ def _serve(store: Store, drafts: Drafts, access: Access, listener: socket.socket
         for role, variable in VARIABLES.items():
             if not access.has_token(role):
                 note(f"{variable} is not set, so {who} may {role} runs")
+    _note_faulty_alerts()
     note("press Ctrl-C to stop")
     # Indexing may take long. Here Ctrl-C can interrupt it, as it cannot in a request's thread.
     store.count()
@@ -159,6 +162,18 @@ def _serve(store: Store, drafts: Drafts, access: Access, listener: socket.socket
         # A browser in the terminal does not return until it is closed.
         threading.Thread(target=_open, args=(address,), daemon=True).start()
     uvicorn.Server(config).run([listener])
+
+
+def _note_faulty_alerts() -> None:
+    """Now, and not when the first alert fails. Pages and receiving work without alerts."""
+    try:
+        for job in (None, *settings.project_settings()["jobs"]):
+            if (loaded := settings.load(job=job)).outlets.alerts:
+                dispatch.prepare(loaded)
+            if "sentry" in loaded.outlets.alerts and not os.environ.get("SENTRY_DSN"):
+                raise settings.SettingsError("alerts to Sentry need SENTRY_DSN")
+    except settings.SettingsError as error:
+        note(f"alerts on received runs will fail: {error}")
 
 
 def _open(address: str) -> None:

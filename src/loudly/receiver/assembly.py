@@ -1,7 +1,5 @@
-"""Makes runs of the inbox's spans, in the background."""
+"""Makes runs of the inbox's spans."""
 
-import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +14,8 @@ from loudly.importers.spans import Span, own_spans
 from loudly.importers.spans.attributes import kind_of, reply_of
 from loudly.importers.spans.traces import run_from_spans
 from loudly.receiver import fingerprints
+from loudly.receiver.alerting import Alerter
+from loudly.receiver.background import log
 from loudly.receiver.inbox import REFUSED, Claim, Inbox, Trace
 from loudly.receiver.intake import unpacked
 from loudly.store.admission import safe_id, with_start
@@ -24,8 +24,6 @@ from loudly.trace import events as ev
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
 
-log = logging.getLogger("loudly.receiver")
-_POLL_SECONDS = 0.1
 _EXPIRY_SECONDS = 10.0
 # After so many failures to store a run, the list says so.
 _PATIENCE = 3
@@ -37,41 +35,20 @@ class _Batching(Protocol):
 
 
 class Assembler:
-    def __init__(self, store: Store, inbox: Inbox) -> None:
+    def __init__(self, store: Store, inbox: Inbox, alerter: Alerter | None = None) -> None:
         self._store = store
         self._inbox = inbox
-        self._stopping = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._alerter = alerter
+        self._next_expiry = 0.0
 
-    def start(self) -> None:
-        if self._thread is None:
-            self._stopping.clear()
-            self._thread = threading.Thread(target=self._work, name="loudly-assembler", daemon=True)
-            self._thread.start()
-
-    def stop(self) -> None:
-        self._stopping.set()
-        if self._thread:
-            # What is left stays in the inbox for the next start.
-            self._thread.join(10)
-            self._thread = None
-
-    def _work(self) -> None:
-        pause, next_expiry, is_failing = 0.0, 0.0, False
-        while not self._stopping.wait(pause):
-            pause = _POLL_SECONDS
-            try:
-                if not self._inbox.exists():
-                    continue
-                if self._inbox.assemble(self.make_runs):
-                    pause = 0
-                if time.monotonic() >= next_expiry and not self._inbox.expire():
-                    next_expiry = time.monotonic() + _EXPIRY_SECONDS
-                is_failing = False
-            except Exception as error:
-                if not is_failing:
-                    log.warning("Received spans wait, since the inbox cannot be read: %s", error)
-                pause, is_failing = 0.5, True
+    def work(self) -> bool:
+        """Makes some runs, and tells whether any was due."""
+        if not self._inbox.exists():
+            return False
+        handed = self._inbox.assemble(self.make_runs)
+        if time.monotonic() >= self._next_expiry and not self._inbox.expire():
+            self._next_expiry = time.monotonic() + _EXPIRY_SECONDS
+        return handed > 0
 
     def make_runs(self, claim: Claim) -> dict[str, int]:
         """The number of events now stored, by trace id. A trace that is left out will be tried again."""
@@ -88,7 +65,7 @@ class Assembler:
                     events |= self._put([waiting.pop(made.id)])
                 with self._told_at_last(trace):
                     if better := self._better_than(made):
-                        events[trace.trace_id] = len(better.events)
+                        events |= self._alerted([(trace, better)])
                     else:
                         waiting[made.id] = trace, made
         return events | self._put(list(waiting.values()))
@@ -122,11 +99,21 @@ class Assembler:
             # On a failure they go one by one, which names the run at fault and lets the others in.
             with suppress(Exception):
                 self._store.put_all([run for _, run in made])
-                return {trace.trace_id: len(run.events) for trace, run in made}
+                return self._alerted(made)
         events = {}
         for trace, run in made:
             with _or_later(trace), self._told_at_last(trace):
                 self._store.put(run)
+                events |= self._alerted([(trace, run)])
+        return events
+
+    def _alerted(self, stored: list[tuple[Trace, Run]]) -> dict[str, int]:
+        """A trace stays due until its alerts are on disk, so a server that dies before that loses none."""
+        events = {}
+        for trace, run in stored:
+            with _or_later(trace):
+                if self._alerter:
+                    self._alerter.consider(run, has_root=bool(trace.rooted))
                 events[trace.trace_id] = len(run.events)
         return events
 

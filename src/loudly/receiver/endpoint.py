@@ -11,16 +11,19 @@ from starlette.routing import Route
 
 from loudly.importers.inflating import PACKINGS
 from loudly.receiver import wire
-from loudly.receiver.assembly import Assembler, log
+from loudly.receiver.alert_outbox import Outbox
+from loudly.receiver.alerting import Alerter
+from loudly.receiver.assembly import Assembler
+from loudly.receiver.background import Background, log
 from loudly.receiver.inbox import MAX_TRACE_BYTES, Inbox, refusal_mark
 from loudly.receiver.inbox_databases import database_of
 from loudly.receiver.intake import Intake
 from loudly.receiver.wire import Refusal
 from loudly.store.base import Store
 
-# Before decompression, and after it.
-MAX_REQUEST_BYTES = 32 * 2**20
-MAX_BYTES_IN_FLIGHT = 64 * 2**20
+# Before decompression, and after it. Python's exporter sends no larger one.
+MAX_REQUEST_BYTES = 64 * 2**20
+MAX_BYTES_IN_FLIGHT = 128 * 2**20
 _READ_SECONDS = 30
 # What a request is charged at least, which bounds their number too.
 _LEAST_BYTES = 2**17
@@ -70,8 +73,14 @@ class _Share:
 
 class Receiver:
     def __init__(self, store: Store) -> None:
-        self._inbox = Inbox(database_of(store))
-        self._assembler = Assembler(store, self._inbox)
+        database = database_of(store)
+        self._inbox, alerter = Inbox(database), Alerter(Outbox(database))
+        assembler = Assembler(store, self._inbox, alerter)
+        unread = "wait, since the inbox cannot be read"
+        self._background = (
+            Background("loudly-assembler", assembler.work, 0.1, f"Received spans {unread}"),
+            Background("loudly-alerter", alerter.deliver_one, 0.5, f"Alerts {unread}"),
+        )
         self._intake = Intake()
         self._budget = _Budget()
         # One can wait for the disk while the other decodes. More would only add memory, and take the
@@ -82,11 +91,13 @@ class Receiver:
         self.routes = [Route(wire.PATH, self._export, methods=["POST"])]
 
     def start(self) -> None:
-        """Begins to make runs in the background, also of spans that an earlier server left."""
-        self._assembler.start()
+        """Begins to make runs and to alert, also from what an earlier server left."""
+        for each in self._background:
+            each.start()
 
     def stop(self) -> None:
-        self._assembler.stop()
+        for each in self._background:
+            each.stop()
         self._inbox.close()
 
     async def _export(self, request: Request) -> Response:

@@ -18,7 +18,7 @@ MAX_KEPT_BYTES = 2 * 2**30
 MAX_BACKLOG_BYTES = 256 * 2**20
 MAX_TRACE_BYTES = 128 * 2**20
 _LEAST_KEEP_SECONDS = 60.0
-_REMEMBER_SECONDS = 30 * 24 * 3600.0
+REMEMBER_SECONDS = 30 * 24 * 3600.0
 # Most runs have sent their root by then, and are made only once.
 _ROOTLESS_SECONDS = 2.0
 # Spans of the same moment may be on their way to another server.
@@ -180,7 +180,7 @@ class Inbox:
                     if kept > MAX_KEPT_BYTES:
                         idle.append(trace)
                         kept -= trace.size
-            forgotten = oldest("size = 0", _REMEMBER_SECONDS) + [t for t in idle if not t.events]
+            forgotten = oldest("size = 0", REMEMBER_SECONDS) + [t for t in idle if not t.events]
             for table in ("inbox_keys", "inbox_spans"):
                 db.many(f"DELETE FROM {table} WHERE trace_id = ?", [(t.trace_id,) for t in idle])
             db.many("DELETE FROM inbox_traces WHERE trace_id = ?", [(t.trace_id,) for t in forgotten])

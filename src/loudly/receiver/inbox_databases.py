@@ -47,6 +47,9 @@ class Session:
         elif rows:
             self.many(f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))}) {then}", rows)
 
+    def change(self, sql: str, *values: object) -> None:
+        self._connection.execute(sql.replace("?", self._mark), values)
+
     def many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:
             with closing(self._connection.cursor()) as cursor:

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, Literal, Self
 
 from loudly import settings
+from loudly.outlets import alert_fields
 from loudly.recorder.setup import Setup
 from loudly.recorder.steering import Steering
 from loudly.recorder.stop import Halt, Tripped
@@ -97,6 +98,7 @@ class LiveRun:
         setup = self.setup
         workspace = self.redact(str(setup.workspace)) if setup.workspace else None
         fields["tags"] = {**setup.tags, **fields.get("tags", {}), **current_tags()}
+        fields |= alert_fields(setup.outlets, self.run_id)
         Builder(self.bench).start_run(
             self.run_id, setup.job, briefing, options=setup.options, workspace=workspace, **fields
         )

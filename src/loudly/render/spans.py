@@ -221,7 +221,7 @@ def _carried(number: int, event: ev.Event, long: dict[str, str]) -> own_spans.Ca
 
 def _without_content(start: ev.RunStart) -> ev.RunStart:
     kept = ("id", "time", "version", "run_id", "job", "tags", "options", "origin", "lacks", "agent_type")
-    return ev.RunStart(**{name: getattr(start, name) for name in kept})
+    return ev.RunStart(**{name: getattr(start, name) for name in (*kept, "alerts", "alert_on")})
 
 
 def _nanoseconds(amount: float | None, per_second: float) -> int:

@@ -82,7 +82,7 @@ class Privacy(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Outlets(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a live run is told of. Never stored with a run, so no trace can make loudly send anything."""
+    """Where a live run is told of. No run stores an address, so no trace can make loudly send."""
 
     # A URL, or True for the one in OpenTelemetry's variables.
     send: str | bool = False

@@ -125,6 +125,16 @@ INBOX_MIGRATIONS = {
     CREATE TABLE inbox_spans (
         trace_id TEXT, size_before BIGINT, body {bytes} NOT NULL, PRIMARY KEY (trace_id, size_before))
     """,
+    # An alert's key stands for a run, destination, rule and tool, and its topic for the same with the job in
+    # place of the run. One that is not due only bars a second.
+    4: """
+    CREATE TABLE alerts (
+        key TEXT PRIMARY KEY, topic TEXT NOT NULL, body {bytes} NOT NULL, held_back BIGINT NOT NULL,
+        failures INTEGER NOT NULL, raised DOUBLE PRECISION NOT NULL, due DOUBLE PRECISION);
+    CREATE INDEX alerts_due ON alerts (due) WHERE due IS NOT NULL;
+    CREATE TABLE alert_topics (
+        topic TEXT PRIMARY KEY, raised DOUBLE PRECISION NOT NULL, held_back BIGINT NOT NULL)
+    """,
 }
 
 # Reviews in progress, which cannot be rebuilt either. A folder store keeps them as files.

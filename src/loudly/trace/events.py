@@ -98,6 +98,9 @@ class RunStart(AgentEvent, tag="run", kw_only=True):
     imported: bool = False
     # In US dollars: the whole run's, where the source of an import states it.
     cost: float | None = None
+    # Where its recorder alerts, as hashes, and on which further findings. They only keep a server quiet.
+    alerts: tuple[str, ...] = ()
+    alert_on: tuple[str, ...] = ()
     # What rules would have read from the task, kept only when it is not stored.
     hints: tuple[str, ...] = ()
 

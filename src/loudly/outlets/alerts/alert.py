@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loudly.render.text import one_line, plural, short_id
+from loudly.settings import covers
 from loudly.settings.tags import spell_tag
 from loudly.trace.cost.bill import dollars
 from loudly.trace.findings import Finding
@@ -54,6 +55,21 @@ class Alert:
         if self.held_back:
             place += f"; {plural(self.held_back, 'repeat')} held back"
         return one_line(f"{finding.rule}: {finding.message[:_CHARACTERS]} ({place})")
+
+
+def chosen_findings(
+    findings: list[Finding], trip: Finding | None, stops: bool, alert_on: tuple[str, ...]
+) -> list[Finding]:
+    """Those that alert beside the trip: one for each rule and tool. `stops`: an error would have tripped."""
+    seen = {(trip.rule, trip.tool)} if trip else set()
+    chosen = []
+    for finding in findings:
+        key = (finding.rule, finding.tool)
+        would_trip = finding.severity == "error" and not stops
+        if key not in seen and (would_trip or covers(alert_on, *key)):
+            seen.add(key)
+            chosen.append(finding)
+    return chosen
 
 
 def alert_for(finding: Finding, run: Run) -> Alert:

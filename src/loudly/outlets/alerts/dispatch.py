@@ -16,12 +16,12 @@ from urllib.parse import urlsplit
 import msgspec
 
 from loudly.outlets.alerts import sentry, webhook
-from loudly.outlets.alerts.alert import Alert, Undelivered, alert_for
+from loudly.outlets.alerts.alert import Alert, Undelivered, alert_for, chosen_findings
 from loudly.outlets.alerts.throttle import Throttle
 from loudly.outlets.subscriber import ObservedRun, Subscriber
 from loudly.render.text import safe
 from loudly.rules import registry
-from loudly.settings import Settings, SettingsError, covers
+from loudly.settings import Settings, SettingsError
 from loudly.trace.findings import Finding
 
 Destination = str | Callable[[Alert], object]
@@ -86,15 +86,7 @@ class Alerting(Subscriber):
     def _chosen(self, run: ObservedRun) -> list[Finding]:
         if self._stops and not self._alert_on:
             return []
-        seen = {(run.trip.rule, run.trip.tool)} if run.trip else set()
-        chosen = []
-        for finding in run.report().findings:
-            key = (finding.rule, finding.tool)
-            would_trip = finding.severity == "error" and not self._stops
-            if key not in seen and (would_trip or covers(self._alert_on, *key)):
-                seen.add(key)
-                chosen.append(finding)
-        return chosen
+        return chosen_findings(run.report().findings, run.trip, self._stops, self._alert_on)
 
 
 def _is_webhook(entry: object) -> bool:
@@ -124,7 +116,7 @@ def _dispatch(
         with _harmless(label):
             name = getattr(entry, "__qualname__", type(entry).__name__)
             identity = entry if isinstance(entry, str) else f"{number} {name}"
-            send = _sender(entry)
+            send = sender_for(entry)
             if isinstance(send, sentry.Sender):
                 to_sentry = send
             group = callbacks if callable(entry) else webhooks if _is_webhook(entry) else ours
@@ -187,7 +179,7 @@ def _see_out(
             to_sentry.flush(max(deadline - time.monotonic(), 0))
 
 
-def _sender(entry: Destination) -> Callable[[Alert], object]:
+def sender_for(entry: Destination) -> Callable[[Alert], object]:
     if not isinstance(entry, str):
         return partial(_call, entry)
     if entry == "logging":
@@ -235,7 +227,10 @@ def _harmless(label: str, caught: type[BaseException] = Exception) -> Iterator[N
     try:
         yield
     except caught as error:
-        # Another's message may quote a URL or a key.
-        cause = str(error) if isinstance(error, Undelivered) else type(error).__name__
         with suppress(Exception):
-            _log.warning("loudly: %s failed: %s", safe(label), safe(str(cause)))
+            _log.warning("loudly: %s failed: %s", safe(label), cause_of(error))
+
+
+def cause_of(error: BaseException) -> str:
+    """Fit for a log. Another's message may quote a URL or a key."""
+    return safe(str(error)) if isinstance(error, Undelivered) else type(error).__name__

@@ -8,15 +8,21 @@ from loudly.outlets.alerts.alert import Alert, Undelivered
 class Sender:
     """Make it in the run's thread, since the client may be bound to a scope there."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, from_environment: bool = False) -> None:
+        """`from_environment` is for a server, which runs no code of the user's that could set a client up."""
         import sentry_sdk
 
         self._client = sentry_sdk.get_client()
+        self._lack = "`sentry_sdk.init` has not been called with a DSN"
+        if from_environment and not self._client.is_active():
+            # Without integrations, it sends nothing but alerts.
+            self._client = sentry_sdk.Client(default_integrations=False, auto_session_tracking=False)
+            self._lack = "SENTRY_DSN is not set"
 
     def __call__(self, alert: Alert) -> None:
         """Only queues the event, for the client's own thread."""
         if not self._client.is_active() or self._client.transport is None:
-            raise Undelivered("`sentry_sdk.init` has not been called with a DSN")
+            raise Undelivered(self._lack)
         # Without a scope: the user's is neither changed nor sent, as nothing in it was redacted.
         self._client.capture_event(cast(Any, _event(alert)))
 
