@@ -33,14 +33,14 @@ def test_every_format_gives_the_same_tasks(name, encoding):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"task,answer\nOne, two?,3", "more cells"),
+        (b"task,answer\nOne, two?,3", "row 2 has more cells"),
         (b"task,anwser\nx,3", "did you mean `answer`"),
-        (b"task;answer\nx;7,25", "7,25 is ambiguous"),
+        (b"task;answer\nx;7,25", "row 2: the comma in the answer 7,25 is ambiguous"),
         (b"task,expected\nx,3", "unknown key `expected`"),
-        (b"x,3", "first line"),
-        (b"task\nx\nx", "1 and 2 are the same"),
+        (b"x,3", "row 1: a header"),
+        (b"task\nx\nx", "row 2 and row 3 are the same"),
         (b"task\n", "no task"),
-        (b"task\ncaf\xe9", "not UTF-8"),
+        (b"task\ncaf\xe9", "line 2 is not UTF-8"),
     ],
 )
 def test_a_bad_file_names_its_cause(data, cause):

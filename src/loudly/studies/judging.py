@@ -24,8 +24,12 @@ class Judgement(NamedTuple):
 
 
 def exactly(answer: Any, expected: str) -> Judgement:
-    """Space at the ends does not count. An answer that is a number has no spelling, so 7.5 is "7.50"."""
-    right = _text(answer) == _text(expected)
+    """Space at the ends does not count. An answer that is a number has no spelling, so 7.5 is "7.50".
+
+    Nor has a truth value: a spreadsheet saves True as TRUE, and JSON as true.
+    """
+    given, wanted = _text(answer), _text(expected)
+    right = given == wanted or (given.lower() == wanted.lower() and wanted.lower() in ("true", "false"))
     if not right and isinstance(answer, Number):
         number = as_number(answer)
         right = number is not None and number == as_number(expected)

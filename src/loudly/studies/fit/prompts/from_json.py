@@ -3,7 +3,8 @@
 from typing import Any
 
 from loudly.importers.source import Source
-from loudly.studies.fit.prompts.history import OTHERS, PROMPT_NAMES, ROLE_KEYS, USERS, Prompt, plain_name
+from loudly.studies.csv_table import plain_name
+from loudly.studies.fit.prompts.history import OTHERS, PROMPT_NAMES, ROLE_KEYS, USERS, Prompt
 
 
 def from_json(source: Source) -> list[Prompt]:

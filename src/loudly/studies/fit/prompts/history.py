@@ -1,7 +1,5 @@
 """A prompt history, and the names by which its formats mark a prompt and a speaker."""
 
-import re
-import unicodedata
 from typing import NamedTuple
 
 MAX_BYTES = 50_000_000
@@ -29,7 +27,3 @@ class History(NamedTuple):
     # How the file was divided, so that a wrong guess can be seen.
     read_as: str
     notes: list[str]
-
-
-def plain_name(name: object) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", str(name)).lower())

@@ -4,13 +4,13 @@ import re
 import sys
 from pathlib import Path
 
-from loudly.decoding import decode_text, detect_encoding
 from loudly.importers.source import Source
 from loudly.studies.fit.prompts.from_json import from_json
 from loudly.studies.fit.prompts.from_table import from_table, opens_with_header
 from loudly.studies.fit.prompts.from_text import from_text
 from loudly.studies.fit.prompts.history import MAX_BYTES, History
 from loudly.studies.fit.prompts.wording import prose
+from loudly.studies.saved_text import saved_text
 from loudly.trace.errors import Unreadable
 
 
@@ -20,7 +20,7 @@ def read(name: str) -> History:
     if not Path(name).exists() and (parts := re.fullmatch(r"(.+?\.\w+|-):(.+)", name)):
         name, column = parts.groups()
     notes: list[str] = []
-    text = _text(name, notes)
+    text = _text(name)
     suffix = Path(name).suffix.lower()
     if column is not None or suffix in (".csv", ".tsv"):
         prompts, read_as = from_table(name, text, column)
@@ -36,7 +36,7 @@ def read(name: str) -> History:
     return History(name, prompts, read_as, notes)
 
 
-def _text(name: str, notes: list[str]) -> str:
+def _text(name: str) -> str:
     if Path(name).is_dir():
         raise Unreadable(name, "it is a folder: name the files in it")
     try:
@@ -52,14 +52,6 @@ def _text(name: str, notes: list[str]) -> str:
     if len(data) > MAX_BYTES:
         raise Unreadable(name, f"it is larger than {MAX_BYTES:,} bytes: give a sample of it")
     try:
-        text = decode_text(data)
-    except UnicodeError:
-        # Excel saves CSV in Windows-1252, and nothing in the file says so.
-        found = detect_encoding(data)
-        # What starts with zeros and is no UTF-32 is binary, and the zeros are kept to show it.
-        encoding = "windows-1252" if found.startswith("utf-8") or data.startswith(b"\0\0") else found
-        text = data.decode(encoding, errors="replace")
-        notes.append(f"it is not valid Unicode, and was read as {encoding}")
-    if "\0" in text or text.startswith(("PK\x03\x04", "%PDF", "{\\rtf")):
-        raise Unreadable(name, "it is not plain text: unpack it, or save it as text, CSV or JSON")
-    return re.sub(r"\r\r?\n?", "\n", text).lstrip("\ufeff").replace("\xa0", " ")
+        return saved_text(data).replace("\xa0", " ")
+    except ValueError as error:
+        raise Unreadable(name, str(error)) from None
