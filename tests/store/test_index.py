@@ -210,9 +210,11 @@ def test_sums_over_jobs_survive_an_upgrade_and_a_removal():
             tables.insert(rows_of(run, check_run(run)), 0)
         both = tables.tallies(None, summed=True)
         assert [row.runs for row in both.runs] == [2]
+        db.executescript("DROP INDEX trials; ALTER TABLE runs DROP COLUMN trial")
         db.executescript(re.sub(r"ADD (COLUMN \w+)[^;]*", r"DROP \1", MIGRATIONS[4]))
         for name in ("runs", "findings", "tools"):
             db.execute(f"DROP TABLE weekly_{name}_of_all_jobs")
+            db.execute(f"DROP TABLE weekly_{name}_of_trials")
         db.executescript("DROP INDEX weeks_of_a_job; DROP INDEX tool_versions")
         migrate(db, 2, SQLITE_MIGRATIONS, "INTEGER")
         assert [row.runs for row in tables.tallies(None, summed=True).runs] == [2]

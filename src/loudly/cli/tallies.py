@@ -9,14 +9,18 @@ from loudly.checking.sources import EmptyStore
 from loudly.cli import filters, flags
 from loudly.cli.output import note
 from loudly.cli.reading import Reading
-from loudly.store.base import EVERY_RUN
+from loudly.render.text import plural
+from loudly.store.base import EVERY_RUN, Weeks
 from loudly.store.opening import open_store
+from loudly.studies.dates import week_holding
 from loudly.studies.studied_runs import LooseRuns, Runs, StoredRuns, gist
+from loudly.trace.trials import is_trial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
     filters.add_arguments(parser, since="only runs from that week on")
+    parser.add_argument("--trials", action="store_true", help="also count the runs of `compare` and `review`")
 
 
 @contextmanager
@@ -27,8 +31,11 @@ def asked_runs(args: argparse.Namespace) -> Iterator[tuple[Runs, Reading]]:
     reading = filters.reading(
         args.sources, args.from_format, EVERY_RUN if is_tallied else replace(wanted, since=None)
     )
+    trials = args.trials or is_trial(args.job, dict(wanted.tags))
     if args.sources or not is_tallied:
-        with closing(LooseRuns(reading.map(gist))) as runs:
+        with closing(LooseRuns(reading.map(gist), trials=trials)) as runs:
+            # To name nothing but trials is to ask for them.
+            runs.trials |= bool(args.sources) and runs.are_all_trials()
             yield runs, reading
         return
     store = open_store()
@@ -36,4 +43,12 @@ def asked_runs(args: argparse.Namespace) -> Iterator[tuple[Runs, Reading]]:
         reading.fail(each)
     if not store.count():
         note(str(EmptyStore(store.location)))
-    yield StoredRuns(store), reading
+    yield StoredRuns(store, trials=trials), reading
+
+
+def trials_left_out(runs: Runs, args: argparse.Namespace) -> int:
+    """Says how many, too."""
+    count = runs.trials_left_out(args.job, Weeks("" if args.since is None else week_holding(args.since)))
+    if count:
+        note(f"left out {plural(count, 'trial')} of `compare` and `review`: --trials counts them")
+    return count

@@ -20,6 +20,10 @@ class Filter:
     rule: str | None = None
     # The run called it, or a finding names it.
     tool: str | None = None
+    # A call of this tool failed.
+    failed_tool: str | None = None
+    # A nudge's finding names this tool.
+    nudged_tool: str | None = None
     # With `rule` and `tool`: one finding has all three. Empty for a finding with no habit.
     habit: str | None = None
     # Of the start: `since` is included and `until` is not. A run with no known time meets neither.
@@ -33,6 +37,8 @@ class Filter:
     words: str = ""
     # It was over by then. A run with no known time counts from when it was stored.
     ended_before: float | None = None
+    # False leaves out the runs of `compare` and `review`, here and in a store's tallies.
+    trials: bool = True
 
     def left_out_undated(self) -> "Filter | None":
         """The runs that this leaves out only because their time is unknown. None if it has no dates."""
@@ -185,15 +191,20 @@ class Store(Protocol):
     def count(self, filter: Filter = EVERY_RUN, at_most: int | None = None) -> int:
         """A filter on more than job and outcome visits each match, up to `at_most`."""
 
+    def weekly_runs(self, job: str | None, weeks: Weeks, *, trials: bool = True) -> list[WeeklyRuns]:
+        """The `runs` of the tallies alone."""
+
     def jobs(self) -> list[str]:
         """Every job that has a run, sorted."""
 
-    def runs_by_week(self, job: str | None = None) -> dict[str, int]: ...
+    def runs_by_week(self, job: str | None = None, *, trials: bool = True) -> dict[str, int]: ...
 
-    def tallies(self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False) -> Tallies:
+    def tallies(
+        self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False, trials: bool = True
+    ) -> Tallies:
         """`summed` adds up weeks and jobs: a row then has the earliest of its weeks, and an empty job."""
 
-    def tools_before(self, week: str, job: str | None = None) -> Tallies:
+    def tools_before(self, week: str, job: str | None = None, *, trials: bool = True) -> Tallies:
         """Only tools and specs: of each job's tool, the last dated week before `week` that describes it."""
 
     def damaged(self, since_run: str | None = None) -> list[Unreadable]:

@@ -77,6 +77,20 @@ MIGRATIONS = {
     ),
 }
 
+# Trials have tallies of their own. Runs move there when they are checked again, as after any upgrade.
+TRIAL_MIGRATIONS = {
+    4: """
+    ALTER TABLE runs ADD COLUMN trial INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX trials ON runs (place) WHERE trial = 1;
+    CREATE TABLE weekly_runs_of_trials AS SELECT * FROM weekly_runs WHERE 1 = 0;
+    CREATE UNIQUE INDEX runs_of_trials ON weekly_runs_of_trials (week, job, outcome);
+    CREATE TABLE weekly_findings_of_trials AS SELECT * FROM weekly_findings WHERE 1 = 0;
+    CREATE UNIQUE INDEX findings_of_trials ON weekly_findings_of_trials (week, job, rule, tool, habit);
+    CREATE TABLE weekly_tools_of_trials AS SELECT * FROM weekly_tools WHERE 1 = 0;
+    CREATE UNIQUE INDEX tools_of_trials ON weekly_tools_of_trials (week, job, tool, spec_hash)
+    """,
+}
+
 SQLITE_MIGRATIONS = {
     1: """
     CREATE VIRTUAL TABLE terms USING fts5 (body, tokenize = ascii, detail = none, columnsize = 0);
@@ -150,7 +164,7 @@ VERSION = max(MIGRATIONS | SQLITE_MIGRATIONS | POSTGRES_MIGRATIONS | INBOX_MIGRA
 
 def migrate(db: Database, version: int, own: dict[int, str], place: str) -> None:
     """Takes the steps after `version`: the shared ones, and the database's `own`."""
-    _take(db, version, (MIGRATIONS, own), {"{place}": place})
+    _take(db, version, (MIGRATIONS, TRIAL_MIGRATIONS, own), {"{place}": place})
 
 
 def migrate_sqlite_inbox(db: Database, version: int) -> None:
@@ -160,7 +174,12 @@ def migrate_sqlite_inbox(db: Database, version: int) -> None:
 def migrate_postgres(db: Database, version: int) -> None:
     # Text sorts as in SQLite and Python, whatever the database's locale.
     types = {"{place}": "BIGINT", "{bytes}": "BYTEA", " TEXT": ' TEXT COLLATE "C"'}
-    _take(db, version, (MIGRATIONS, INBOX_MIGRATIONS, POSTGRES_MIGRATIONS, DRAFT_MIGRATIONS), types)
+    _take(
+        db,
+        version,
+        (MIGRATIONS, TRIAL_MIGRATIONS, INBOX_MIGRATIONS, POSTGRES_MIGRATIONS, DRAFT_MIGRATIONS),
+        types,
+    )
 
 
 def known(version: int, location: str) -> int:

@@ -13,6 +13,7 @@ from loudly.trace.events import Code
 from loudly.trace.findings import Finding, Waste
 from loudly.trace.report import Report
 from loudly.trace.run import Run
+from loudly.trace.trials import is_trial
 
 _TASK_CHARACTERS = 300
 
@@ -48,6 +49,8 @@ class Rows(msgspec.Struct, array_like=True, kw_only=True):
     # 1 or 0. See WeeklyRuns.
     coded: int
     worked_around: int
+    # 1 for a run of `compare` or `review`.
+    trial: int
     # Those of WeeklyRuns, from `tokens` to `with_time`.
     figures: tuple[int, ...]
     findings: list[FindingRow]
@@ -76,9 +79,10 @@ def rows_of(run: Run, report: Report, *, searchable: bool = True) -> Rows:
         task=storable(run.start.task.lstrip()[:_TASK_CHARACTERS]),
         coded=int(coded),
         worked_around=int(worked_around),
+        trial=int(is_trial(report.job, report.tags)),
         report=_json(replace(report, source="", findings=[])),
         figures=(*_summand(report.tokens), *_summand(report.cost, 1e6), *_summand(report.seconds, 1000)),
-        findings=[_finding(finding) for finding in report.findings],
+        findings=[finding_row(finding) for finding in report.findings],
         tools=tool_rows(run, specs, report, coded),
         specs={digest(spec): spec for spec in specs.values()},
         terms=sorted(terms_of(run, report)),
@@ -93,13 +97,14 @@ def meets(filter: Filter, run: Run, report: Report) -> bool:
         wanted_terms(filter).issubset(rows.terms)
         and (filter.since is None or (rows.started is not None and rows.started >= filter.since))
         and (filter.until is None or (rows.started is not None and rows.started < filter.until))
+        and (filter.trials or not rows.trial)
         and (not filter.undated or rows.started is None)
         and (filter.ended_before is None or (rows.ended is not None and rows.ended < filter.ended_before))
         and is_found(filter.words, run, report)
     )
 
 
-def _finding(finding: Finding) -> FindingRow:
+def finding_row(finding: Finding) -> FindingRow:
     rule, tool, habit = habit_key(finding)
     waste = finding.waste or Waste()
     ms = None if waste.seconds is None else waste.seconds * 1000

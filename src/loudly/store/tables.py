@@ -8,7 +8,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import astuple
@@ -24,16 +24,19 @@ from loudly.trace.report import Report
 
 _PLACES_A_MICROSECOND = 256
 _NO_LIMIT = 2**62
+_Row = TypeVar("_Row", WeeklyRuns, WeeklyFindings, WeeklyTool)
 # Each tally has a twin without the job, so that a sum over all jobs does not grow with their number.
 _OF_ALL_JOBS = "_of_all_jobs"
+# Trials are in a third table, and in neither of those two.
+_OF_TRIALS = "_of_trials"
 
 
-def _tally(table: str, keys: str, sums: dict[str, str], source: str) -> str:
+def _tally(table: str, keys: str, sums: dict[str, str], source: str, trial: int) -> str:
     """Adds the runs at `{places}` to a tally, or takes them out. Its first parameter is the sign."""
     return (
         f"INSERT INTO {table} ({keys}, {', '.join(sums)}) "
         f"SELECT {keys}, {', '.join(f'sign * {value}' for value in sums.values())} "
-        f"FROM (SELECT CAST(? AS BIGINT) AS sign) AS change, {source} WHERE {{places}} "
+        f"FROM (SELECT CAST(? AS BIGINT) AS sign) AS change, {source} WHERE {{places}} AND trial = {trial} "
         f"GROUP BY sign, {keys} "
         f"ON CONFLICT ({keys}) DO UPDATE SET {', '.join(f'{s} = {table}.{s} + excluded.{s}' for s in sums)}"
     )
@@ -45,7 +48,9 @@ def _sums(table: str, tally: tuple[str, ...], first: str) -> dict[str, str]:
 
 
 TALLIES = {
-    table + suffix: _tally(table + suffix, f"{by}, {keys}", {"runs": "COUNT(DISTINCT place)", **sums}, source)
+    table + suffix: _tally(
+        table + suffix, f"{by}, {keys}", {"runs": "COUNT(DISTINCT place)", **sums}, source, trial
+    )
     for table, keys, sums, source in (
         ("weekly_runs", "outcome", _sums("runs", WeeklyRuns._fields, "coded"), "runs"),
         (
@@ -61,10 +66,23 @@ TALLIES = {
             "runs JOIN tools USING (place)",
         ),
     )
-    for suffix, by in (("", "week, job"), (_OF_ALL_JOBS, "week"))
+    for suffix, by, trial in (("", "week, job", 0), (_OF_ALL_JOBS, "week", 0), (_OF_TRIALS, "week, job", 1))
 }
 SHARED_TABLES = ("runs", "findings", "tools", "specs", *TALLIES)
 _TALLIES_OF_ONE = [tally.format(places="place = ?") for tally in TALLIES.values()]
+DROP_UNUSED_SPECS = (
+    "DELETE FROM specs WHERE hash NOT IN (SELECT spec_hash FROM weekly_tools WHERE runs <> 0 "
+    "UNION ALL SELECT spec_hash FROM weekly_tools_of_trials WHERE runs <> 0)"
+)
+
+
+def _tallied(table: str, columns: Sequence[str], trials: bool, *, by_job: bool = True) -> str:
+    """What to select a tally's `columns` from. Without `by_job`, the job is not among them."""
+    source = table if by_job else table + _OF_ALL_JOBS
+    if not trials:
+        return source
+    names = ", ".join(name for name in columns if by_job or name != "job")
+    return f"(SELECT {names} FROM {source} UNION ALL SELECT {names} FROM {table}{_OF_TRIALS})"
 
 
 class Database(Protocol):
@@ -114,7 +132,7 @@ class Tables(ABC):
     def _drop_unused(self) -> None:
         for table in TALLIES:
             self.db.execute(f"DELETE FROM {table} WHERE runs = 0")
-        self.db.execute("DELETE FROM specs WHERE hash NOT IN (SELECT spec_hash FROM weekly_tools)")
+        self.db.execute(DROP_UNUSED_SPECS)
 
     def reports(self, filter: Filter, limit: int | None, offset: int) -> list[Report]:
         """Their `source` is the store's to fill in."""
@@ -139,9 +157,10 @@ class Tables(ABC):
         return {each: task for each in run_ids for (task,) in self.db.execute(sql, (storable(each),))}
 
     def count(self, filter: Filter, at_most: int | None) -> int:
-        if replace(filter, job=None, outcome=None) == Filter():
+        if replace(filter, job=None, outcome=None, trials=True) == Filter():
             where, values = _equal(job=filter.job, outcome=filter.outcome)
-            sql = f"SELECT COALESCE(SUM(runs), 0) FROM weekly_runs WHERE {where}"
+            source = _tallied("weekly_runs", ("job", "outcome", "runs"), filter.trials)
+            sql = f"SELECT COALESCE(SUM(runs), 0) FROM {source} AS tally WHERE {where}"
         else:
             places, values = self._places(filter)
             sql = f"SELECT COUNT(*) FROM ({places} LIMIT ?) AS found"
@@ -150,41 +169,49 @@ class Tables(ABC):
         return min(int(count), _bounded(at_most))
 
     def jobs(self) -> list[str]:
-        return sorted(job for (job,) in self.db.execute("SELECT DISTINCT job FROM weekly_runs"))
+        sql = "SELECT DISTINCT job FROM weekly_runs UNION SELECT job FROM weekly_runs_of_trials"
+        return sorted(job for (job,) in self.db.execute(sql))
 
-    def runs_by_week(self, job: str | None) -> dict[str, int]:
+    def runs_by_week(self, job: str | None, *, trials: bool = True) -> dict[str, int]:
         where, values = _equal(job=job)
-        table = "weekly_runs" + (_OF_ALL_JOBS if job is None else "")
-        sql = f"SELECT week, SUM(runs) FROM {table} WHERE {where} GROUP BY week ORDER BY week"
+        source = _tallied("weekly_runs", ("week", "job", "runs"), trials, by_job=job is not None)
+        sql = f"SELECT week, SUM(runs) FROM {source} AS tally WHERE {where} GROUP BY week ORDER BY week"
         return {week: int(runs) for week, runs in self.db.execute(sql, values)}
 
-    def tallies(self, job: str | None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False) -> Tallies:
-        where, values = _equal(job=job)
+    def weekly_runs(self, job: str | None, weeks: Weeks, *, trials: bool = True) -> list[WeeklyRuns]:
+        return self._tally_rows("weekly_runs", WeeklyRuns, job, weeks, False, trials)
 
-        def rows(table: str, columns: tuple[str, ...]) -> Iterable[Any]:
-            table += _OF_ALL_JOBS if summed and job is None else ""
-            source = f"FROM {table} WHERE {where} AND week BETWEEN ? AND ?"
-            figures = columns.index("runs")
-            keys = ", ".join(columns[2:figures])
-            if summed:
-                # PostgreSQL's sum of integers is a decimal.
-                sums = ", ".join(f"CAST(SUM({name}) AS BIGINT)" for name in columns[figures:])
-                sql = f"SELECT MIN(week), '', {keys}, {sums} {source} GROUP BY {keys} ORDER BY 1, {keys}"
-            else:
-                sql = f"SELECT * {source} ORDER BY week, job, {keys}"
-            return self.db.execute(sql, (*values, *weeks))
-
-        runs = list(map(WeeklyRuns._make, rows("weekly_runs", WeeklyRuns._fields)))
-        findings = list(map(WeeklyFindings._make, rows("weekly_findings", WeeklyFindings._fields)))
-        tools = list(map(WeeklyTool._make, rows("weekly_tools", WeeklyTool._fields)))
+    def tallies(
+        self, job: str | None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False, trials: bool = True
+    ) -> Tallies:
+        asked = (job, weeks, summed, trials)
+        runs = self._tally_rows("weekly_runs", WeeklyRuns, *asked)
+        findings = self._tally_rows("weekly_findings", WeeklyFindings, *asked)
+        tools = self._tally_rows("weekly_tools", WeeklyTool, *asked)
         return Tallies(runs, findings, tools, self._specs(tools))
 
-    def tools_before(self, week: str, job: str | None) -> Tallies:
-        where, values = _equal(job=job)
+    def _tally_rows(
+        self, table: str, row: type[_Row], job: str | None, weeks: Weeks, summed: bool, trials: bool
+    ) -> list[_Row]:
+        (where, values), columns = _equal(job=job), row._fields
+        tally = _tallied(table, columns, trials, by_job=not summed or job is not None)
+        source = f"FROM {tally} AS tally WHERE {where} AND week BETWEEN ? AND ?"
+        figures = columns.index("runs")
+        keys = ", ".join(columns[2:figures])
+        if summed:
+            # PostgreSQL's sum of integers is a decimal.
+            sums = ", ".join(f"CAST(SUM({name}) AS BIGINT)" for name in columns[figures:])
+            sql = f"SELECT MIN(week), '', {keys}, {sums} {source} GROUP BY {keys} ORDER BY 1, {keys}"
+        else:
+            sql = f"SELECT * {source} ORDER BY week, job, {keys}"
+        return list(map(row._make, self.db.execute(sql, (*values, *weeks))))
+
+    def tools_before(self, week: str, job: str | None, *, trials: bool = True) -> Tallies:
+        (where, values), source = _equal(job=job), _tallied("weekly_tools", WeeklyTool._fields, trials)
         found = self.db.execute(
-            "SELECT weekly_tools.* FROM (SELECT MAX(week) AS week, job, tool FROM weekly_tools "
+            f"SELECT tally.* FROM (SELECT MAX(week) AS week, job, tool FROM {source} AS earlier "
             f"WHERE {where} AND week <> '' AND week < ? AND spec_hash <> '' GROUP BY job, tool) AS latest "
-            "JOIN weekly_tools USING (week, job, tool) WHERE spec_hash <> '' ORDER BY 1, 2, 3, 4",
+            f"JOIN {source} AS tally USING (week, job, tool) WHERE spec_hash <> '' ORDER BY 1, 2, 3, 4",
             (*values, week),
         )
         tools = list(map(WeeklyTool._make, found))
@@ -207,6 +234,8 @@ class Tables(ABC):
         if terms or search:
             select, values = self.having(terms, search)
             source = f"({select}) AS matched"
+        if not filter.trials:
+            where.append("place NOT IN (SELECT place FROM runs WHERE trial = 1)")
         if filter.undated:
             where.append("place < 0")
         if filter.since is not None or filter.until is not None:
@@ -226,7 +255,7 @@ def records(rows: Rows, place: int, stored: float) -> Iterator[tuple[str, tuple[
     """The rows that are one run's alone, each with its table."""
     ended = stored if rows.ended is None else rows.ended
     values = (place, rows.id, rows.job, rows.outcome, rows.week, rows.started, ended, rows.report)
-    yield "runs", (*values, rows.coded, rows.worked_around, rows.task, *rows.figures)
+    yield "runs", (*values, rows.coded, rows.worked_around, rows.task, *rows.figures, rows.trial)
     for number, finding in enumerate(rows.findings):
         yield "findings", (place, number, *astuple(finding))
     for tool in rows.tools:

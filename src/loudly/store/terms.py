@@ -16,6 +16,8 @@ def terms_of(run: Run, report: Report) -> set[str]:
         *(_label("rule", finding.rule) for finding in report.findings),
         *(_label("habit", repr(habit_key(finding))) for finding in report.findings),
         *(_label("tool", tool) for tool in tools),
+        *(_label("failed", call.start.tool) for call in run.calls if call.result and not call.result.ok),
+        *(_label("nudged", nudge.finding.tool) for nudge in report.nudges if nudge.finding.tool),
         *(_tag_label(key, value) for key, given in report.tags.items() for value in (given, None)),
     }
 
@@ -23,6 +25,7 @@ def terms_of(run: Run, report: Report) -> set[str]:
 def wanted_terms(filter: Filter) -> set[str]:
     """A run meets a filter, its times and words aside, when it has all of these among its terms."""
     named = {"job": filter.job, "outcome": filter.outcome, "rule": filter.rule, "tool": filter.tool}
+    named |= {"failed": filter.failed_tool, "nudged": filter.nudged_tool}
     if filter.habit is not None:
         key = (filter.rule, name_key(filter.tool or ""), filter.habit)
         named |= {"rule": None, "tool": None, "habit": repr(key)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from loudly.store.base import Filter, Store, Tallies
+from loudly.store.base import Filter, Store, Tallies, Weeks
 from loudly.store.folder.index import SqliteTables
 from loudly.store.keys import digest
 from loudly.store.migrations import SQLITE_MIGRATIONS, migrate
@@ -16,6 +16,11 @@ from loudly.trace.run import Run
 
 
 class Runs(Protocol):
+    # Whether the runs of `compare` and `review` count.
+    trials: bool
+
+    def trials_left_out(self, job: str | None, weeks: Weeks) -> int: ...
+
     def tallies(self, job: str | None) -> Tallies: ...
 
     def reports(self, filter: Filter, limit: int) -> list[Report]: ...
@@ -25,15 +30,18 @@ class Runs(Protocol):
 
 
 class StoredRuns:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, *, trials: bool = False) -> None:
+        self._store, self.trials = store, trials
         self._code: dict[str, dict[int, str]] = {}
 
     def tallies(self, job: str | None) -> Tallies:
-        return self._store.tallies(job)
+        return self._store.tallies(job, trials=self.trials)
+
+    def trials_left_out(self, job: str | None, weeks: Weeks) -> int:
+        return 0 if self.trials else _count_trials(self._store, job, weeks)
 
     def reports(self, filter: Filter, limit: int) -> list[Report]:
-        return self._store.reports(filter, limit)
+        return self._store.reports(replace(filter, trials=self.trials), limit)
 
     def code(self, report: Report) -> dict[int, str]:
         if report.id not in self._code:
@@ -60,7 +68,8 @@ def gist(run: Run, report: Report) -> Gist:
 class LooseRuns:
     """A run that is in two files counts once. Call `close` when done."""
 
-    def __init__(self, gists: Iterable[Gist]) -> None:
+    def __init__(self, gists: Iterable[Gist], *, trials: bool = False) -> None:
+        self.trials = trials
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         migrate(self._db, 0, SQLITE_MIGRATIONS, "INTEGER")
         self._tables = SqliteTables(self._db)
@@ -76,10 +85,16 @@ class LooseRuns:
         self._code = {(run_id, source): code for run_id, source, code in self._kept.values()}
 
     def tallies(self, job: str | None) -> Tallies:
-        return self._tables.tallies(job)
+        return self._tables.tallies(job, trials=self.trials)
+
+    def trials_left_out(self, job: str | None, weeks: Weeks) -> int:
+        return 0 if self.trials else _count_trials(self._tables, job, weeks)
+
+    def are_all_trials(self) -> bool:
+        return not self._tables.runs_by_week(None, trials=False)
 
     def reports(self, filter: Filter, limit: int) -> list[Report]:
-        found = self._tables.reports(filter, limit, 0)
+        found = self._tables.reports(replace(filter, trials=self.trials), limit, 0)
         return [replace(report, source=self._kept[report.source][1]) for report in found]
 
     def code(self, report: Report) -> dict[int, str]:
@@ -94,6 +109,13 @@ def within(tallies: Tallies, first_week: str) -> Tallies:
         runs=[row for row in tallies.runs if row.week >= first_week],
         findings=[row for row in tallies.findings if row.week >= first_week],
         tools=[row for row in tallies.tools if row.week >= first_week],
+    )
+
+
+def _count_trials(index: Store | SqliteTables, job: str | None, weeks: Weeks) -> int:
+    every, others = index.runs_by_week(job), index.runs_by_week(job, trials=False)
+    return sum(
+        runs - others.get(week, 0) for week, runs in every.items() if weeks.first <= week <= weeks.last
     )
 
 

@@ -1,7 +1,6 @@
 """`loudly compare --jobs` and `--runs`: two sets of runs that exist."""
 
 import argparse
-import re
 
 from msgspec.structs import replace
 
@@ -17,6 +16,7 @@ from loudly.studies.compare.results import Trial, compare, trial_of
 from loudly.studies.compare.tasks import Task, judge_recorded
 from loudly.studies.known_answers import load_tasks
 from loudly.trace.run import Run
+from loudly.trace.trials import studied_job
 
 _LIVE_ONLY = (
     *("tools", "model", "times", "budget_tokens", "budget_seconds", "max_steps", "short_prompt", "fresh"),
@@ -83,8 +83,7 @@ def _ends_of(run: Run) -> Run:
 
 def _job_of(run: Run) -> str:
     """A trial belongs to the job that its experiment studied."""
-    trial = re.fullmatch(r"compare/(.+)/[0-9a-f]{6}/[^/]+", run.start.job)
-    return trial[1] if trial else run.start.job
+    return studied_job(run.start.job) or run.start.job
 
 
 def _check_overlap(first: set[str | None], second: set[str | None]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from loudly import settings
 from loudly.checking.sources import Sources
 from loudly.cli.output import UsageError, note
+from loudly.recorder.tagging import tagged
 from loudly.render.documents import report_document
 from loudly.render.text import one_line, short_id
 from loudly.rules.checker import check_run
@@ -16,6 +17,7 @@ from loudly.studies.review.verdict import FalseAlarms, answer_line, suggested_ve
 from loudly.studies.writeups import Writeup, load_all
 from loudly.trace.report import Report
 from loudly.trace.run import Run
+from loudly.trace.trials import TRIAL_TAG
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,12 @@ def run_task(task: KnownTask, sandbox: Mapping[str, Any]) -> Judged:
 
     agent = task.build_agent()
     launching.guard(agent, {"job": task.job}, sandbox, task.job)
-    ending = perform(agent, lambda: agent.run(task.task, return_full_result=False))
+
+    def ask() -> Any:
+        with tagged({TRIAL_TAG: "review"}):
+            return agent.run(task.task, return_full_result=False)
+
+    ending = perform(agent, ask)
     if ending.report.outcome in ("crashed", "interrupted"):
         raise UsageError(f"run {short_id(ending.run.id)} {ending.report.outcome}: {ending.report.reason}")
     return Judged(task, ending.run, ending.report, task.judge(ending.answer))

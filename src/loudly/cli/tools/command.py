@@ -46,11 +46,12 @@ def run(args: argparse.Namespace) -> int:
         return check.run(args)
     with tallies.asked_runs(args) as (runs, reading):
         report = tool_report(runs, job=args.job, since=args.since)
+        trials = tallies.trials_left_out(runs, args)
     if args.format == "json":
-        print_json(reading.document(_document(report)))
+        print_json(reading.document(_document(report) | {"trials_left_out": trials}))
     elif report.runs:
         print(format_markdown(report) if args.format == "markdown" else format_text(report, use_color()))
-    if not report.runs and filters.wanted(args) != EVERY_RUN:
+    if not (report.runs or trials) and filters.wanted(args) != EVERY_RUN:
         note(filters.NO_MATCH)
     if report.undated_runs:
         note(f"--since leaves out {plural(report.undated_runs, 'run')} with no known time")

@@ -27,14 +27,15 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--weeks can be at most {MAX_WEEKS}")
     with tallies.asked_runs(args) as (runs, reading):
         found = trend(runs.tallies(args.job), job=args.job, weeks=args.weeks, since=args.since)
+        trials = tallies.trials_left_out(runs, args)
     if args.format == "json":
-        print_json(reading.document(msgspec.to_builtins(found)))
+        print_json(reading.document(msgspec.to_builtins(found) | {"trials_left_out": trials}))
     elif found.weeks:
         print(format_trend(found, screen_width(), use_color()))
     if found.undated_runs:
         note(f"left out {plural(found.undated_runs, 'run')} with no known time, which `loudly tools` counts")
     if found.earlier_runs:
         note(f"left out {plural(found.earlier_runs, 'earlier run')}: see --weeks and --since")
-    if not (found.weeks or found.undated_runs) and (args.job is not None or reading.none_kept):
+    if not (found.weeks or found.undated_runs or trials) and (args.job is not None or reading.none_kept):
         note(filters.NO_MATCH)
     return 2 if reading.unreadable else 0

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loudly.store import admission, run_files
-from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, Weeks
+from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, WeeklyRuns, Weeks
 from loudly.store.drafts import FolderDrafts
 from loudly.store.keys import id_range
 from loudly.store.locking import locked
@@ -112,14 +112,19 @@ class FolderStore:
     def jobs(self) -> list[str]:
         return self._index.ask(lambda tables: tables.jobs())
 
-    def runs_by_week(self, job: str | None = None) -> dict[str, int]:
-        return self._index.ask(lambda tables: tables.runs_by_week(job))
+    def runs_by_week(self, job: str | None = None, *, trials: bool = True) -> dict[str, int]:
+        return self._index.ask(lambda tables: tables.runs_by_week(job, trials=trials))
 
-    def tallies(self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False) -> Tallies:
-        return self._index.ask(lambda tables: tables.tallies(job, weeks, summed=summed))
+    def tallies(
+        self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False, trials: bool = True
+    ) -> Tallies:
+        return self._index.ask(lambda tables: tables.tallies(job, weeks, summed=summed, trials=trials))
 
-    def tools_before(self, week: str, job: str | None = None) -> Tallies:
-        return self._index.ask(lambda tables: tables.tools_before(week, job))
+    def weekly_runs(self, job: str | None, weeks: Weeks, *, trials: bool = True) -> list[WeeklyRuns]:
+        return self._index.ask(lambda tables: tables.weekly_runs(job, weeks, trials=trials))
+
+    def tools_before(self, week: str, job: str | None = None, *, trials: bool = True) -> Tallies:
+        return self._index.ask(lambda tables: tables.tools_before(week, job, trials=trials))
 
     def damaged(self, since_run: str | None = None) -> list[Unreadable]:
         sql = (

@@ -13,7 +13,7 @@ from functools import partial
 
 from loudly.rules.checker import check_run
 from loudly.store import admission, run_files
-from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, Weeks
+from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, WeeklyRuns, Weeks
 from loudly.store.fingerprint import fingerprint
 from loudly.store.keys import id_range, storable
 from loudly.store.postgres.connections import Connection, Connections
@@ -129,17 +129,23 @@ class PostgresStore:
         with self._tables() as tables:
             return tables.jobs()
 
-    def runs_by_week(self, job: str | None = None) -> dict[str, int]:
+    def runs_by_week(self, job: str | None = None, *, trials: bool = True) -> dict[str, int]:
         with self._tables() as tables:
-            return tables.runs_by_week(job)
+            return tables.runs_by_week(job, trials=trials)
 
-    def tallies(self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False) -> Tallies:
+    def tallies(
+        self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False, trials: bool = True
+    ) -> Tallies:
         with self._tables() as tables:
-            return tables.tallies(job, weeks, summed=summed)
+            return tables.tallies(job, weeks, summed=summed, trials=trials)
 
-    def tools_before(self, week: str, job: str | None = None) -> Tallies:
+    def weekly_runs(self, job: str | None, weeks: Weeks, *, trials: bool = True) -> list[WeeklyRuns]:
         with self._tables() as tables:
-            return tables.tools_before(week, job)
+            return tables.weekly_runs(job, weeks, trials=trials)
+
+    def tools_before(self, week: str, job: str | None = None, *, trials: bool = True) -> Tallies:
+        with self._tables() as tables:
+            return tables.tools_before(week, job, trials=trials)
 
     def damaged(self, since_run: str | None = None) -> list[Unreadable]:
         sql = (

@@ -10,7 +10,7 @@ from loudly.store import migrations
 from loudly.store.postgres import search as full_text
 from loudly.store.postgres.connections import Connection
 from loudly.store.rows import Rows
-from loudly.store.tables import TALLIES, Tables, places_for, records
+from loudly.store.tables import DROP_UNUSED_SPECS, TALLIES, Tables, places_for, records
 from loudly.store.words import Sought
 
 # The protocol's limit for one statement.
@@ -57,8 +57,7 @@ class PostgresTables(Tables):
             self._drop_unused()
 
     def _drop_unused(self) -> None:
-        unused = "DELETE FROM specs WHERE hash NOT IN (SELECT spec_hash FROM weekly_tools WHERE runs <> 0)"
-        self._at_once([*(f"DELETE FROM {table} WHERE runs = 0" for table in TALLIES), unused])
+        self._at_once([*(f"DELETE FROM {table} WHERE runs = 0" for table in TALLIES), DROP_UNUSED_SPECS])
 
     def _at_once(self, changes: list[str], *parameters: object) -> None:
         """In one statement, so none sees what another does. Each takes all the parameters."""

@@ -3,7 +3,7 @@
 Each job is compared only with itself, so a change in the mix of jobs is not taken for a change in the tools.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import erfc, sqrt
 from typing import Literal, NamedTuple
@@ -27,6 +27,26 @@ class Verdict:
     before: float | None = None
     after: float | None = None
     p: float | None = None
+
+
+class Halves(NamedTuple):
+    earlier: Share
+    later: Share
+    later_from: str
+
+
+def halves(weeks: Mapping[str, Share]) -> Halves | None:
+    """Cuts one job's weeks where the two sides come closest in runs. None unless two weeks have runs.
+
+    The cut looks at no finding, and a further week never makes the smaller half smaller.
+    """
+    hits, runs = sum(share.hits for share in weeks.values()), sum(share.runs for share in weeks.values())
+    earlier, cuts = Share(0, 0), []
+    for week, share in sorted(weeks.items()):
+        if earlier.runs and share.runs:
+            cuts.append(Halves(earlier, Share(hits - earlier.hits, runs - earlier.runs), week))
+        earlier = Share(earlier.hits + share.hits, earlier.runs + share.runs)
+    return max(cuts, key=lambda cut: min(cut.earlier.runs, cut.later.runs), default=None)
 
 
 def judge(jobs: Iterable[tuple[Share, Share]], tests: int = 1) -> Verdict:

@@ -10,10 +10,12 @@ from loudly.store.base import EVERY_WEEK, Store, Tallies, WeeklyRuns, Weeks
 from loudly.store.keys import WORKAROUNDS
 from loudly.studies.dates import week_holding
 from loudly.studies.studied_runs import within
-from loudly.studies.trend.verdict import Share, Verdict, judge
+from loudly.studies.trend.measures import Measures, measures
+from loudly.studies.trend.verdict import Share, Verdict, halves, judge
 from loudly.trace.events import ToolSpec
 
 WEEKS, MAX_WEEKS = 12, 520
+_Shares = dict[str, dict[str, Share]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,11 @@ class Series:
     workarounds: Line
     # By rule.
     signs: dict[str, Line]
+    # None for a tool.
+    measures: Measures | None
     verdict: Verdict
+    # By job: the first week of its later half.
+    later_from: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +57,7 @@ class Change:
 class Trend:
     # Mondays, the oldest first, with no gap.
     weeks: list[str]
-    # The first week of the verdicts' later half.
+    # The earliest of the overall verdict's `later_from`.
     later_from: str | None
     # Runs that are in none of the weeks.
     undated_runs: int
@@ -68,14 +74,20 @@ class _Counts:
     # By week.
     runs: Counter[str] = field(default_factory=Counter)
     signs: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    # By week and job.
-    coded: Counter[tuple[str, str]] = field(default_factory=Counter)
-    worked_around: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # Of the runs with code, those with a workaround: by job, then by week.
+    shares: _Shares = field(default_factory=lambda: defaultdict(dict))
+    # None for a tool.
+    rows: list[WeeklyRuns] | None = None
 
     def add(self, week: str, job: str, runs: int, coded: int, worked_around: int) -> None:
         self.runs[week] += runs
-        self.coded[week, job] += coded
-        self.worked_around[week, job] += worked_around
+        hits, before = self.shares[job].get(week, (0, 0))
+        self.shares[job][week] = Share(hits + worked_around, before + coded)
+
+    def add_runs(self, row: WeeklyRuns) -> None:
+        self.add(row.week, row.job, row.runs, row.coded, row.worked_around)
+        self.rows = self.rows or []
+        self.rows.append(row)
 
 
 def trend(
@@ -85,21 +97,21 @@ def trend(
     dated = {row.week for row in tallies.runs}
     mondays = _mondays(dated, weeks, since)
     shown = within(tallies, mondays[0]) if mondays else Tallies([], [], [], {})
-    busy = sorted(dated.intersection(mondays))
-    later = busy[len(busy) // 2] if len(busy) > 1 else None
     changes = [change for change in _changes(tallies) if change.week in mondays]
     overall, jobs, tools = _count(shown)
     changed = {change.tool for change in changes}
     tools = {name: counts for name, counts in tools.items() if counts.signs or name in changed}
     undated = sum(row.runs for row in tallies.runs if not row.week)
+    own = _own_weeks(tallies.runs, weeks, since)
+    whole = _series(overall, job, None, mondays, overall.shares)
     return Trend(
         weeks=mondays,
-        later_from=later,
+        later_from=min(whole.later_from.values(), default=None),
         undated_runs=undated,
         earlier_runs=sum(row.runs for row in tallies.runs) - undated - overall.runs.total(),
-        overall=_series(overall, job, None, mondays, later, 1),
-        jobs=[_series(c, name, None, mondays, later, len(jobs)) for name, c in _worst_first(jobs)],
-        tools=[_series(c, job, name, mondays, later, len(tools)) for name, c in _worst_first(tools)],
+        overall=whole,
+        jobs=[_series(c, name, None, mondays, {name: own[name]}) for name, c in _worst_first(jobs)],
+        tools=[_series(c, job, name, mondays, c.shares, len(tools)) for name, c in _worst_first(tools)],
         changes=changes,
     )
 
@@ -111,20 +123,38 @@ def stored_trend(
     weeks: int | None = None,
     since: float | None = None,
     last_week: str = EVERY_WEEK.last,
+    trials: bool = False,
 ) -> Trend:
     """The `trend` of the tallies up to `last_week`. It reads in full only the weeks that it shows."""
-    runs = {week: count for week, count in store.runs_by_week(job).items() if week <= last_week}
+    runs = {
+        week: count for week, count in store.runs_by_week(job, trials=trials).items() if week <= last_week
+    }
     mondays = _mondays(runs, weeks, since)
     shown = before = Tallies([], [], [], {})
+    earlier: list[WeeklyRuns] = []
     if mondays:
-        shown = store.tallies(job, Weeks(mondays[0], mondays[-1]))
+        shown = store.tallies(job, Weeks(mondays[0], mondays[-1]), trials=trials)
         # These tell whether a tool changed in the first week in which it is shown.
-        before = store.tools_before(mondays[0], job)
-    left_out = [WeeklyRuns(week, "", "", count, 0, 0) for week, count in runs.items() if week not in mondays]
+        before = store.tools_before(mondays[0], job, trials=trials)
+        # A job that last ran in the first week is judged on as many weeks before it.
+        if reach := sorted(week for week in runs if "" < week < mondays[0])[-len(mondays) :]:
+            earlier = store.weekly_runs(job, Weeks(reach[0], reach[-1]), trials=trials)
+    read = {*mondays, *(row.week for row in earlier)}
+    unread = [WeeklyRuns(week, "", "", count, 0, 0) for week, count in runs.items() if week not in read]
     tallies = Tallies(
-        left_out + shown.runs, shown.findings, before.tools + shown.tools, before.specs | shown.specs
+        unread + earlier + shown.runs, shown.findings, before.tools + shown.tools, before.specs | shown.specs
     )
     return trend(tallies, job=job, weeks=weeks, since=since)
+
+
+def _own_weeks(rows: list[WeeklyRuns], weeks: int | None, since: float | None) -> _Shares:
+    """Of each job, the weeks that would be shown if there were no other job."""
+    counts, own = _Counts(), {}
+    for row in rows:
+        counts.add_runs(row)
+    for job, shares in counts.shares.items():
+        own[job] = {week: shares[week] for week in _mondays(shares, weeks, since) if week in shares}
+    return own
 
 
 def _mondays(with_runs: Iterable[str], weeks: int | None, since: float | None) -> list[str]:
@@ -138,14 +168,14 @@ def _mondays(with_runs: Iterable[str], weeks: int | None, since: float | None) -
 
 
 def _count(tallies: Tallies) -> tuple[_Counts, dict[str, _Counts], dict[str, _Counts]]:
-    overall = _Counts()
+    overall = _Counts(rows=[])
     jobs: dict[str, _Counts] = defaultdict(_Counts)
     tools: dict[str, _Counts] = defaultdict(_Counts)
     for use in tallies.tools:
         tools[use.tool].add(use.week, use.job, use.used, use.used_in_code, use.worked_around)
     for row in tallies.runs:
         for counts in (overall, jobs[row.job]):
-            counts.add(row.week, row.job, row.runs, row.coded, row.worked_around)
+            counts.add_runs(row)
     for found in tallies.findings:
         for counts in (overall, jobs[found.job], *([tools[found.tool]] if found.tool else [])):
             counts.signs[found.rule][found.week] += found.findings
@@ -157,16 +187,12 @@ def _worst_first(named: dict[str, _Counts]) -> list[tuple[str, _Counts]]:
 
 
 def _series(
-    counts: _Counts, job: str | None, tool: str | None, weeks: list[str], later: str | None, tests: int
+    counts: _Counts, job: str | None, tool: str | None, weeks: list[str], judged: _Shares, tests: int = 1
 ) -> Series:
     coded: Counter[str] = Counter()
-    # Of each job, the earlier and the later hits and runs.
-    halves: dict[str, list[list[int]]] = defaultdict(lambda: [[0, 0], [0, 0]])
-    for (week, name), runs in counts.coded.items():
-        coded[week] += runs
-        half = halves[name][later is not None and week >= later]
-        half[0] += counts.worked_around[week, name]
-        half[1] += runs
+    for shares in counts.shares.values():
+        coded.update({week: share.runs for week, share in shares.items()})
+    cuts = {name: cut for name, shares in sorted(judged.items()) if (cut := halves(shares))}
 
     def line(found: Counter[str], runs: Counter[str]) -> Line:
         rates = [found[week] / runs[week] if runs[week] else None for week in weeks]
@@ -180,7 +206,9 @@ def _series(
         runs_with_code=[coded[week] for week in weeks],
         workarounds=line(sum((found for rule, found in signs if rule in WORKAROUNDS), Counter()), coded),
         signs={rule: line(found, coded if rule in WORKAROUNDS else counts.runs) for rule, found in signs},
-        verdict=judge(((Share(*old), Share(*new)) for old, new in halves.values()), tests),
+        measures=None if counts.rows is None else measures(counts.rows, weeks),
+        verdict=judge(((cut.earlier, cut.later) for cut in cuts.values()), tests),
+        later_from={name: cut.later_from for name, cut in cuts.items()},
     )
 
 

@@ -1,13 +1,51 @@
 """How the trend is worded, in a terminal or a page."""
 
-from loudly.render.text import figure
+from collections.abc import Callable
+from typing import NamedTuple
+
+from loudly.render.text import duration, figure
+from loudly.studies.trend.measures import Measure
 from loudly.studies.trend.weekly import Change, Line, Series, Trend
+from loudly.trace.cost.bill import dollars
 
 KEY = "Signs are counted in findings. -: no run that could show one. *: a tool changed."
+MEASURES_KEY = "?: no run tells. ~: only some of the week's runs tell, and the figure is theirs."
 
 
-def method_text(trend: Trend) -> str:
-    return f"It compares the weeks from {trend.later_from} with those before, each job with itself."
+class MeasureRow(NamedTuple):
+    name: str
+    measure: Measure
+    cells: list[str]
+
+
+def method_text(series: Series) -> str:
+    if len(cuts := set(series.later_from.values())) == 1:
+        return f"It compares the weeks from {cuts.pop()} with those before, each job with itself."
+    return "It compares the later half of each job's runs with the earlier half."
+
+
+def measure_rows(series: Series) -> list[MeasureRow]:
+    def row(name: str, measure: Measure, spell: Callable[[float], str]) -> MeasureRow:
+        weeks = zip(series.runs, measure.known_runs, measure.per_run, strict=True)
+        cells = [
+            ("?" if runs else "-") if value is None else "~" * (known < runs) + spell(value)
+            for runs, known, value in weeks
+        ]
+        return MeasureRow(name, measure, cells)
+
+    if series.measures is None:
+        return []
+    return [
+        row("runs that succeed", series.measures.success, _share),
+        row("tokens per run", series.measures.tokens, lambda tokens: figure(round(tokens))),
+        row("cost per run", series.measures.cost, dollars),
+        row("time per run", series.measures.seconds, duration),
+    ]
+
+
+def _share(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def gap_text(runs: int) -> str:

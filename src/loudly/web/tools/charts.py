@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 # More bars than this leave no room for their figures on a narrow window.
 _MOST_FIGURES = 13
+# The same, in characters, for figures longer than a rate.
+_MOST_CHARACTERS = 4 * _MOST_FIGURES
 _MOST_TICKS = 6
 _THINNEST = 2
 
@@ -41,7 +43,8 @@ def chart(weeks: Sequence[Week], changes: Mapping[str, str], height: int) -> Cha
     slot = 100 / max(len(weeks), 1)
     highest = max(weeks, key=lambda week: week.value or 0, default=None)
     top = (highest and highest.value) or 1
-    every, few = ceil(len(weeks) / _MOST_TICKS), len(weeks) <= _MOST_FIGURES
+    every, longest = ceil(len(weeks) / _MOST_TICKS), max((len(week.figure) for week in weeks), default=0)
+    few = len(weeks) <= _MOST_FIGURES and (longest <= 5 or len(weeks) * longest <= _MOST_CHARACTERS)
     bars = [
         Bar(
             week=week,

@@ -48,7 +48,8 @@ def tools_page(request: Request) -> HTMLResponse:
         selection=selection,
         chosen=chosen,
         jobs=store.jobs(),
-        undated=store.runs_by_week(selection.job).get("", 0),
+        undated=selection.undated_runs(store),
+        trials_left_out=selection.trials_left_out(store),
         report=report,
         ranking=[(tool, zip(words.figures(tool), _BEHIND, strict=True)) for tool in ranking],
         opened=tool_report(

@@ -12,6 +12,7 @@ from loudly.store.base import EVERY_WEEK, Filter, Store, Tallies, Weeks
 from loudly.studies.dates import WEEK_SECONDS, week_holding, week_start
 from loudly.studies.studied_runs import StoredRuns
 from loudly.trace.report import Report
+from loudly.trace.trials import is_trial
 from loudly.web.pages import refuse
 from loudly.web.templating import url
 
@@ -26,6 +27,8 @@ class Selection:
     job: str | None
     since: date | None
     until: date | None
+    # Whether the runs of `compare` and `review` count.
+    trials: bool
 
     @property
     def filter(self) -> Filter:
@@ -34,6 +37,7 @@ class Selection:
             job=self.job,
             since=week_start(first) if first else None,
             until=week_start(last) + WEEK_SECONDS if last else None,
+            trials=self.trials,
         )
 
     @property
@@ -43,7 +47,13 @@ class Selection:
         return first, last
 
     def url(self, *parts: str, **query: Any) -> str:
-        return url(*parts, **{"job": self.job, "since": self.since, "until": self.until, **query})
+        own = {
+            "job": self.job,
+            "since": self.since,
+            "until": self.until,
+            "trials": "1" if self.trials else None,
+        }
+        return url(*parts, **own | query)
 
     @property
     def span(self) -> Weeks:
@@ -52,7 +62,13 @@ class Selection:
         return Weeks(first or ("0" if last else ""), last or EVERY_WEEK.last)
 
     def totals(self, store: Store) -> Tallies:
-        return store.tallies(self.job, self.span, summed=True)
+        return store.tallies(self.job, self.span, summed=True, trials=self.trials)
+
+    def undated_runs(self, store: Store) -> int:
+        return store.runs_by_week(self.job, trials=self.trials).get("", 0)
+
+    def trials_left_out(self, store: Store) -> int:
+        return StoredRuns(store, trials=self.trials).trials_left_out(self.job, self.span)
 
 
 class SelectedRuns(StoredRuns):
@@ -61,7 +77,7 @@ class SelectedRuns(StoredRuns):
     def __init__(
         self, store: Store, selection: Selection, tallies: Tallies, tools: Collection[str] = ()
     ) -> None:
-        super().__init__(store)
+        super().__init__(store, trials=selection.trials)
         self._until, self._tallies, self._tools = selection.filter.until, tallies, tools
 
     def tallies(self, job: str | None) -> Tallies:
@@ -77,7 +93,8 @@ def selection_of(request: Request) -> Selection:
     since, until = _day(request, "since"), _day(request, "until")
     if since and until and until < since:
         refuse(request, "The date in until must be no earlier than the one in since.")
-    return Selection(request.query_params.get("job") or None, since, until)
+    job = request.query_params.get("job") or None
+    return Selection(job, since, until, trials=request.query_params.get("trials") == "1" or is_trial(job))
 
 
 def whole_number(request: Request, name: str, most: int) -> int | None:

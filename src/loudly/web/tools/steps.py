@@ -1,20 +1,19 @@
 """The runs and steps behind one number of the tool report or the trend, a page at a time."""
 
 import heapq
+from collections import Counter
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from loudly.render.text import plural
 from loudly.store.base import Filter, Store
-from loudly.store.keys import WORKAROUNDS, habit_key
+from loudly.store.keys import WORKAROUNDS, habit_key, name_key
 from loudly.trace.errors import Unreadable
-from loudly.trace.findings import Finding
 from loudly.trace.report import Report
 from loudly.web.pages import filtered_page, store_of
+from loudly.web.tools.amounts import Spot, added, call_spots, finding_spot, nudge_spot, spell
 from loudly.web.tools.selection import Selection, selection_of, whole_number
 
 # In an address: findings that have no habit, and the findings of any workaround's rule.
@@ -30,13 +29,10 @@ _TITLES = {
     "hidden_failures": "Hidden failures",
     "refetches": "Refetches",
     "tokens": "Wasted tokens",
+    "nudges": "Nudges",
 }
-
-
-class Spot(NamedTuple):
-    step: int | None
-    text: str
-    finding: Finding | None = None
+# The other lists are of findings.
+_OF_ONE_TOOL = ("calls", "failures", "nudges")
 
 
 @dataclass(frozen=True)
@@ -58,20 +54,16 @@ class Wanted:
 def steps_page(request: Request) -> HTMLResponse:
     store, selection = store_of(request), selection_of(request)
     show, tool, rule, habit = (request.query_params.get(k) or None for k in ("show", "tool", "rule", "habit"))
-    wanted = Wanted(show or "findings", tool, rule, habit)
+    wanted = Wanted(show or "findings", tool and name_key(tool), rule, habit)
     if wanted.show not in _TITLES:
         raise HTTPException(400, f"The value of show must be one of {', '.join(_TITLES)}.")
-    of_calls = show in ("calls", "failures")
-    if of_calls and not tool:
-        raise HTTPException(400, "Calls are listed for one tool: name it with tool=.")
+    if show in _OF_ONE_TOOL and not tool:
+        raise HTTPException(400, f"{_TITLES[wanted.show]} are listed for one tool: name it with tool=.")
     number = whole_number(request, "page", _LAST_PAGE) or 1
-    filters = [replace(selection.filter, tool=tool)] if of_calls else _searches(store, selection, wanted)
     offset = (number - 1) * RUNS_A_PAGE
-    reports = _newest(store, filters, RUNS_A_PAGE + 1, offset)
-    found = [
-        (report, _calls(store, report, wanted) if of_calls else _findings(report, wanted))
-        for report in reports[:RUNS_A_PAGE]
-    ]
+    reports = _newest(store, _searches(store, selection, wanted), RUNS_A_PAGE + 1, offset)
+    found = [(report, _spots(store, report, wanted)) for report in reports[:RUNS_A_PAGE]]
+    runs = [(report, spots, added(spots)) for report, spots in found if spots]
 
     def turn(to: int) -> str:
         return selection.url("tools", "steps", show=show, tool=tool, rule=rule, habit=habit, page=to)
@@ -84,8 +76,11 @@ def steps_page(request: Request) -> HTMLResponse:
         selection=selection,
         wanted=wanted,
         no_habit=NO_HABIT,
-        undated=store.runs_by_week(selection.job).get("", 0) if any(selection.weeks) else 0,
-        runs=[(report, spots) for report, spots in found if spots],
+        undated=selection.undated_runs(store) if any(selection.weeks) else 0,
+        trials_left_out=selection.trials_left_out(store),
+        runs=runs,
+        page_total=sum((amounts for *_, amounts in runs), Counter(runs=len(runs))),
+        spell=spell,
         looked_at=len(found),
         newer=turn(number - 1) if number > 1 else None,
         older=turn(number + 1) if more and number < _LAST_PAGE else None,
@@ -94,6 +89,13 @@ def steps_page(request: Request) -> HTMLResponse:
 
 
 def _searches(store: Store, selection: Selection, wanted: Wanted) -> list[Filter]:
+    match wanted.show:
+        case "calls":
+            return [replace(selection.filter, tool=wanted.tool)]
+        case "failures":
+            return [replace(selection.filter, failed_tool=wanted.tool)]
+        case "nudges":
+            return [replace(selection.filter, nudged_tool=wanted.tool)]
     if wanted.tool and wanted.habit and wanted.rule not in (None, ANY_WORKAROUND):
         habit = "" if wanted.habit == NO_HABIT else wanted.habit
         return [replace(selection.filter, rule=wanted.rule, tool=wanted.tool, habit=habit)]
@@ -118,22 +120,18 @@ def _newest(store: Store, filters: list[Filter], limit: int, offset: int) -> lis
     return list({report.id: report for report in merged}.values())[offset : offset + limit]
 
 
-def _findings(report: Report, wanted: Wanted) -> list[Spot]:
-    return [Spot(f.step, f.message, f) for f in report.findings if wanted.covers(*habit_key(f), f.waste)]
-
-
-def _calls(store: Store, report: Report, wanted: Wanted) -> list[Spot]:
+def _spots(store: Store, report: Report, wanted: Wanted) -> list[Spot]:
+    if wanted.show not in _OF_ONE_TOOL:
+        return [finding_spot(f) for f in report.findings if wanted.covers(*habit_key(f), f.waste)]
+    if wanted.show == "nudges":
+        return [nudge_spot(n) for n in report.nudges if name_key(n.finding.tool or "") == wanted.tool]
     try:
-        calls = [call for call in store.read(report.id).calls if call.start.tool == wanted.tool]
+        run = store.read(report.id)
     except Unreadable as error:
-        return [Spot(None, str(error))]
-    if not calls and wanted.show == "calls":
-        return [Spot(None, "This run does not show its calls of the tool.")]
-    steps: dict[int | None, list[bool]] = {}
-    for call in calls:
-        steps.setdefault(call.start.step, []).append(call.result is not None and not call.result.ok)
-    return [
-        Spot(step, plural(len(failed), "call") + (f", {sum(failed):,} failed" if any(failed) else ""))
-        for step, failed in steps.items()
-        if any(failed) or wanted.show == "calls"
+        return [Spot(None, Counter(), str(error))]
+    spots = call_spots(run, wanted.tool or "")
+    if wanted.show == "failures":
+        return [spot for spot in spots if spot.amounts["failures"]]
+    return spots or [
+        Spot(None, Counter(), "This run shows no call of the tool: its code or a finding names it.")
     ]

@@ -10,9 +10,8 @@ from loudly.render.text import one_line, plural
 from loudly.studies.trend import words
 from loudly.studies.trend.weekly import MAX_WEEKS, Line, Series, Trend, stored_trend
 from loudly.web.pages import filtered_page, store_of
-from loudly.web.templating import url
 from loudly.web.tools.charts import Chart, Week, chart
-from loudly.web.tools.selection import selection_of, whole_number
+from loudly.web.tools.selection import Selection, selection_of, whole_number
 from loudly.web.tools.steps import ANY_WORKAROUND
 
 
@@ -20,6 +19,7 @@ from loudly.web.tools.steps import ANY_WORKAROUND
 class Drawing:
     trend: Trend
     per_run: bool
+    selection: Selection
 
     def changes(self, series: Series) -> dict[str, str]:
         texts: dict[str, list[str]] = {}
@@ -40,7 +40,7 @@ class Drawing:
             said = (
                 words.gap_text(runs) if rate is None else f"{plural(count, 'finding')}, {rate_text} per run"
             )
-            link = url(
+            link = self.selection.url(
                 "tools", "steps", job=series.job, tool=series.tool, rule=rule, since=monday, until=monday
             )
             weeks.append(
@@ -57,6 +57,14 @@ class Drawing:
     def chart(self, series: Series, rule: str, height: int) -> Chart:
         return chart(self.weeks(series, rule, _lines(series)[rule]), self.changes(series), height)
 
+    def measure_chart(self, series: Series, row: words.MeasureRow, height: int) -> Chart:
+        weeks = []
+        figures = (self.trend.weeks, series.runs, row.measure.known_runs, row.measure.per_run, row.cells)
+        for monday, runs, known, value, cell in zip(*figures, strict=True):
+            said = f"{cell}, known for {known:,} of {plural(runs, 'run')}" if runs else "no runs"
+            weeks.append(Week(monday, value, cell, f"Week of {monday}: {said}", None))
+        return chart(weeks, self.changes(series), height)
+
 
 def _lines(series: Series) -> dict[str, Line]:
     return {ANY_WORKAROUND: series.workarounds, **series.signs}
@@ -67,7 +75,12 @@ def trends_page(request: Request) -> HTMLResponse:
     weeks, per_run = whole_number(request, "weeks", MAX_WEEKS), request.query_params.get("unit") != "count"
     store = store_of(request)
     found = stored_trend(
-        store, job=selection.job, weeks=weeks, since=selection.filter.since, last_week=selection.span.last
+        store,
+        job=selection.job,
+        weeks=weeks,
+        since=selection.filter.since,
+        last_week=selection.span.last,
+        trials=selection.trials,
     )
     series = next((each for each in (found.overall, *found.tools) if each.tool == tool), None)
     return filtered_page(
@@ -80,9 +93,10 @@ def trends_page(request: Request) -> HTMLResponse:
         max_weeks=MAX_WEEKS,
         unit=None if per_run else "count",
         trend=found,
+        trials_left_out=selection.trials_left_out(store),
         series=series,
         lines=_lines(series) if series else {},
-        drawing=Drawing(found, per_run),
+        drawing=Drawing(found, per_run, selection),
         words=words,
         workarounds=ANY_WORKAROUND,
     )
