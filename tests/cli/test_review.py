@@ -79,6 +79,13 @@ def test_a_run_of_another_task_is_not_judged(review):
     assert review("--trace", "last", "--task-number", "1", "--verdict", "wrong", *BY)[0] == 1
 
 
+def test_a_run_that_review_makes_is_a_trial(review, capsys):
+    review("--run")
+    assert main(["trend", "--format", "json"]) == 0
+    trend = json.loads(capsys.readouterr().out)
+    assert (trend["trials_left_out"], trend["weeks"]) == (1, [])
+
+
 def test_a_crashing_task_does_not_stop_the_rest(review):
     Path("loudly.toml").write_text(table("a", "broken") + table("b", "offline") + table())
     status, out, _ = review("--run")

@@ -198,7 +198,8 @@ def test_a_store_opens_whole(store):
     for name in ("list", "check"):
         outcomes = {run["id"]: run["outcome"] for run in as_json(name, "--store", location)["runs"]}
         assert outcomes == {run_id: then["outcome"] for run_id, then in runs.items()}
-    assert sum(as_json("trend", "--store", location)["overall"]["runs"]) == len(runs)
+    trend = as_json("trend", "--store", location)
+    assert (sum(trend["overall"]["runs"]), trend["trials_left_out"]) == (len(runs) - 2, 2)
 
 
 def test_an_old_store_is_searched_in_full(store):
