@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import zlib
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 
@@ -10,11 +11,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from loudly.settings import Privacy
 from loudly.trace.capture import MAX_STORED, Capture, data_hash, text_hash
 from loudly.trace.cutting import cut
 from loudly.values import TAG, decode, encode, to_text
+from loudly.values.tags import base64_text
 
 KEY = "sk-" + "a1B2c3D4" * 5
 
@@ -129,6 +132,30 @@ def test_a_huge_value_is_cut_and_hashed_whole(capture, warned, make):
     assert MAX_STORED / 2 < len(msgspec.json.encode(one.data)) <= MAX_STORED + 2
     assert one.size > MAX_STORED
     assert warned
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "1"])
+def test_large_images_are_deflated_and_keep_their_hash(capture, mode):
+    image = Image.new(mode, (3000, 2100) if mode == "1" else (1200, 900))
+    image.paste(1, (5, 5, 400, 300))
+    value = {"charts": (image, image.copy())}
+    stored = capture.value(value)
+    assert (stored.marks, stored.hash) == ((), data_hash(encode(value)))
+    assert [each.tobytes() for each in decode(stored.data)["charts"]] == [image.tobytes()] * 2
+
+
+def test_an_image_that_would_not_fit_or_inflate_is_cut(capture):
+    noise = Image.frombytes("L", (1200, 1000), np.random.default_rng(0).bytes(1_200_000))
+    for image in noise, Image.new("1", (6000, 6000)):
+        assert capture.value(image).marks == ("cut",)
+
+
+@pytest.mark.parametrize(("mode", "size", "count"), [("L", 6000, 1), ("1", 6000, 1), ("L", 3000, 4)])
+def test_deflated_images_cannot_fill_the_readers_memory(mode, size, count):
+    pixels = base64_text(zlib.compress(Image.new(mode, (size, size)).tobytes(), 1))
+    image = {TAG: "image", "mode": mode, "size": [size, size], "base64": pixels, "deflated": True}
+    with pytest.raises(ValueError, match="far more memory"):
+        decode([image] * count)
 
 
 def test_a_cut_leaves_no_half_of_a_secret(capture):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from loudly.settings import Privacy
-from loudly.trace.cutting import cut
+from loudly.trace.cutting import cut, with_images_deflated
 from loudly.trace.events import Mark, StepError
 from loudly.trace.hashing import (
     DATA_PREFIX,
@@ -32,6 +32,7 @@ MAX_STORED = 1_000_000
 _MAX_FLAT_SIZE = 10_000
 # Characters of a tag's name or value.
 _MAX_TAG = 1000
+_IMAGE_IN_JSON = sorted_json({TAG: "image"})[1:-1]
 
 
 class Stored(NamedTuple):
@@ -158,7 +159,10 @@ class Capture:
         marks: tuple[Mark, ...] = () if shown is data else ("redacted",)
         if has_opaques:
             marks += ("opaque",)
-        if len(raw if shown is data else sorted_json(shown)) > MAX_STORED:
+        size = len(raw if shown is data else sorted_json(shown))
+        if size > MAX_STORED and _IMAGE_IN_JSON in raw:
+            size = len(sorted_json(shown := with_images_deflated(shown)))
+        if size > MAX_STORED:
             self._warn_of_cut()
             shown, marks = cut(shown, MAX_STORED), (*marks, "cut")
         return Stored(shown, whole, len(raw), marks)

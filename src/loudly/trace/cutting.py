@@ -1,9 +1,37 @@
 """Shortens tagged data that is too large to store."""
 
+import zlib
+from contextlib import suppress
+from math import prod
 from typing import Any
 
 from loudly.trace.hashing import sorted_json
 from loudly.values import TAG, to_text
+from loudly.values.tags import MAX_PADDING, base64_text, raw_bytes
+
+
+def with_images_deflated(data: Any) -> Any:
+    """Loses nothing. A chart's pixels take megabytes, and deflated a few dozen kilobytes."""
+    # No more than the decoder will inflate in one value.
+    room = MAX_PADDING
+
+    def walk(part: Any) -> Any:
+        nonlocal room
+        if type(part) is list:
+            return [walk(item) for item in part]
+        if type(part) is not dict:
+            return part
+        if part.get(TAG) != "image":
+            return {key: walk(item) for key, item in part.items()}
+        # Pixels that were redacted are no longer base64.
+        with suppress(ValueError):
+            raw = raw_bytes(part)
+            room -= max(len(raw), prod(part["size"]))
+            if room >= 0 and not part.get("deflated"):
+                return part | {"base64": base64_text(zlib.compress(raw, 3)), "deflated": True}
+        return part
+
+    return walk(data)
 
 
 def cut(data: Any, room: int) -> Any:

@@ -12,6 +12,7 @@ from loudly.values.tags import (
     FACTORIES,
     FREQUENCY,
     MAX_DEPTH,
+    MAX_PADDING,
     NULLABLE_DTYPE,
     RAW_DTYPE,
     TAG,
@@ -23,9 +24,6 @@ from loudly.values.tags import (
     small_ratio,
 )
 
-# Bytes that decoded arrays may take beyond what their cells in the input account for.
-_MAX_PADDING = 32 << 20
-
 
 def decode(data: Any) -> Any:
     """The value of tagged data, which need not be trusted. Raises only ValueError."""
@@ -35,7 +33,7 @@ def decode(data: Any) -> Any:
 class Decoder:
     def __init__(self) -> None:
         self._depth = 0
-        self._padding = _MAX_PADDING
+        self._padding = MAX_PADDING
 
     def decode_untrusted(self, data: Any) -> Any:
         try:
@@ -178,6 +176,11 @@ class Decoder:
     def _image(self, data: Any) -> Any:
         images = _library("PIL.Image")
         raw, (width, height) = raw_bytes(data), checked_shape(data["size"])
+        if data.get("deflated"):
+            import zlib
+
+            raw = zlib.decompressobj().decompress(raw, self._padding + 1)
+            self.pad(max(len(raw), width * height), 0)
         if data["mode"] not in images.MODES or width * height > 8 * len(raw):
             raise ValueError("the pixels do not fit the image's mode and size")
         self.pad(8 * max(width, height), 64 * len(raw))

@@ -58,7 +58,7 @@ def _image(encoder: Walker, value: Any, module: Any) -> Any:
         return None
     # smolagents' AgentImage is an empty image that wraps the real one.
     image = value.to_raw() if hasattr(value, "to_raw") else value
-    # Raw pixels: the reader then needs no image parser, and cannot be sent a decompression bomb.
+    # Raw pixels: the reader then needs no image parser.
     data = {
         TAG: "image",
         "mode": image.mode,

@@ -8,6 +8,8 @@ TAG = "$t"
 MAX_DEPTH = 64
 # Items that may be written again because the value refers to them more than once.
 MAX_REPEATED = 2_000_000
+# Bytes that decoded arrays and images may take beyond what their cells in the input account for.
+MAX_PADDING = 32 << 20
 CONTAINERS = (list, tuple, set, frozenset, deque)
 
 # Reducing a fraction takes quadratic time.
