@@ -102,6 +102,35 @@ def test_a_restart_keeps_plain_variables_files_and_tools_and_names_the_rest(make
     assert failure(box, "helper").error_type == "NameError"
 
 
+@pytest.mark.parametrize(
+    ("binding", "lost", "left"),
+    [
+        ("from helper import one", "`helper`, `one`", ["n"]),
+        ("ones = [helper.one]", "`helper`, `n`, `ones`", []),
+    ],
+)
+def test_what_fails_to_load_after_a_restart_is_named_and_the_next_step_runs(make, binding, lost, left):
+    box = make()
+    box.run("print('def one(): return 1', file=open('helper.py', 'w'), flush=True)")
+    box.run(f"import helper, json\nn = 5\n{binding}\n{NATIVE_THREAD}")
+    error = failure(box, f"import os; os.remove('helper.py')\n{CRASH}")
+    result = box.run("json.dumps(1), [name for name in ('helper', 'n') if name in globals()]")
+    assert result.value == ("1", left)
+    assert f"Define them again: {lost}." in error.prints + result.prints
+
+
+def test_the_users_objects_are_there_again_after_a_restart(make):
+    box, order = make(), Order(5)
+    box.set_tools({"is_mine": lambda given: given is order})
+    box.set_variables({"order": order, "limit": 1})
+    box.run(f"limit = 2\n{NATIVE_THREAD}")
+    said = str(failure(box, CRASH))
+    assert "again as the user gave them: `order`. " in said
+    assert "define them again" not in said
+    assert cause_in(said, "runtime") == "The Python process ended while it ran the code."
+    assert box.run("order.total, is_mine(order), limit").value == (5, True, 2)
+
+
 def test_a_restarted_worker_is_still_confined(make, tmp_path):
     box = make(max_memory_mb=150)
     box.run(f"held = b'x' * (90 << 20)\n{NATIVE_THREAD}")

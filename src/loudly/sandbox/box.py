@@ -147,7 +147,7 @@ class Box:
             heir, prints = self._undo(link, problem)
             if server.answers:
                 return Result(server.answers[0], prints, is_final=True)
-            error = explain_ending(problem, self.policy, heir)
+            error = explain_ending(problem, self.policy, heir, given=self._variables)
             error.prints = prints
             raise error from None
         except BaseException as problem:
@@ -201,6 +201,10 @@ class Box:
         heir = None
         try:
             heir = None if lost else link.roll_back()
+            if heir and heir.restarted:
+                # The code cannot define again what the user gave it.
+                self._unsent |= {name: self._variables[name] for name in heir.gone if name in self._variables}
+                self._loans.restart()
             return heir, link.take_prints()
         finally:
             if heir:

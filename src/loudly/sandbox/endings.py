@@ -1,6 +1,7 @@
 """The error for a step that was ended from outside, in words for the model."""
 
 import re
+from collections.abc import Container, Iterable
 
 from loudly.sandbox.errors import CodeError, Kind
 from loudly.sandbox.link import Interrupted
@@ -17,7 +18,10 @@ def _is_too_full(problem: BaseException, policy: Policy, heir: TookOver) -> bool
     return ran_out and 2 * heir.held_mb > policy.max_memory_mb
 
 
-def explain_ending(problem: Interrupted | Malformed, policy: Policy, heir: TookOver | None) -> CodeError:
+def explain_ending(
+    problem: Interrupted | Malformed, policy: Policy, heir: TookOver | None, given: Container[str]
+) -> CodeError:
+    """`given` has the names of the user's variables, which a restart gets again."""
     stack = heir.stack if heir else ""
     kind, error_type, what = _what_happened(problem, policy, stack)
     sentences = [f"{error_type}: {what}" if error_type else what]
@@ -28,7 +32,7 @@ def explain_ending(problem: Interrupted | Malformed, policy: Policy, heir: TookO
     if heir is None:
         sentences.append("The variables, functions and imports of earlier steps are lost: define them again.")
     else:
-        sentences.append(_what_is_kept(heir))
+        sentences.append(_what_is_kept(heir, given))
         if _is_too_full(problem, policy, heir):
             sentences.append(f"They hold {heir.held_mb} MB: `del` the large ones in your next step.")
         if heir.lost_threads and not heir.restarted:
@@ -38,16 +42,22 @@ def explain_ending(problem: Interrupted | Malformed, policy: Policy, heir: TookO
     return CodeError(" ".join(sentences), kind, error_type, line)
 
 
-def _what_is_kept(heir: TookOver) -> str:
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _what_is_kept(heir: TookOver, given: Container[str]) -> str:
     if not heir.restarted:
         return "Variables are as they were before this step. Its files and tool calls stay."
-    names = ", ".join(f"`{name}`" for name in heir.gone)
+    names = _listed(name for name in heir.gone if name not in given)
+    reset = _listed(name for name in heir.gone if name in given)
     more = f" and {heir.gone_count - len(heir.gone)} more" if heir.gone_count > len(heir.gone) else ""
     return (
         "A library's threads ended with the step, so the sandbox restarted Python. "
         + (f"These variables are gone, so define them again: {names}{more}. " if names else "")
-        + f"{'The other variables' if names else 'Variables'} and the imports are as they were before this "
-        "step. Its files and tool calls stay. What libraries held themselves is gone: settings, random "
+        + (f"These are again as the user gave them: {reset}. " if reset else "")
+        + f"{'The other variables' if heir.gone else 'Variables'} and the imports are as they were before "
+        "this step. Its files and tool calls stay. What libraries held themselves is gone: settings, random "
         "seeds, open charts and in-memory tables."
     )
 

@@ -7,6 +7,7 @@ files and the line to the host, stay. The pickles never leave the sandbox.
 
 import _signal  # type: ignore[import-not-found]
 import importlib
+import io
 import os
 import pickle
 import sys
@@ -100,7 +101,11 @@ def restart(settings: object, variables: dict[str, Any], descriptors: tuple[int,
             _signal.pthread_sigmask(_signal.SIG_BLOCK, [SNAPSHOT_MARK])
             with open(sink, "wb") as file:
                 pickle.dump((os.getpid(), sys.path, sys.prefix, sys.exec_prefix, descriptors, settings), file)
-                _PlainPickler(file.write).dump(variables)
+                # An import fails if its file has changed since, and must not take the data along.
+                imports = {name: _pickled(value) for name, value in variables.items() if _is_import(value)}
+                data = {name: value for name, value in variables.items() if name not in imports}
+                pickle.dump((imports, list(variables)), file)
+                _PlainPickler(file.write).dump(data)
         else:
             for descriptor in (source, *descriptors):
                 os.set_inheritable(descriptor, True)
@@ -108,6 +113,15 @@ def restart(settings: object, variables: dict[str, Any], descriptors: tuple[int,
             os.execv(sys.executable, [*python, "-c", _BOOT, str(sys.modules["loudly"].__file__), str(source)])
     finally:
         os._exit(0)
+
+
+def _is_import(value: object) -> bool:
+    return isinstance(value, ModuleType | type | FunctionType)
+
+
+def _pickled(value: object) -> bytes:
+    _PlainPickler((written := io.BytesIO()).write).dump(value)
+    return written.getvalue()
 
 
 def receive(source: int) -> tuple[Any, dict[str, Any]]:
@@ -118,6 +132,17 @@ def receive(source: int) -> tuple[Any, dict[str, Any]]:
         feeder, sys.path[:], sys.prefix, sys.exec_prefix, descriptors, settings = pickle.load(file)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        variables = pickle.load(file)
+        imports, names = pickle.load(file)
+        variables = {}
+        for name, pickled in imports.items():
+            with suppress(Exception, SystemExit):
+                variables[name] = pickle.loads(pickled)
+        # As one pickle, so that two names for one list stay so.
+        with suppress(Exception, SystemExit):
+            variables |= pickle.load(file)
     os.waitpid(feeder, 0)
+    if lost := ", ".join(f"`{name}`" for name in names if name not in variables):
+        sys.stdout.write(
+            f"Note: the sandbox could not load these after its restart. Define them again: {lost}.\n"
+        )
     return settings, variables
