@@ -7,10 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from agent_makers import events, recorded
 from scripted import ScriptedModel, code
 from smolagents import CodeAgent, tool
 
 import loudly
+from loudly.trace.events import Answer
+from loudly.values import decode
 
 pytestmark = pytest.mark.usefixtures("confinable")
 
@@ -63,8 +66,22 @@ def test_a_file_that_is_kept_sent_or_unnamed_is_none(rest, options):
 def test_the_model_is_told_its_folder(options):
     agent = agent_of("import os\nfinal_answer(os.getcwd())", **options)
     folder = agent.run("Where?")
-    assert f"working folder is {folder}." in agent.model.calls[0][0].content[0]["text"]
-    assert folder not in agent.memory.system_prompt.system_prompt
+    system, task = (message.content[0]["text"] for message in agent.model.calls[0])
+    assert task.startswith(f"New task:\nWhere?\n\nYour code's working folder is {folder}.")
+    # The same in every sandbox, so that providers can cache it.
+    assert system == agent.system_prompt
+    assert folder not in system
+
+
+def test_a_chart_as_the_answer_is_recorded_whole(absent, recwarn):
+    if not find_spec("matplotlib"):
+        absent("matplotlib is not installed")
+    agent = agent_of("import matplotlib.pyplot as plt\nplt.plot([1, 3, 2])\nfinal_answer(plt)")
+    image = agent.run("Draw.").to_raw()
+    [answer] = events(recorded(agent), Answer)
+    assert decode(answer.value).tobytes() == image.tobytes()
+    assert image.size == (640, 480)
+    assert not [warning for warning in recwarn if "larger than" in str(warning.message)]
 
 
 @pytest.mark.parametrize("options", [{}, {"max_seconds": 100}])

@@ -125,6 +125,14 @@ def test_workers_end_after_the_request(request_):
     assert all(map(has_ended, service.workers))
 
 
+def test_a_managed_agent_that_is_held_outlives_its_manager():
+    service = Service()
+    inner = service.agent("x = 7\n" + ANSWER, "final_answer(x)", name="inner", description="Helps.")
+    watch(service.agent("final_answer(inner(task='Help.'))", managed_agents=[inner])).run("Go.")
+    assert has_ended(service.workers[0])
+    assert inner.run("Again.") == 7
+
+
 @pytest.mark.parametrize(
     ("hold", "ask"),
     [

@@ -2,6 +2,8 @@
 
 import gc
 import random
+import sys
+import threading
 from weakref import ref
 
 import pytest
@@ -25,6 +27,29 @@ def graph(rng):
     for _ in range(18):
         rng.choice(nodes).links.append(rng.choice(WAYS)(rng.choice(nodes)))
     return [ref(node) for node in nodes], rng.sample(nodes, rng.randrange(3))
+
+
+def test_what_another_thread_keeps_moving_is_never_dropped():
+    """At each moment one reference leads to the ring from outside, and it is never in one place for long."""
+    ring = [Node() for _ in range(30)]
+    for node, following in zip(ring, [*ring[1:], ring[0]], strict=True):
+        node.links.append(following)
+    target, pool, done = ref(ring[0]), [ring[0]], threading.Event()
+    del ring, node, following
+
+    def move():
+        while not done.is_set():
+            pool.append(pool.pop().links[0])
+
+    interval, mover = sys.getswitchinterval(), threading.Thread(target=move)
+    sys.setswitchinterval(1e-5)
+    mover.start()
+    try:
+        assert not any(is_dropped(target, []) for _ in range(300))
+    finally:
+        done.set()
+        mover.join()
+        sys.setswitchinterval(interval)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -59,9 +59,12 @@ class _ArgumentEncoder(Encoder):
 
 
 def _figure_of(value: Any) -> Any:
-    """pandas and seaborn return a chart's axes, which stand for its figure."""
+    """A chart's axes stand for its figure. So do a seaborn grid, and `pyplot` with a chart open."""
     figures, axes = sys.modules.get("matplotlib.figure"), sys.modules.get("matplotlib.axes")
-    if axes and isinstance(value, axes.Axes):
+    grids = sys.modules.get("seaborn.axisgrid")
+    if (pyplot := sys.modules.get("matplotlib.pyplot")) and value is pyplot:
+        return pyplot.gcf() if pyplot.get_fignums() else None
+    if (axes and isinstance(value, axes.Axes)) or (grids and isinstance(value, grids.Grid | grids.JointGrid)):
         # In a subfigure, that has the figure.
         return value.figure.figure
     return value if figures and isinstance(value, figures.Figure) else None

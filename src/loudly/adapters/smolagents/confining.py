@@ -71,12 +71,17 @@ def name_the_lead(lead: Any) -> None:
 
 
 def with_working_folder(agent: Any, messages: list[Any]) -> list[Any]:
-    """Adds it to the system message. The prompt itself stays, so its hash is the same in every run."""
+    """Adds it after the first task. Providers cache what comes before, and each sandbox has its own path."""
     sandbox = getattr(agent, "python_executor", None)
-    if not (isinstance(sandbox, Sandbox) and messages and (files := sandbox._box.files)):
+    if not (isinstance(sandbox, Sandbox) and (files := sandbox._box.files)):
         return messages
-    match messages[0]:
-        case ChatMessage(role=MessageRole.SYSTEM, content=[*parts, {"text": str(text)} as last]):
-            content = [*parts, last | {"text": f"{text}\n\n{files.briefing()}"}]
-            return [replace(messages[0], content=content), *messages[1:]]
+    match messages:
+        # A summary of the memory has no system message, and may go to another agent.
+        case [
+            ChatMessage(role=MessageRole.SYSTEM) as system,
+            ChatMessage(role=MessageRole.USER, content=[{"text": str(text)} as first, *images]) as task,
+            *rest,
+        ]:
+            content = [first | {"text": f"{text}\n\n{files.briefing()}"}, *images]
+            return [system, replace(task, content=content), *rest]
     return messages
