@@ -255,4 +255,5 @@ def test_it_imports_nothing_slow():
         "Interpreter([], print).run('1'); print(*set(sys.modules) - before)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {name for name in loaded if not name.startswith("loudly")} <= {"_ast", "math", "__future__"}
+    foreign = {name for name in loaded if not name.startswith("loudly")}
+    assert foreign <= {"_ast", "_json", "math", "__future__"}

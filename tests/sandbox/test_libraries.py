@@ -179,6 +179,41 @@ def test_a_thread_that_fails_for_memory_names_the_sandbox(make, confined):
     assert "sandbox's limit on memory, with no room for another thread" in str(error)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "text(80)",
+        "text(25)",
+        "from concurrent import futures\nlist(futures.ThreadPoolExecutor(3).map(text, [1, 80, 80]))",
+        "text('x' * (30 << 20))",
+    ],
+)
+def test_a_value_with_no_room_to_cross_blames_the_cap_and_not_the_tool(make, code):
+    box = make(max_memory_mb=60)
+    box.set_tools({"text": lambda megabytes: "x" * (megabytes << 20), "echo": str})
+    box.run("def kept(): return 1\nballast = b'x' * (10 << 20)")
+    error = failure(box, code)
+    assert (error.kind, error.error_type) == ("limit", "MemoryError")
+    assert "the tool is at fault" not in str(error)
+    result = box.run("echo(kept()), len(text(1))")
+    assert (result.value, result.prints) == (("1", 1 << 20), "")
+
+
+def test_variables_with_no_room_blame_the_cap(make):
+    box = make(max_memory_mb=60)
+    box.set_variables({"text": "x" * (80 << 20)})
+    error = failure(box, "1")
+    assert (error.kind, "80 MB in all" in str(error)) == ("limit", True)
+    assert box.run("2").value == 2
+
+
+def test_a_chart_that_cannot_be_drawn_blames_no_tool(make):
+    box = make("matplotlib")
+    box.set_tools({"show": str})
+    code = "from matplotlib.figure import Figure\nchart = Figure()\nchart.suptitle('$a^^b$')\nshow(chart)"
+    assert "The fault is in your code" in str(failure(box, code))
+
+
 def test_a_preloaded_worker_reserves_and_restarts_like_another(make):
     box = make("pandas", "pyarrow", preload=("pandas",), max_memory_mb=600)
     box.run(f"import numpy, pandas\nframe = pandas.DataFrame({{'a': ['x']}})\n{NATIVE_THREAD}")

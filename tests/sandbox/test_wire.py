@@ -43,6 +43,17 @@ def test_messages_arrive_whole_however_the_stream_is_cut(seed):
     assert messages[2] == Call(1, "t", [VALUE], {"$t": 1})
 
 
+@pytest.mark.parametrize("fed", range(0, 16, 3))
+@pytest.mark.parametrize("unfed", [4, 9, 40])
+def test_a_skipped_message_leaves_the_next_one_whole(fed, unfed):
+    stream, frames = wire.frame(b"skip this", 99) + wire.frame(b"next", 99), wire.Frames()
+    frames.feed(stream[:fed])
+    frames.skip(stream[fed : fed + unfed])
+    for byte in stream[fed + unfed :]:
+        frames.feed(bytes([byte]))
+    assert (frames.pop(), frames.pop()) == (b"next", None)
+
+
 def with_broken_bytes(frame, rng):
     data = bytearray(frame)
     for _ in range(rng.randint(1, 3)):

@@ -46,6 +46,12 @@ class Caller:
         reply = self._exchange(name, args, kwargs)
         if reply[0] == "returned":
             return unpack(reply[2])
+        if reply[0] == "unread":
+            raise blamed(
+                MemoryError(f"{name} did run, but there is no room for its result of {reply[2]} MB"),
+                "limit",
+                "The code reached the sandbox's limit on memory. Ask for less, or `del` large variables.",
+            )
         if reply[0] == "end":
             raise Ended
         error = rebuild_exception(reply[2])

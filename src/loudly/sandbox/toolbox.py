@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     CallTool = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
 
 _MISSING = object()
+# What fails in these, such as drawing a chart or finding memory, failed on the way to a tool or back.
+_CARRIERS = ("loudly.sandbox.arguments", "loudly.sandbox.unpacking", "loudly.sandbox.wire")
 
 
 class Answered(BaseException):
@@ -80,6 +82,8 @@ class Toolbox:
         while entry:
             if entry.tb_frame.f_code is Toolbox._call.__code__:
                 tool = entry.tb_frame.f_locals.get("name")
+            elif entry.tb_frame.f_globals.get("__name__") in _CARRIERS:
+                tool = None
             entry = entry.tb_next
         return tool
 

@@ -33,14 +33,22 @@ class TooLarge(ValueError):
     """A message would pass its cap, and was not sent."""
 
 
-def frame(body: bytes, limit: int) -> bytes:
+def frame(body: bytes, limit: int, before: bytes = b"") -> bytes:
     if len(body) > limit:
         raise TooLarge(f"{len(body) >> 20} MB is too much to cross the sandbox's wall: {limit >> 20} MB can")
-    return len(body).to_bytes(_HEADER, "big") + body
+    return before + len(body).to_bytes(_HEADER, "big") + body
 
 
 def for_worker(*message: object) -> bytes:
-    return frame(marshal.dumps(message), _MAX_REQUEST_BYTES)  # type: ignore[arg-type, unused-ignore]
+    """A large one comes after a notice, which stands for it if the worker has no room to read it.
+
+    The notice has the call's number if the message is a reply, and its megabytes.
+    """
+    body, notice = marshal.dumps(message), b""  # type: ignore[arg-type, unused-ignore]
+    if len(body) > CHUNK:
+        number = message[1] if message[0] in ("returned", "raised") else None
+        notice = for_worker("unread", number, (len(body) >> 20) or 1)
+    return frame(body, _MAX_REQUEST_BYTES, notice)
 
 
 def for_host(kind: str, **fields: object) -> bytes:
@@ -59,9 +67,20 @@ class Frames:
     def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
         self._limit = limit
         self._buffer = bytearray()
+        self._to_skip = 0
 
     def feed(self, data: bytes) -> None:
+        if self._to_skip:
+            data, self._to_skip = data[self._to_skip :], max(self._to_skip - len(data), 0)
         self._buffer += data
+
+    def skip(self, unfed: bytes) -> None:
+        """Drops the message that has begun, with what is still to come of it. `unfed` found no room."""
+        if len(header := (self._buffer[:_HEADER] + unfed[:_HEADER])[:_HEADER]) == _HEADER:
+            end = _HEADER + int.from_bytes(header, "big")
+            self._to_skip = max(end - len(self._buffer), 0)
+            self._buffer = self._buffer[end:]
+        self.feed(unfed)
 
     def pop(self) -> bytearray | None:
         if len(self._buffer) < _HEADER:
@@ -82,14 +101,34 @@ class HostLine:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._frames = Frames(_MAX_REQUEST_BYTES)
+        self._notice: Any = None
 
     def send(self, data: bytes) -> None:
         write_all(self._descriptor, data)
 
     def receive(self) -> "Any":
-        while (body := self._frames.pop()) is None:
-            data = os.read(self._descriptor, CHUNK)
-            if not data:
-                os._exit(0)
-            self._frames.feed(data)
-        return marshal.loads(body)
+        if self._notice is None:
+            message = marshal.loads(self._read())
+            if message[0] != "unread":
+                return message
+            self._notice = message
+        try:
+            message = marshal.loads(self._read())
+        except MemoryError:
+            message = self._notice
+        self._notice = None
+        return message
+
+    def _read(self) -> bytearray:
+        """After a MemoryError, the next message is the one that follows."""
+        data = b""
+        try:
+            while (body := self._frames.pop()) is None:
+                if not (data := os.read(self._descriptor, CHUNK)):
+                    os._exit(0)
+                self._frames.feed(data)
+                data = b""
+        except MemoryError:
+            self._frames.skip(data)
+            raise
+        return body

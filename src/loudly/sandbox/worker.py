@@ -89,6 +89,13 @@ class _Worker:
                     self._host.send(self._set(variables))
                 case ("run", code, tools, step):
                     self._host.send(self._run(code, tools, step))
+                case ("unread", None, megabytes):
+                    said = (
+                        "MemoryError: The step passed the memory limit before it ran: the user's variables, "
+                        f"{megabytes} MB in all, found no room. Variables are as they were before this step."
+                    )
+                    failure = {"kind": "limit", "error_type": "MemoryError", "message": said}
+                    self._host.send(wire.for_host("done", error=failure))
 
     def _set(self, variables: "dict[str, Any]") -> bytes:
         problems = []
