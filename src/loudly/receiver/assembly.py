@@ -100,7 +100,7 @@ class Assembler:
             with suppress(Exception):
                 self._store.put_all([run for _, run in made])
                 return self._alerted(made)
-        events = {}
+        events: dict[str, int] = {}
         for trace, run in made:
             with _or_later(trace), self._told_at_last(trace):
                 self._store.put(run)
