@@ -27,6 +27,12 @@ def test_what_stands_above_the_header_changes_nothing(above, delimiter, encoding
     assert price.is_right(7.25)
 
 
+def test_a_code_fence_is_no_row():
+    FILE.write_text("```csv\ntask\nIs it open?\n```\n")
+    assert [task.text for task in from_file(FILE)] == ["Is it open?"]
+    assert [(prompt.text, prompt.place) for prompt in read("t.csv").prompts] == [("Is it open?", "line 3")]
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [

@@ -4,6 +4,8 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sample_runs import healthy, looping
 
 from loudly.cli.main import main
@@ -11,7 +13,7 @@ from loudly.cli.trend.text import format_trend
 from loudly.rules.checker import check_run
 from loudly.store.opening import open_store
 from loudly.studies.studied_runs import LooseRuns, gist
-from loudly.studies.trend.verdict import Share, judge
+from loudly.studies.trend.verdict import Share, halves, judge
 from loudly.studies.trend.weekly import trend
 from loudly.trace.events import ToolSpec
 from loudly.trace.findings import Finding
@@ -97,3 +99,18 @@ def test_changes_are_marked_within_a_job(capsys):
 def test_an_empty_store_says_how_to_fill_it(capsys):
     assert main(["trend"]) == 0
     assert "loudly demo" in capsys.readouterr().err
+
+
+def test_a_jobs_own_sparse_old_weeks_do_not_take_its_verdict_away():
+    recent = [(8, "x", 2, 20), (9, "x", 16, 20)]
+    found = trend_of(*recent, *((week, "x", 0, 1) for week in range(5)))
+    assert (found.overall.verdict.verdict, found.later_from) == ("worsening", "2026-03-09")
+
+
+@given(st.lists(st.integers(0, 50), min_size=3, max_size=12))
+def test_a_further_week_never_makes_the_smaller_half_smaller(runs):
+    def smaller_half(counts):
+        cut = halves({f"{week:02}": Share(0, count) for week, count in enumerate(counts)})
+        return min(cut.earlier.runs, cut.later.runs) if cut else 0
+
+    assert smaller_half(runs) >= smaller_half(runs[1:]) == smaller_half([0, *runs[1:]])

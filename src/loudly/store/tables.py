@@ -193,7 +193,9 @@ class Tables(ABC):
     def _tally_rows(
         self, table: str, row: type[_Row], job: str | None, weeks: Weeks, summed: bool, trials: bool
     ) -> list[_Row]:
-        (where, values), columns = _equal(job=job), row._fields
+        values: list[Any]
+        where, values = _equal(job=job)
+        columns = row._fields
         tally = _tallied(table, columns, trials, by_job=not summed or job is not None)
         source = f"FROM {tally} AS tally WHERE {where} AND week BETWEEN ? AND ?"
         figures = columns.index("runs")
@@ -207,7 +209,8 @@ class Tables(ABC):
         return list(map(row._make, self.db.execute(sql, (*values, *weeks))))
 
     def tools_before(self, week: str, job: str | None, *, trials: bool = True) -> Tallies:
-        (where, values), source = _equal(job=job), _tallied("weekly_tools", WeeklyTool._fields, trials)
+        where, values = _equal(job=job)
+        source = _tallied("weekly_tools", WeeklyTool._fields, trials)
         found = self.db.execute(
             f"SELECT tally.* FROM (SELECT MAX(week) AS week, job, tool FROM {source} AS earlier "
             f"WHERE {where} AND week <> '' AND week < ? AND spec_hash <> '' GROUP BY job, tool) AS latest "

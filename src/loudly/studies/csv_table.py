@@ -54,6 +54,9 @@ def plain_name(name: object) -> str:
 
 def read_table(text: str, wanted: Sequence[Collection[str]]) -> Table:
     """The header has one of the `wanted` plain names, the best group first. Raises `TableError`."""
+    # As a chat gives it. The fence's own line stays, empty, so that lines keep their numbers.
+    if fenced := re.fullmatch(r"(?s)```\w*(\n.*\n)```\s*", text):
+        text = fenced[1]
     stated = re.match(r'(?i)"?sep=([^\w"\n ])"?[,;\t ]*\n', text)
     text = text[stated.end() :] if stated else text
     readings = [_rows(text, each, 1 if stated else 0) for each in (stated[1] if stated else _DELIMITERS)]

@@ -21,7 +21,7 @@ _NOUNS = {
     "sized": "measured result",
     "result_size": "character",
     "findings": "finding",
-    "places": "time",
+    "places": "occurrence",
     "hidden_failures": "hidden failure",
     "refetches": "refetched call",
     "tokens": "wasted token",
@@ -41,7 +41,7 @@ class Spot(NamedTuple):
 
 def finding_spot(finding: Finding) -> Spot:
     row = finding_row(finding)
-    amounts = Counter({name: getattr(row, name) or 0 for name in _OF_A_FINDING}, findings=1)
+    amounts = Counter({name: getattr(row, name) or 0 for name in _OF_A_FINDING} | {"findings": 1})
     return Spot(finding.step, amounts, finding.message, finding)
 
 

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 # More bars than this leave no room for their figures on a narrow window.
 _MOST_FIGURES = 13
-# The same, in characters, for figures longer than a rate.
-_MOST_CHARACTERS = 4 * _MOST_FIGURES
 _MOST_TICKS = 6
 _THINNEST = 2
 
@@ -38,13 +36,14 @@ class Chart(NamedTuple):
     height: int
 
 
-def chart(weeks: Sequence[Week], changes: Mapping[str, str], height: int) -> Chart:
+def chart(
+    weeks: Sequence[Week], changes: Mapping[str, str], height: int, most_figures: int = _MOST_FIGURES
+) -> Chart:
     """Bars start at 0. `changes` says what changed, by Monday."""
     slot = 100 / max(len(weeks), 1)
     highest = max(weeks, key=lambda week: week.value or 0, default=None)
     top = (highest and highest.value) or 1
-    every, longest = ceil(len(weeks) / _MOST_TICKS), max((len(week.figure) for week in weeks), default=0)
-    few = len(weeks) <= _MOST_FIGURES and (longest <= 5 or len(weeks) * longest <= _MOST_CHARACTERS)
+    every, few = ceil(len(weeks) / _MOST_TICKS), len(weeks) <= most_figures
     bars = [
         Bar(
             week=week,

@@ -47,7 +47,7 @@ class Selection:
         return first, last
 
     def url(self, *parts: str, **query: Any) -> str:
-        own = {
+        own: dict[str, Any] = {
             "job": self.job,
             "since": self.since,
             "until": self.until,

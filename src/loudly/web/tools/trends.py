@@ -14,6 +14,9 @@ from loudly.web.tools.charts import Chart, Week, chart
 from loudly.web.tools.selection import Selection, selection_of, whole_number
 from loudly.web.tools.steps import ANY_WORKAROUND
 
+# A figure such as "~12,500" is twice as wide as a rate.
+_MOST_MEASURES_SPELLED = 6
+
 
 @dataclass(frozen=True)
 class Drawing:
@@ -63,7 +66,7 @@ class Drawing:
         for monday, runs, known, value, cell in zip(*figures, strict=True):
             said = f"{cell}, known for {known:,} of {plural(runs, 'run')}" if runs else "no runs"
             weeks.append(Week(monday, value, cell, f"Week of {monday}: {said}", None))
-        return chart(weeks, self.changes(series), height)
+        return chart(weeks, self.changes(series), height, _MOST_MEASURES_SPELLED)
 
 
 def _lines(series: Series) -> dict[str, Line]:
