@@ -79,7 +79,7 @@ def test_an_older_store_is_migrated_with_its_runs(database_url, shared, sql):
     shared.add(looping())
     before = shared.tallies(summed=True)
     sql(re.sub(r"ADD (COLUMN \w+)[^;]*", r"DROP \1", migrations.MIGRATIONS[4]))
-    sql("DROP TABLE words, review_drafts")
+    sql("DROP TABLE words, review_drafts, alerts, alert_topics")
     sql("DROP TABLE weekly_runs_of_all_jobs, weekly_findings_of_all_jobs, weekly_tools_of_all_jobs")
     sql("DROP TABLE weekly_runs_of_trials, weekly_findings_of_trials, weekly_tools_of_trials")
     sql("ALTER TABLE runs DROP COLUMN trial")
