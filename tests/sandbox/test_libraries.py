@@ -170,7 +170,8 @@ def test_duckdb_plans_with_the_cap(make):
 @pytest.mark.parametrize("confined", [True, False])
 def test_a_thread_that_fails_for_memory_names_the_sandbox(make, confined):
     code = (
-        "import threading, time\nhoard = []\n"
+        # A large request has the warden set the limit exactly.
+        "import threading, time\nhoard = [b'x' * (8 << 20)]\n"
         "try:\n    while True: hoard.append(b'x' * (1 << 20))\nexcept MemoryError:\n    del hoard[-1]\n"
         "for _ in range(99): threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
     )

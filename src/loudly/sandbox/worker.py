@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 _MAX_VALUE_BYTES = 32 << 20
 _MAX_VALUE_ITEMS = 500_000
 _MAX_ERROR_CHARACTERS = 100_000
-_RESERVE_BYTES = 4 << 20
+# Just under the size from which a mapping waits for the warden, which would slow every step.
+_RESERVE_BYTES = (4 << 20) - mmap.PAGESIZE
 
 
 def main(*descriptors: int) -> None:
