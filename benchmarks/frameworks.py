@@ -5,18 +5,13 @@ time, on all threads, less that of the bare agent. docs/benchmarks.md has the me
 """
 
 import argparse
-import gc
-import json
-import os
-import random
 import sys
-import tempfile
 import time
-from contextlib import chdir
+from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
-from recorder import TRIPWIRES, CountedSpans, in_subprocess, make_pages, positive, print_table, print_versions
+from _turns import added, take_turns
+from recorder import TRIPWIRES, CountedSpans, make_pages, positive, print_table, print_versions
 
 TASK, ANSWER, MODEL = "Read the document.", "I have read it.", "gpt-4o"
 INPUT_TOKENS, OUTPUT_TOKENS = 1000, 20
@@ -159,36 +154,36 @@ class PydanticAI:
 FRAMEWORKS = {"langgraph": LangGraph, "openai-agents": OpenAIAgents, "pydantic-ai": PydanticAI}
 
 
-def run_arm(kind, arm, steps, runs):
-    """In the child: a run first, so that imports and caches are not counted, then the best of five tries."""
-    framework, spans = FRAMEWORKS[kind](Workload(steps)), None
+def prepare_arm(kind, steps, arm):
+    """In the child: a few runs first, so that imports and caches are not counted. A turn is then one run."""
+    import loudly
+
+    framework, spans, run_ids = FRAMEWORKS[kind](Workload(steps)), None, set()
     if arm == "otel":
         framework.instrument((spans := CountedSpans()).provider)
     elif arm == "loudly":
-        import loudly
-
         loudly.watch(framework.agent, job="benchmark", **TRIPWIRES)
 
-    def measure(count):
-        gc.collect()
+    def measure():
         started = time.process_time()
-        answers = {framework.run() for _ in range(count)}
+        answer = framework.run()
         if spans:
             spans.flush()
         seconds = time.process_time() - started
-        assert answers == {ANSWER}, answers
+        assert answer == ANSWER, answer
         if spans:
             # At least one for each model call, each tool call and the run.
-            assert spans.take()[0] >= 2 * steps * count
-        return seconds * 1e6 / (count * steps)
+            assert spans.take()[0] >= 2 * steps
+        elif arm == "loudly":
+            run = loudly.last_run(framework.agent)
+            assert (run.outcome, run.steps, run.tool_calls) == ("success", steps, steps - 1), run
+            assert run.id not in run_ids
+            run_ids.add(run.id)
+        return {"µs": seconds * 1e6 / steps}
 
-    measure(1)
-    best = min(measure(runs) for _ in range(5))
-    if arm == "loudly":
-        run = loudly.last_run(framework.agent)
-        assert (run.outcome, run.steps, run.tool_calls) == ("success", steps, steps - 1), run
-        assert len(list(Path(run.path).parent.glob("*.jsonl"))) == 1 + 5 * runs
-    return best
+    for _ in range(3):
+        measure()
+    return measure
 
 
 def compare(args):
@@ -198,13 +193,10 @@ def compare(args):
         if find_spec(framework.instrumentor) is None:
             print(f"Skipped {framework.name}: pip install '.[bench]'\n")
             continue
-        sizes = [f"--framework={kind}", f"--steps={args.steps}", f"--runs={args.runs}"]
         for number in range(args.repeats):
             print(f"{kind}: round {number + 1} of {args.repeats}", file=sys.stderr)
-            # A new order each round, so that a drift in the machine's speed favours no arm.
-            order = random.Random(number).sample(ARMS, len(ARMS))
-            rounds.append({arm: in_subprocess(arm, sizes, __file__) for arm in order})
-        peer, ours = ([one[arm] - one["bare"] for one in rounds] for arm in ("otel", "loudly"))
+            rounds.append(take_turns(partial(prepare_arm, kind, args.steps), ARMS, args.runs))
+        peer, ours = ([added(turns, arm, "µs") for turns in rounds] for arm in ("otel", "loudly"))
         rows.append((f"{framework.name}: CPU added a step, µs", peer, ours, 1 / 2))
         packages += framework.packages
     print_table(rows)
@@ -215,21 +207,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=positive, default=5, help="rounds of all the arms")
     parser.add_argument("--steps", type=positive, default=10, help="model calls in a run")
-    parser.add_argument("--runs", type=positive, default=20, help="runs that are timed together")
+    parser.add_argument("--runs", type=positive, default=200, help="runs of each arm in a round")
     parser.add_argument("--framework", choices=FRAMEWORKS, help="only this one")
-    parser.add_argument(
-        "--arm", choices=ARMS, help="run only this arm of --framework here, and print µs a step"
-    )
-    args = parser.parse_args()
-    if args.arm is None:
-        compare(args)
-        return
-    if args.framework is None:
-        parser.error("--arm needs --framework")
-    os.environ.update(LANGSMITH_TRACING="false", PYDANTIC_AI_NO_VERSION_CHECK="1")
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        os.environ["LOUDLY_DIR"] = folder
-        print(json.dumps(run_arm(args.framework, args.arm, args.steps, args.runs)))
+    compare(parser.parse_args())
 
 
 if __name__ == "__main__":

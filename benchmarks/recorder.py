@@ -17,11 +17,12 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, chdir, nullcontext
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import pairwise
-from pathlib import Path
 from statistics import mean, median
+
+from _turns import added, take_turns
 
 RESULT_SIZE = 1024
 PAGES = 1000
@@ -165,17 +166,17 @@ def measure(arm, workload, count):
     arm.flush()
     seconds = time.process_time() - started
     assert answer == 42, answer
-    return {"seconds": seconds, "bytes": arm.stored(agent, count, steps)}
+    return {
+        f"µs a {workload}": seconds * 1e6 / count,
+        f"KB of {workload}s": arm.stored(agent, count, steps) / 1000,
+    }
 
 
-def run_arm(name, counts):
-    """In the child: a short run first, so that imports and caches are not counted, then the best of three."""
+def prepare_arm(counts, name):
+    """In the child: a short run first, so that imports and caches are not counted."""
     arm = ARMS[name]()
     measure(arm, "step", 3)
-    return {
-        workload: min((measure(arm, workload, count) for _ in range(3)), key=lambda run: run["seconds"])
-        for workload, count in counts.items()
-    }
+    return lambda: measure(arm, "call", counts["call"]) | measure(arm, "step", counts["step"])
 
 
 class Document:
@@ -275,28 +276,21 @@ def run_parts(count):
     return dict(zip([*PARTS, "The wrapper around the tool"], savings, strict=True))
 
 
-def in_subprocess(name, sizes, script=__file__):
-    command = [sys.executable, Path(script).resolve(), "--arm", name, *sizes]
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
-    return json.loads(subprocess.check_output(command, env=environment))
+def in_subprocess(name, sizes):
+    return json.loads(subprocess.check_output([sys.executable, __file__, "--arm", name, *sizes]))
 
 
 def summarise(rounds, counts):
     """Rows of a name, the peer's figure and loudly's in each round, and the share that loudly aims under."""
 
-    def added(arm, workload):
-        seconds = (one[arm][workload]["seconds"] - one["bare"][workload]["seconds"] for one in rounds)
-        return [each * 1e6 / counts[workload] for each in seconds]
+    def beside_peer(arm, figure):
+        return ([added(one["turns"], each, figure) for one in rounds] for each in ("otel", arm))
 
-    def stored(arm, workload):
-        return [one[arm][workload]["bytes"] / 1000 for one in rounds]
-
-    for workload in counts:
+    for workload, target in (("call", 0.20), ("step", 0.05)):
         for arm, label in (("loudly", ""), ("deadline", ", with `max_seconds`")):
-            yield f"CPU added a {workload}{label}, µs", added("otel", workload), added(arm, workload), 1 / 10
-    for workload, target in (("step", 1 / 40), ("call", None)):
-        name = f"KB for {counts[workload]:,} {workload}s"
-        yield name, stored("otel", workload), stored("loudly", workload), target
+            yield f"CPU added a {workload}{label}, µs", *beside_peer(arm, f"µs a {workload}"), target
+    for workload, target in (("step", 0.015), ("call", None)):
+        yield f"KB for {counts[workload]:,} {workload}s", *beside_peer("loudly", f"KB of {workload}s"), target
 
 
 def print_table(rows):
@@ -338,13 +332,12 @@ def print_versions(*packages):
 
 
 def compare(args, counts):
-    sizes = [f"--calls={args.calls}", f"--steps={args.steps}", f"--long={args.long}"]
+    sizes = [f"--calls={args.calls}", f"--long={args.long}"]
     rounds = []
     for number in range(args.repeats):
         print(f"round {number + 1} of {args.repeats}", file=sys.stderr)
-        # A new order each round, so that a drift in the machine's speed favours no arm.
-        order = random.Random(number).sample(list(ARMS), len(ARMS))
-        rounds.append({name: in_subprocess(name, sizes) for name in (*order, "parts", *LONG_ARMS)})
+        turns = take_turns(partial(prepare_arm, counts), ARMS, args.turns)
+        rounds.append({"turns": turns} | {name: in_subprocess(name, sizes) for name in ("parts", *LONG_ARMS)})
     print_table(summarise(rounds, counts))
     print_parts(rounds)
     print_long_table(rounds, args.long)
@@ -360,12 +353,11 @@ def positive(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=positive, default=5, help="rounds of all the arms")
+    parser.add_argument("--turns", type=positive, default=7, help="runs of each arm in a round")
     parser.add_argument("--calls", type=positive, default=2000, help="tool calls in the one-step run")
     parser.add_argument("--steps", type=positive, default=100, help="steps in the run of many steps")
     parser.add_argument("--long", type=positive, default=100_000, help="tool calls in the longest run")
-    parser.add_argument(
-        "--arm", choices=[*ARMS, *LONG_ARMS, "parts"], help="run only this arm here, and print JSON"
-    )
+    parser.add_argument("--arm", choices=[*LONG_ARMS, "parts"], help="run only this arm here, and print JSON")
     args = parser.parse_args()
     if min(args.calls, args.long) < 2:
         parser.error("--calls and --long must be 2 or more")
@@ -375,9 +367,7 @@ def main():
         return
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["LOUDLY_DIR"] = folder
-        if args.arm in ARMS:
-            print(json.dumps(run_arm(args.arm, counts)))
-        elif args.arm in LONG_ARMS:
+        if args.arm in LONG_ARMS:
             print(json.dumps(run_long_arm(args.arm, args.long)))
         else:
             print(json.dumps(run_parts(min(args.calls, PROFILED_RUN))))
