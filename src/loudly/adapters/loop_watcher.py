@@ -87,6 +87,8 @@ def tool_spec(name: str, description: str | None, schema: Mapping[str, Any], **f
 
 def cut_short(**fields: Any) -> CutShort | None:
     """From any vendor's `finish_reason`, `stop_reason`, `refusal`, `response_metadata` and the like."""
+    if not any(fields.values()):
+        return None
     reply = Message(role="assistant")
     add_ending(reply, fields)
     return reply.cut_short

@@ -1,6 +1,5 @@
 """Which agent's tool is at work in this thread or task, so that an agent that it runs can join that run."""
 
-from contextlib import suppress
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Self
@@ -32,9 +31,11 @@ class InsideTool:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
-        # Of a pair of hooks, the second may run in another context.
-        with suppress(ValueError):
+        try:  # noqa: SIM105 (`suppress` is slow for every call)
             _current.reset(self._token)
+        except ValueError:
+            # Of a pair of hooks, the second may run in another context.
+            pass
         if isinstance(error, AgentHalt) and self.agent is not None:
             steering = self.agent.run.steering
             if steering.managers.get(error.agent) == self.agent.agent:

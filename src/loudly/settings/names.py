@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 
+@lru_cache(maxsize=1024)
 def matches(name: str, patterns: tuple[str, ...] | None) -> bool:
     """Whether a tool's name is among these names or globs."""
-    if not patterns:
-        return False
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return any(fnmatchcase(name, pattern) for pattern in patterns or ())
 
 
 def covers(entries: tuple[str, ...], rule: str, tool: str | None = None) -> bool:

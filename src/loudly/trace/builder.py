@@ -232,7 +232,7 @@ class Builder:
             arguments_hash=digest,
             writes=writes,
             retry=self._failed.get(tool) == digest != "",
-            hints=self.bench.hints.call_hints(tool, arguments) if _is_partial(marks) else (),
+            hints=self.bench.hints.call_hints(tool, arguments) if marks and _is_partial(marks) else (),
             sleeps=bool(marks) and self.bench.hints.arguments_sleep(arguments),
             marks=marks,
         )

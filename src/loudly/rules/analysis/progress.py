@@ -60,7 +60,8 @@ class Progress:
         self._has_worked, self._has_replied = self._has_worked or result.ok, False
         if call is None or not call.arguments_hash or not exact:
             return
-        if is_receipt := result.ok and (call.writes or bool(self.options.writes)) and self._is_write(call):
+        is_write = call.writes or matches(call.tool, self.options.writes)
+        if is_receipt := result.ok and is_write and not _is_named(call.tool, _TAKING):
             self._steps_with_receipts.put(call.step, True)
         if (result.size or 0) > LONGEST_READ:
             return
@@ -115,10 +116,6 @@ class Progress:
             return end.output_hash
         steady = without_times(end.output)
         return first.output_hash if steady == without_times(first.output) else text_hash(steady)
-
-    def _is_write(self, call: ev.ToolCall) -> bool:
-        is_declared = call.writes or matches(call.tool, self.options.writes)
-        return is_declared and not _is_named(call.tool, _TAKING)
 
 
 def steady_result(result: ev.ToolResult, is_receipt: bool = False) -> str:

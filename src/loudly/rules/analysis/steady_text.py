@@ -64,7 +64,7 @@ def steady_hashes(data: Any) -> tuple[str, str]:
     >>> steady_hashes("It is 12:00:01"), steady_hashes("40% done")
     (('', ''), ('', ''))
     """
-    if not isinstance(data, str | list | dict):
+    if not data or not isinstance(data, str | list | dict):
         return "", ""
     text = data if isinstance(data, str) else _spelled_out(data)
     if len(text) > LONGEST_READ:

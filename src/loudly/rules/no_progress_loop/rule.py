@@ -254,10 +254,6 @@ class NoProgressLoop(Rule):
             to_get_results(self.run),
         )
 
-    @property
-    def _tells_tools_apart(self) -> bool:
-        return bool(self.options.warn) or not isinstance(self.options.repeats, int)
-
     def _tell_all(self) -> None:
         for agent in self._agents.values():
             agent.news()
@@ -301,8 +297,7 @@ class NoProgressLoop(Rule):
                 call = Call(start, tool, arguments, ok, writes, result, step.code)
                 self._within_step.see_repeat(agent, call, key, repeats, ms)
             return
-        if self._tells_tools_apart and tool not in step.tools:
-            step.tools += (tool,)
+        step.tools.add(tool)
         # Only a step's first such call counts across steps.
         sightings = calls.add(key, start.step, start.id)
         agent.news_count += sightings is None
@@ -378,7 +373,8 @@ class NoProgressLoop(Rule):
         if sightings is None:
             return
         # A step is as patient as its most patient tool. The others' calls are judged by themselves.
-        tools = step.tools_used(self.run) if self._tells_tools_apart else []
+        tells_apart = self.options.warn or not isinstance(self.options.repeats, int)
+        tools = step.tools_used(self.run) if tells_apart else []
         times = max(map(self.options.repeats_of, tools), default=self.options.repeats_of())
         if not steps.repeated(sightings, times):
             return

@@ -56,8 +56,8 @@ class StepState(Struct):
     failing: dict[Hashable, Repeats] = {}
     # What its one finding about repeats is about.
     blamed: Blame | None = None
-    # The tools that it called. Kept only where `repeats` or `warn` tell tools apart.
-    tools: tuple[str, ...] = ()
+    # The tools that it called.
+    tools: set[str] = set()
     was_nudged: bool = False
 
     @property

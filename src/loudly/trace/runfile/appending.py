@@ -150,7 +150,7 @@ class Appender:
 def prepare_folder(runs: Path) -> None:
     """Makes the folder of run files, private and ignored by git."""
     # `mkdir(parents=True)` would give the mode to the last folder alone.
-    for folder in (*reversed(runs.parents), runs):
+    for folder in () if runs.is_dir() else (*reversed(runs.parents), runs):
         if not folder.is_dir():
             folder.mkdir(0o700, exist_ok=True)
     # A store that is also a repository's root must not have all its files ignored.
