@@ -15,6 +15,8 @@ TAG_IN_JSON = f'"{TAG}":'.encode()
 # No UTF-8 text starts with this byte, so the hashes of 1 and "1" differ.
 DATA_PREFIX = b"\xff"
 
+# Copied for each hash, since OpenSSL 3 looks the algorithm up again for each new one.
+_SHA256 = sha256()
 _MAX_INSPECTED_OBJECTS = 20_000
 _UNORDERED = {"set": "items", "frozenset": "items"} | dict.fromkeys(
     ("dict", "Counter", "defaultdict"), "entries"
@@ -38,7 +40,9 @@ def data_hash(data: Any) -> str:
 
 
 def digest(raw: bytes) -> str:
-    return sha256(raw).hexdigest()[:16]
+    hasher = _SHA256.copy()
+    hasher.update(raw)
+    return hasher.hexdigest()[:16]
 
 
 def unique_hash() -> str:

@@ -125,7 +125,7 @@ def read_usage(*candidates: Any) -> Usage:
             if raw is not None:
                 usage = raw if isinstance(raw, Usage) else _read(raw)
                 if usage:
-                    return with_cost(usage, cost)
+                    return usage if cost is None else with_cost(usage, cost)
                 cost = cost or usage.cost
         except Exception:
             # A live object's attribute may raise anything.
