@@ -41,6 +41,9 @@ def added(turns, arm, figure):
 def _start(prepare, arm, folder):
     global _measure
     os.chdir(folder)
+    if hasattr(os, "sched_setaffinity"):
+        # All on one core, since two cores of a virtual machine need not be equally fast.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
     os.environ.update(
