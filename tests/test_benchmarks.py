@@ -10,7 +10,7 @@ CHECK = RECORDER.with_name("check.py")
 
 def test_both_recorders_see_the_whole_benchmark_run():
     """Each arm checks its own counts. Times are not judged here."""
-    command = [sys.executable, RECORDER, "--repeats=1", "--calls=5", "--steps=4", "--long=20"]
+    command = [sys.executable, RECORDER, "--repeats=1", "--turns=1", "--calls=5", "--steps=4", "--long=20"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert "RuntimeWarning" not in done.stderr

@@ -73,6 +73,8 @@ class LoopToolCall(OpenToolCall):
 
 def as_fields(value: Any) -> Any:
     """A pydantic model or a dataclass, or a list of them, as the data that a model reads or wrote."""
+    if type(value) is str:
+        return value
     with suppress(Exception):
         if type(value) is list:
             return list(map(as_fields, value))

@@ -187,7 +187,7 @@ def _read(raw: Any) -> Usage:
 def _cost_in(fields: Mapping[str, Any]) -> float | None:
     if _COST_NAMES.isdisjoint(fields):
         return None
-    cost = next(filter(None, (read_cost(fields.get(name)) for name in _COST)), None)
+    cost = next(filter(None, (read_cost(fields[name]) for name in _COST if name in fields)), None)
     if fields.get("is_byok") is True:
         # With the user's own key, OpenRouter's cost is only its fee.
         upstream = read_cost(_fields(fields.get("cost_details")).get("upstream_inference_cost"))
