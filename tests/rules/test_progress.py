@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import random
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -11,8 +12,9 @@ from scripted import tool_call
 from story import Story
 
 import loudly
+from loudly.rules.analysis import steady_text
 from loudly.rules.analysis.progress import Progress, waits
-from loudly.rules.analysis.steady_text import steady_hashes
+from loudly.rules.analysis.steady_text import steady_hash
 from loudly.settings import Options
 from loudly.trace.events import FileChange, ToolCall
 
@@ -165,9 +167,19 @@ def test_a_count_is_never_taken_for_noise():
     rng = random.Random(1)
     for _ in range(200):
         noise, count = str(rng.choice(NOISE[:5])(rng.randrange(1, 9))), rng.randrange(10**6)
-        one, other = (steady_hashes(f"{noise}\ncopied {n} rows") for n in (count, count + 1))
-        assert one[0] != other[0]
-        assert one[1] != other[1]
+        one, other = (f"{noise}\ncopied {n} rows" for n in (count, count + 1))
+        assert steady_hash(one) != steady_hash(other)
+        assert steady_hash(one, is_receipt=True) != steady_hash(other, is_receipt=True)
+
+
+def test_the_quick_look_for_a_time_field_misses_none():
+    names = re.findall(r"[a-z_]{2,}", steady_text._FIELD_OF_TIME)
+    names += [f"{name}{end}" for name in names for end in ("_at", "At", "_ms", "_ns", "_millis", "time")]
+    names += ["as_of", "lastChecked"]
+    texts = [f"rows {name}{value}" for name in names for value in ("=17", '": "17', " 17")]
+    timed = [text for text in (*texts, "seen 17 min ago") if re.search(steady_text._TIME_FIELD, text)]
+    assert len(timed) > 100
+    assert [text for text in timed if "17" in steady_text.without_times(text)] == []
 
 
 @pytest.mark.parametrize(("line", "stops"), [("1 failed in 0.{}s", True), ("copied {} rows in 0.1s", False)])

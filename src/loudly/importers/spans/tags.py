@@ -32,6 +32,7 @@ _IN_METADATA = {
     "conversation": ("conversation_id", "thread_id"),
 }
 _TAG_OF = {attribute: tag for tag, attributes in _ATTRIBUTES.items() for attribute in attributes}
+_SOURCES = frozenset((*_TAG_OF, *_LABEL_LISTS, "metadata", "langsmith.span.tags"))
 
 
 def tag_attributes(tags: Mapping[str, str], *, root: bool) -> dict[str, str]:
@@ -55,6 +56,9 @@ def tags_of_spans(spans: Iterable[Span]) -> dict[str, str]:
 
 
 def tags_in(attributes: Mapping[str, Any]) -> dict[str, str]:
+    # Most spans have no tags, and a model's has hundreds of attributes.
+    if attributes.keys().isdisjoint(_SOURCES) and _OWN not in "".join(attributes):
+        return {}
     tags = metadata_tags(attributes.get("metadata"))
     for name in _LABEL_LISTS:
         tags |= label_tags(attributes.get(name))

@@ -13,7 +13,7 @@ from typing import Any
 
 from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.history import Recent, Seen
-from loudly.rules.analysis.steady_text import LONGEST_READ, digitless, steady_hashes, without_times
+from loudly.rules.analysis.steady_text import LONGEST_READ, digitless, steady_hash, without_times
 from loudly.rules.analysis.writes import READING
 from loudly.settings import Options, matches
 from loudly.trace import events as ev
@@ -164,9 +164,10 @@ def view_hash(added: str, images: list[str]) -> str:
 
 
 def _steady(event: ev.ToolResult | ev.StepEnd, content: Any, is_receipt: bool) -> str:
+    if not event.marks:
+        return steady_hash(content, is_receipt)
     # What was stored of a marked value is not the whole of it, so the builder has worked these out.
-    hashes = event.steady_hashes if event.marks else steady_hashes(content)
-    return hashes[is_receipt] if hashes else ""
+    return event.steady_hashes[is_receipt] if event.steady_hashes else ""
 
 
 @lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any
 
 from loudly.rules.analysis.english import word_set
@@ -35,8 +36,13 @@ _TIME_FIELD = (
     # Nobody plans to the microsecond.
     r"|datetime\.datetime\((?:\d+, ){6}\d+"
 )
+# In lower case, each match of `_TIME_FIELD` holds one of these, which are ten times as quick to look for.
+_TIME_WORDS = ("time", "duration", "elapsed", "took", "latency", " ago")
+_END_OF_A_TIME_FIELD = rf"(?:ts|now|at|of|checked|ms|millis|ns){_IS}\d"
+# These two open with a digit and look behind it afterwards, so that the search skips from digit to digit.
+_TIME_OF_DAY = r"\d(?<![\d:].)\d?:\d\d:\d\d(?:[.,]\d+)?(?!:?\d)"
 _DURATION = (
-    r"(?<![\w.])(?:\d+m ?)?\d+(?:\.\d+)? ?(?:[mnµu]s|milliseconds?|s|secs?|seconds?)\b"
+    r"\d(?<![\w.].)\d*(?:m ?\d+)?(?:\.\d+)? ?(?:[mnµu]s|milliseconds?|s|secs?|seconds?)\b"
     r"(?! (?:remaining|left|to go))"
 )
 _BEFORE_A_DURATION = r"(?i)(?:\b(?:in|took|after|for|elapsed|duration|time)\W{1,3}|[(\[])$"
@@ -56,40 +62,47 @@ _TIME_TALK = word_set(
 )
 
 
-def steady_hashes(data: Any) -> tuple[str, str]:
-    """Of tagged data: its hash without times, and without fresh ids too. Each is empty if it has none.
+def steady_hash(data: Any, is_receipt: bool = False) -> str:
+    """Of tagged data: its hash without times and, for a receipt, without fresh ids. Empty if it has none.
 
-    >>> steady_hashes("3 failed in 0.52s") == steady_hashes("3 failed in 0.61s") != ("", "")
+    >>> steady_hash("3 failed in 0.52s") == steady_hash("3 failed in 0.61s") != ""
     True
-    >>> steady_hashes("It is 12:00:01"), steady_hashes("40% done")
-    (('', ''), ('', ''))
+    >>> steady_hash("It is 12:00:01"), steady_hash("40% done")
+    ('', '')
     """
     if not data or not isinstance(data, str | list | dict):
-        return "", ""
+        return ""
     text = data if isinstance(data, str) else _spelled_out(data)
     if len(text) > LONGEST_READ:
-        return "", ""
-    timeless = without_times(text)
-    receipt = lazy_pattern(_FRESH_ID).sub(_BLANK, timeless) if len(text) <= _LONGEST_RECEIPT else timeless
-    return "" if timeless == text else text_hash(timeless), "" if receipt == text else text_hash(receipt)
+        return ""
+    steady = without_times(text)
+    if is_receipt and len(text) <= _LONGEST_RECEIPT:
+        steady = lazy_pattern(_FRESH_ID).sub(_BLANK, steady)
+    return "" if steady == text else text_hash(steady)
 
 
 def steady_hashes_of_raw(value: Any) -> tuple[str, ...]:
-    """For a value that is not stored whole. Empty if it has neither times nor ids."""
+    """For a value that is not stored whole: `steady_hash` as a result and as a receipt, if it has either."""
     try:
-        hashes = steady_hashes(value if type(value) is str else _with_attributes(value, _DEEPEST_OBJECT))
+        data = value if type(value) is str else _with_attributes(value, _DEEPEST_OBJECT)
+        hashes = steady_hash(data), steady_hash(data, is_receipt=True)
     except Exception:
         # The user's objects may do anything. Such a value is compared as it is.
         return ()
     return hashes if any(hashes) else ()
 
 
+# Cached, since several rules read one result, and each compares it with the same few earlier ones.
+@lru_cache(maxsize=16)
 def without_times(text: str) -> str:
     """Blanks durations, times of day and tracing ids, unless the text tells nothing else. Dates stay."""
-    steady = lazy_pattern(_TIME_FIELD).sub(_blank_field, text)
-    steady = lazy_pattern(rf"(?<![\d:]){_CLOCK}(?!:?\d)").sub(_blank_clock, steady)
+    steady, lower = text, text.lower()
+    if any(map(lower.__contains__, _TIME_WORDS)) or lazy_pattern(_END_OF_A_TIME_FIELD).search(lower):
+        steady = lazy_pattern(_TIME_FIELD).sub(_blank_field, steady)
+    steady = lazy_pattern(_TIME_OF_DAY).sub(_blank_clock, steady)
     steady = lazy_pattern(_DURATION).sub(_blank_duration, steady)
-    steady = lazy_pattern(_TRACING_ID).sub(_BLANK, steady)
+    if _may_hold_tracing_id(lower):
+        steady = lazy_pattern(_TRACING_ID).sub(_BLANK, steady)
     # Elsewhere an address may be all that tells two objects apart.
     if " at 0x" in steady and "Error" in steady:
         steady = lazy_pattern(r" at 0x[0-9a-fA-F]+").sub(_BLANK, steady)
@@ -109,12 +122,11 @@ def may_differ_by_noise_alone(first: str, second: str) -> bool:
     if digitless(first) == digitless(second):
         return True
     # A tracing id has letters too.
-    lower = first.lower()
-    return (
-        "id" in lower
-        and any(word in lower for word in _TRACED)
-        and bool(lazy_pattern(_TRACING_ID).search(first))
-    )
+    return _may_hold_tracing_id(first.lower()) and bool(lazy_pattern(_TRACING_ID).search(first))
+
+
+def _may_hold_tracing_id(lower: str) -> bool:
+    return "id" in lower and any(map(lower.__contains__, _TRACED))
 
 
 def _follows(pattern: str, match: re.Match[str]) -> bool:

@@ -17,13 +17,16 @@ READING = word_set(
 OPEN_ENDED = word_set(
     "bash shell sh terminal exec execute command cmd sql python editor computer http request"
 )
+# Every match opens with the dot, so that the search skips from dot to dot.
 CODE_THAT_WRITES = (
     r"\.(?:write(?:_\w{1,12}|lines|rows?)?|to_(?:csv|excel|json|parquet|sql|pickle)|save\w{0,12}|dump|commit"
     r"|mkdir|makedirs|rename|unlink|rmtree|touch|post|put|send\w{0,12})\("
-    r"|\b(?:shutil|subprocess)\.|\bos\.(?:system|remove|replace)\("
+    r"|\.(?:(?<=\bshutil\.)|(?<=\bsubprocess\.)|(?<=\bos\.)(?:system|remove|replace)\()"
 )
 
 
+# Cached, since several rules ask it of each step.
+@lru_cache(maxsize=2)
 def may_write(code: str) -> bool:
     return "." in code and lazy_pattern(CODE_THAT_WRITES).search(code) is not None
 

@@ -237,7 +237,7 @@ class NoProgressLoop(Rule):
         if not step.action_hash or not outcome or step.answered < step.calls or step.waits(self.run, error):
             agent.steps.news()
         elif step.code or error or not step.calls:
-            self._see_step(agent, step, event)
+            self._see_step(agent, step, event, output)
 
     def rearm(self, agent: str) -> None:
         state = self._agents[agent]
@@ -361,12 +361,12 @@ class NoProgressLoop(Rule):
             tool=call.tool,
         )
 
-    def _see_step(self, agent: AgentState, step: StepState, end: ev.StepEnd) -> None:
+    def _see_step(self, agent: AgentState, step: StepState, end: ev.StepEnd, output: str) -> None:
         self._compared = True
         steps, error = agent.steps, end.error
         if step.sleeps:
             steps.sleep()
-        key = (step.action_hash, self.run.progress.output_key(end), error.hash if error else "")
+        key = (step.action_hash, output, error.hash if error else "")
         sightings = steps.add(key, end.step, end.id)
         if sightings is None and not step.calls:
             agent.cause = None

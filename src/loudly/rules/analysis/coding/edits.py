@@ -17,6 +17,7 @@ _READS = word_set("read view open cat")
 _DELETES = word_set("delete_file remove_file")
 _SET_ASIDE = (".bak", ".old", ".orig", ".disabled", ".skip")
 _LINE_NUMBER = r"(?m)^ *(\d+)(?:\t|\u2192|:|\| ?)(.*)"
+_WINDOW = r"(?m)^\[File: (\S+) \(\d+ lines total"
 _KNOWN_PIECES = 8
 
 
@@ -52,7 +53,7 @@ class EditReader:
                 yield from self._of_patch(value if isinstance(value, str) else "")
         elif may_hold_tests(path := self._path(self._open if named is None else named)):
             yield from self._of_editor(tool, path, arguments, output)
-        if window := lazy_pattern(r"(?m)^\[File: (\S+) \(\d+ lines total").search(output):
+        if "[File: " in output and (window := lazy_pattern(_WINDOW).search(output)):
             self._open = window[1]
             self._read(self._path(self._open), output)
 

@@ -28,6 +28,8 @@ _VERB_FIRST = {
 # As in "Tests: all green".
 _STATUS_COLON = r"(?i):(?=[^\w\n]{1,8}(?:all )?(?:pass(?:ed|ing)?|green|clean)[^\w\n]{0,4}(?:\n|\Z))"
 _NONE_FAIL = r"(?im)\bno (?:more )?(?:test failures|failing tests)(?: remain| left| now)?(?=[.!]|$)"
+# Each claim holds one of these, which are far quicker to look for.
+_CLAIM_WORDS = ("pass", "green", "succe", "clean", "buil", "compile", "fail")
 _UNSURE = word_set(
     "should would will might may could if once when whether until unless ensure sure expect "
     "hope need needs "
@@ -77,6 +79,8 @@ class PassClaim(NamedTuple):
 
 
 def pass_claims(text: str) -> list[PassClaim]:
+    if not any(map(text.lower().__contains__, _CLAIM_WORDS)):
+        return []
     found = []
     doubted = -1
     text = lazy_pattern(_NONE_FAIL).sub("all tests pass", lazy_pattern(_STATUS_COLON).sub(" ", text))
