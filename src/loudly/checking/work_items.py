@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from msgspec import Struct
+
 from loudly.checking.walking import Skipped
 from loudly.importers.reading import read_runs, read_stream
 from loudly.settings import Privacy
@@ -22,33 +24,28 @@ T = TypeVar("T")
 _OVERHEAD = 2**15
 
 
-@dataclass(frozen=True, slots=True)
-class File:
+class File(Struct, frozen=True):
     name: str
     size: int
     in_folder: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Piped:
+class Piped(Struct, frozen=True):
     name: str = "-"
 
 
-@dataclass(frozen=True, slots=True)
-class Stored:
+class Stored(Struct, frozen=True):
     # The run's id.
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class FolderEnd:
+class FolderEnd(Struct, frozen=True):
     name: str
     # Some file in it was reached another way, or was already reported.
     read_before: bool
 
 
-@dataclass(frozen=True)
-class Done(Generic[T]):
+class Done(Struct, Generic[T], frozen=True):
     source: str
     value: T
 

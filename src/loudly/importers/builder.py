@@ -11,7 +11,6 @@ Every method takes whole, raw values. Those that take an `id` keep it, as for a 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -30,8 +29,7 @@ from loudly.trace.usage import Usage, read_cost
 _CUT_SHORT = {"length": "was cut off at the token limit", "refused": "was refused", "paused": "was paused"}
 
 
-@dataclass
-class _OpenAgent:
+class _OpenAgent(msgspec.Struct):
     build: Builder
     tools: list[ev.ToolSpec]
     # Of its open step, which an error may quote.

@@ -6,11 +6,13 @@ import unicodedata
 from collections.abc import Container, Sequence
 from typing import Literal
 
+from loudly.trace.patterns import lazy_pattern
+
 Style = Literal["error", "warning", "bold", "dim"]
 
 _ANSI = {"error": "1;31", "warning": "1;33", "bold": "1", "dim": "2"}
 # Controls other than tab and newline, what reorders or hides text, and lone surrogates.
-_UNSAFE = re.compile(
+_UNSAFE = lazy_pattern(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff"
     r"\ufff9-\ufffb\U000e0000-\U000e007f]"
 )

@@ -140,7 +140,7 @@ class Checker:
         # The outcome depends on what was written only where a write is expected.
         folds = [*self._rules, self._outcome] if self._facts.options.expect_write else self._rules
         first = (self._facts, self._escalation) if self._is_steered else (self._facts,)
-        handlers = [getattr(fold, name) for fold in (*first, *folds) if hasattr(fold, name)]
+        handlers = [handler for fold in (*first, *folds) if (handler := getattr(fold, name, None))]
         if self._managed is not None:
             handlers = [self._managed.switch, *handlers, self._managed.charge]
         elif kind is AgentStart:

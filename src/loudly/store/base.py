@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from loudly.store.drafts import Drafts
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import ToolSpec
 from loudly.trace.report import Report
 from loudly.trace.run import Run
+
+if TYPE_CHECKING:
+    from loudly.store.drafts import Drafts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +161,7 @@ class Store(Protocol):
         """Where the store is, for messages."""
 
     @property
-    def drafts(self) -> Drafts:
+    def drafts(self) -> "Drafts":
         """Reviews in progress."""
 
     def ids(self, newest: int | None = None) -> list[str]:

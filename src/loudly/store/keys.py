@@ -1,10 +1,10 @@
 """How names, habits, times and sums are spelled in a store, so that every store and every tally agree."""
 
 import hashlib
-import re
 from datetime import UTC, datetime, timedelta
 
 from loudly.trace.findings import Finding
+from loudly.trace.patterns import lazy_pattern
 
 # The year 3000.
 LATEST = 32_503_680_000
@@ -15,7 +15,7 @@ _LARGEST = 2**40
 # A habit (in characters) and three names (in bytes) make one key, whose size PostgreSQL limits.
 _LONGEST_HABIT = 300
 _LONGEST_NAME = 400
-_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_UNSTORABLE = lazy_pattern(r"[\x00\ud800-\udfff]")
 
 
 def habit_key(finding: Finding) -> tuple[str, str, str]:

@@ -1,5 +1,6 @@
 """Whether an answer is no answer to its task. Wording is read in English."""
 
+from functools import lru_cache
 from typing import Literal, get_args
 
 from loudly.rules.analysis.claims import read_task
@@ -93,6 +94,8 @@ _MAY_BE_NOTHING = (
 _HINT = "no-answer:"
 
 
+# Cached, since both the rule and the outcome ask.
+@lru_cache(maxsize=1)
 def read_non_answer(text: str, task: str) -> NonAnswer | None:
     if len(text) > _LONGEST:
         text = text.strip()

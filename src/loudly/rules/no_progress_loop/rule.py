@@ -108,7 +108,6 @@ class NoProgressLoop(Rule):
         )
         self._hand_overs: dict[str, tuple[ev.AgentStart, Hashable]] = {}
         self._seen_by_managed = Seen()
-        self._within_step = WithinStep(self)
         # By tool: whether it is a poll, and whether it is a write.
         self._roles: dict[tuple[int, str], tuple[bool, bool]] = {}
         self._sleepers: set[str] = set()
@@ -162,7 +161,7 @@ class NoProgressLoop(Rule):
             agent.news()
         self._see_call(agent, key, call, tool, event.ok, event.result, event.ms)
         if event.ok and (agent.step.failing or agent.step.blamed):
-            self._within_step.see_success(agent.step, (tool, call.arguments_hash), key)
+            WithinStep(self).see_success(agent.step, (tool, call.arguments_hash), key)
 
     def on_agent(self, event: ev.AgentStart) -> None:
         manager = self._agents[event.agent]
@@ -295,7 +294,7 @@ class NoProgressLoop(Rule):
         if start.step is not None and (repeats := step.repeats.get(key)):
             if not is_wait_tool(tool):
                 call = Call(start, tool, arguments, ok, writes, result, step.code)
-                self._within_step.see_repeat(agent, call, key, repeats, ms)
+                WithinStep(self).see_repeat(agent, call, key, repeats, ms)
             return
         step.tools.add(tool)
         # Only a step's first such call counts across steps.

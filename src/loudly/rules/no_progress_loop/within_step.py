@@ -15,6 +15,8 @@ _COSTLY_MS = 1000.0
 
 
 class WithinStep:
+    """The rule keeps none of these: that cycle would hold each run's results until the next collection."""
+
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
         self._run = rule.run

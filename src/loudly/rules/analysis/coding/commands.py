@@ -1,6 +1,7 @@
 """Splits a shell command into the programs that it runs. Nothing is run or expanded."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from loudly.rules.analysis.english import word_set
@@ -42,6 +43,8 @@ def command_line(arguments: Mapping[str, Any], *, is_shell: bool) -> str:
     return given if isinstance(given, str) else ""
 
 
+# Cached, since several readers ask about one call. Nobody may change the list.
+@lru_cache(maxsize=1)
 def commands(line: str) -> list[Command]:
     """Without the wrappers: `timeout 60 uv run python -m pytest -q` is `pytest -q`."""
     found: list[Command] = []

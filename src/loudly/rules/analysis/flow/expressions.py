@@ -48,15 +48,16 @@ def literal(node: ast.expr | None) -> object:
 class Expressions(Calls):
     def value(self, node: ast.expr | None) -> Value:
         self.spend()
+        # Most nodes are these three, and `match` takes several times as long to tell.
+        if type(node) is ast.Name:
+            return self._named(node.id)
+        if type(node) is ast.Constant:
+            return Value(text=node.value) if isinstance(node.value, str) else UNKNOWN
+        if type(node) is ast.Call:
+            return self.call(node)
         match node:
             case None:
                 return UNKNOWN
-            case ast.Constant(value=constant):
-                return Value(text=constant) if isinstance(constant, str) else UNKNOWN
-            case ast.Name(id=name):
-                return self._named(name)
-            case ast.Call():
-                return self.call(node)
             case ast.Attribute():
                 owner = self.value(node.value)
                 if owner.name:

@@ -47,6 +47,8 @@ class Statements(Expressions):
     def statement(self, node: ast.stmt) -> None:
         self.spend()
         match node:
+            case ast.Expr():
+                self.value(node.value)
             case ast.Assign() | ast.AnnAssign() if node.value is not None:
                 value = self.value(node.value)
                 if not self._failed(node):

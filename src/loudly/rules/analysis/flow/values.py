@@ -70,9 +70,9 @@ def derived(*values: Value) -> Value:
     calls: tuple[Call, ...] = ()
     deciders: tuple[Call, ...] = ()
     for value in values:
-        if value.calls:
+        if value.calls and value.calls != calls:
             calls = union((calls, value.calls)) if calls else value.calls
-        if value.deciders:
+        if value.deciders and value.deciders != deciders:
             deciders = union((deciders, value.deciders)) if deciders else value.deciders
     return Value(calls, deciders)
 

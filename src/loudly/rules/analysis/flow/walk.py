@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from loudly.rules.analysis.flow.markers import marker_in
 from loudly.rules.analysis.flow.step_flow import Call, Cut, Guard, Helper, How, Place, StepFlow
 from loudly.rules.analysis.flow.values import Function, Listing, Scope, Value, derived, union
+from loudly.rules.analysis.syntax import nodes_in
 
 MAX_GUARDS = 32
 _MAX_WORDS = 8
@@ -78,7 +79,7 @@ class Walk(ABC):
             raise OutOfFuel
 
     def nodes(self, root: ast.AST) -> list[ast.AST]:
-        nodes = list(ast.walk(root))
+        nodes = nodes_in(root)
         self.spend(len(nodes))
         return nodes
 
