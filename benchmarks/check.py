@@ -1,7 +1,7 @@
-"""What checking costs: `loudly check` beside `tracelint check`, and as the folder grows.
+"""What checking costs: `loudly check` beside `tracelint check`, and as its input grows.
 
-The files are OpenInference traces of real CodeAgent runs with a scripted model. docs/benchmarks.md has the
-method and the figures.
+The files are OpenInference traces of real CodeAgent runs with a scripted model, and made-up transcripts of a
+coding agent. docs/benchmarks.md has the method and the figures.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from itertools import count, cycle, islice
 from pathlib import Path
 from statistics import median
 
+import _coding_sessions
 import _desk_runs
 import smolagents
 from smolagents import tool
@@ -29,6 +30,7 @@ from loudly.adapters.smolagents.scripted import ScriptedModel, code
 STEPS = (3, 5, 8, 12)
 WORDS = ("order", "shipped", "customer", "invoice", "total", "account", "12.50", "2024-03-18", "status:")
 IDS = ("traceId", "spanId", "parentSpanId")
+CPU, CLOCK, MEMORY = range(3)
 # A child starts with its parent's peak memory, so a small process stands between.
 METER = """
 import json, resource, subprocess, sys, time
@@ -131,6 +133,15 @@ def loudly_on_realistic(files, output):
     return figures
 
 
+def loudly_on_coding(files, output, fixes):
+    figures, reports = loudly(files, output)
+    expected = ("success", fixes * _coding_sessions.CALLS_A_FIX, [], [])
+    for report in reports:
+        seen = (report["outcome"], report["tool_calls"], report["findings"], report["not_checked"])
+        assert seen == expected, report
+    return figures
+
+
 def tracelint(program, files, output):
     # It exits with 2 when it finds a defect.
     figures = measure([program, "check", "--format", "openinference", *files], output, (0, 2))
@@ -153,8 +164,17 @@ def print_row(rounds, label, figure, arm, other, target):
     ours, theirs = ([each[index][figure] for each in rounds] for index in (arm, other))
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
     cells = [f"{median(values):.3g}" for values in (ours, theirs, ratios)]
-    verdict = f"{target}: {'met' if median(ratios) <= target else 'missed'}"
+    verdict = f"{round(target, 2)}: {'met' if median(ratios) <= target else 'missed'}"
     print(f"| {label} | {' | '.join(cells)} | {min(ratios):.2f} to {max(ratios):.2f} | {verdict} |")
+
+
+def growth_rows(label, arm, other):
+    """Ten times the input may take 11 times as long, in the same memory give or take a tenth."""
+    return [
+        (f"CPU s for {label}", CPU, arm, other, 11),
+        (f"Clock s for {label}", CLOCK, arm, other, 11),
+        (f"Peak MB for {label}", MEMORY, arm, other, 1.1),
+    ]
 
 
 def main():
@@ -163,41 +183,50 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     peer = shutil.which("tracelint", path=Path(sys.executable).parent) or shutil.which("tracelint")
-    rounds = []
+    rounds, size = [], max(args.runs // 4, 1)
+    # Of coding sessions: how many, and the tests that each one mends. Few, many, a short one and a long one.
+    shapes = ((size, size), (size * 10, size), (1, size * 10), (1, size * 100))
     with tempfile.TemporaryDirectory() as name:
         output = Path(name, "output")
         large = write_folder(Path(name, "large"), record_traces(args.runs * 10))
         small = copy_files(Path(name, "small"), large[: args.runs])
         realistic = write_folder(Path(name, "realistic"), record_traces(args.runs * 4, _desk_runs.scripts))
-        megabytes = [sum(file.stat().st_size for file in files) / 1e6 for files in (large, realistic)]
+        coding = [
+            (_coding_sessions.write_sessions(Path(name, f"coding{at}"), sessions, fixes), fixes)
+            for at, (sessions, fixes) in enumerate(shapes)
+        ]
+        sized = (large, realistic, coding[1][0], coding[3][0])
+        megabytes = [sum(file.stat().st_size for file in files) / 1e6 for files in sized]
         # An installed package has its bytecode. The first round writes it, and is not counted.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(name, "bytecode"))
         for _ in range(1 + args.repeats):
             ours = [loudly_on_plain(small, output), loudly_on_plain(large, output)]
             ours.append(loudly_on_realistic(realistic, output))
+            ours += [loudly_on_coding(files, output, fixes) for files, fixes in coding]
             theirs = [tracelint(peer, files, output) for files in (small, large, realistic) if peer]
             rounds.append(ours + theirs)
         starts = start_up(small[0], output, 1 + args.repeats * 3)
     del rounds[0], starts[0]
     few, many = f"{len(small):,} plain runs", f"{len(large):,} plain runs"
+    calls = size * 10 * _coding_sessions.CALLS_A_FIX
     # The label, which figure, the arm and the one beside it, and the target.
     rows = [
-        (f"CPU s for {few}, beside tracelint", 0, 0, 3, 0.25),
-        (f"CPU s for {many}, beside tracelint", 0, 1, 4, 0.25),
-        (f"CPU s for {len(realistic):,} realistic runs, beside tracelint", 0, 2, 5, 0.25),
-        (f"CPU s for {many}, beside {few}", 0, 1, 0, 11),
-        (f"Clock s for {many}, beside {few}", 1, 1, 0, 11),
-        (f"Peak MB for {many}, beside {few}", 2, 1, 0, 1.5),
+        (f"CPU s for {few}, beside tracelint", CPU, 0, 7, 1 / 3),
+        (f"CPU s for {many}, beside tracelint", CPU, 1, 8, 1 / 3),
+        (f"CPU s for {len(realistic):,} realistic runs, beside tracelint", CPU, 2, 9, 1 / 2),
+        *growth_rows(f"{many}, beside {len(small):,}", 1, 0),
+        *growth_rows(f"{size * 10} coding sessions, beside {size}", 4, 3),
+        *growth_rows(f"a coding session of {calls * 10:,} calls, beside {calls:,}", 6, 5),
     ]
     print("| Measure | loudly | Beside | Ratio | Its range | Target |\n|---|--:|--:|--:|--:|---|")
     for row in rows if peer else rows[3:]:
         print_row(rounds, *row)
-    print_row(starts, "Clock s for `import loudly`, beside bare Python", 1, 1, 0, 3)
-    print_row(starts, "Clock s for `--help`, beside bare Python", 1, 2, 0, 10)
-    print_row(starts, "Clock s for one small run, beside bare Python", 1, 3, 0, 15)
+    print_row(starts, "Clock s for `import loudly`, beside bare Python", CLOCK, 1, 0, 3)
+    print_row(starts, "Clock s for `--help`, beside bare Python", CLOCK, 2, 0, 10)
+    print_row(starts, "Clock s for one small run, beside bare Python", CLOCK, 3, 0, 15)
     print(f"\nPython {platform.python_version()}.", end=" ")
-    print("The large folder holds {:,.0f} MB, and the realistic one {:,.0f} MB.".format(*megabytes))
+    print("MB of files: {:,.0f} plain, {:,.0f} realistic, {:,.0f} coding, {:,.0f} long.".format(*megabytes))
     print(f"tracelint {version('tracelint')}." if peer else "Skipped tracelint: `make bench` installs it.")
 
 

@@ -25,7 +25,8 @@ def test_check_finds_the_planted_faults_and_no_others():
     command = [sys.executable, CHECK, "--repeats=1", "--runs=2"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert "| CPU s for 20 plain runs, beside 2 plain runs |" in done.stdout
+    assert "| CPU s for 20 plain runs, beside 2 |" in done.stdout
+    assert "| Peak MB for a coding session of 700 calls, beside 70 |" in done.stdout
     assert "8 realistic runs, beside tracelint |" in done.stdout or "Skipped tracelint" in done.stdout
 
 
