@@ -97,6 +97,10 @@ class Driver:
         """Goes on, and gives the answer."""
         raise NotImplementedError
 
+    def reject(self, agent, paused, reason):
+        """Goes on without the call, and gives the answer."""
+        raise NotImplementedError
+
     def as_tool(self, agent):
         """A plain function `ask_helper(task)` that runs the agent, for an agent of any framework."""
 

@@ -37,6 +37,18 @@ def test_the_commands(stop, capsys):
     assert "get_price" in printed("fit", "--job", "prices", "--format", "json")
 
 
+def test_a_run_that_ended_at_the_limit_on_steps_shows_no_answer(driver, capsys):
+    if driver.step_limit_error is None:
+        pytest.skip("it makes up an answer")
+    agent = loudly.watch(driver.build(Script([PRICE]), Shop().tools))
+    with pytest.raises(driver.step_limit_error):
+        driver.run(agent, TASK, max_steps=1)
+    for words in ([], ["--step", "1"], ["--format", "evidence"]):
+        main(["show", loudly.last_run(agent).id, *words])
+    printed = capsys.readouterr().out
+    assert ("out-of-steps" in printed, "made up" in printed) == (True, False)
+
+
 def test_the_viewer(stop):
     from starlette.testclient import TestClient
 

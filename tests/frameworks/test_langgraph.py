@@ -450,6 +450,15 @@ def test_a_closing_answer_has_the_type_of_the_state():
     assert ("budget-burn" in state.messages[-1].text, unanswered(state.messages)) == (True, False)
 
 
+def test_with_retry_does_not_run_a_stopped_graph_again(invoke):
+    script = Script([PRICE])
+    agent = loudly.watch(DRIVER.build(script, Shop().tools)).with_retry(wait_exponential_jitter=False)
+    for calls in (3, 6):
+        with pytest.raises(loudly.Tripped, match="no-progress-loop"):
+            invoke(agent, asking(TASK))
+        assert len(script.seen) == calls
+
+
 def test_the_example(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/langchain_agent.py"))
     assert "after 3 calls." in capsys.readouterr().out

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import pickle
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -322,10 +323,21 @@ def test_the_model_of_the_run_config_is_the_one_watched(how):
     assert recorded(agent).start.model == MODEL
 
 
-def test_a_deep_copy_is_watched_too():
-    agent = copy.deepcopy(loudly.watch(agents.Agent("a"), max_tokens=1))
+@pytest.mark.parametrize(
+    "copied",
+    [copy.deepcopy, lambda agent: agent.clone(name="b"), lambda agent: pickle.loads(pickle.dumps(agent))],
+    ids=["deepcopy", "clone", "pickle"],
+)
+def test_a_copy_is_watched_too(copied):
+    original = loudly.watch(agents.Agent("a"), max_tokens=1, alerts=["logging"])
+    with pytest.raises(loudly.Tripped):
+        DRIVER.run(original, TASK, run_config=replace(CONFIG, model=ScriptedModel(Script([ANSWER]))))
+    agent, first = copied(original), loudly.last_run(original).id
     agent.model = ScriptedModel(Script([ANSWER]))
-    assert stopped(DRIVER, agent).rule == "budget-burn"
+    assert stopped(DRIVER, agent).run_id == loudly.last_run(agent).id
+    assert loudly.last_run(original).id == first
+    with pytest.raises(LookupError, match="not watched"):
+        loudly.last_run(copied(agents.Agent("other")))
 
 
 def test_no_retry_of_a_model_call_starts_after_the_deadline(how, hang):

@@ -173,3 +173,29 @@ def test_a_copy_is_watched_and_runs_as_itself(pai):
     assert (twin.run_sync(TASK).output, loudly.last_run(twin).job) == (ANSWER, "original")
     with pytest.raises(LookupError, match="has not run"):
         loudly.last_run(original)
+
+
+def test_a_realtime_session_is_refused(pai):
+    with pytest.raises(SettingsError, match="`realtime` cannot work"):
+        loudly.watch(pai.Agent("test")).realtime("openai:gpt-realtime")
+
+
+@pytest.mark.parametrize("pauses", [True, False])
+def test_a_call_that_the_caller_makes_counts_as_made(pai, pauses):
+    from frameworks.drivers.pydantic_ai import ScriptedModel
+    from pydantic_ai.capabilities import HandleDeferredToolCalls
+
+    def results(requests):
+        return requests.build_results(calls={requests.calls[0].tool_call_id: "sent"})
+
+    agent = pai.Agent(
+        ScriptedModel(Script([call("send_mail", to="Ann"), "I sent the mail."])),
+        toolsets=[pai.ExternalToolset([pai.ToolDefinition(name="send_mail")])],
+        output_type=[str, pai.DeferredToolRequests],
+        capabilities=[] if pauses else [HandleDeferredToolCalls(lambda _, requests: results(requests))],
+    )
+    result = loudly.watch(agent, writes=["send_mail"], expect_write=True).run_sync("Mail Ann.")
+    if pauses:
+        agent.run_sync(message_history=result.all_messages(), deferred_tool_results=results(result.output))
+    report = loudly.last_run(agent)
+    assert (report.outcome, report.findings, report.tool_calls) == ("success", [], 1)

@@ -153,6 +153,25 @@ def test_a_pause_is_no_failure_and_the_approved_call_no_repeat(driver):
     assert (start.continues, start.task) == (first.id, "Mail Ann.")
 
 
+@pytest.mark.needs("approval")
+def test_a_rejected_call_is_recorded(driver):
+    script, shop = Script([call("send_mail", to="Ann"), "You declined, so I sent no mail."]), Shop()
+    agent = loudly.watch(driver.build(script, shop.tools, needs_approval=["send_mail"]), writes=["send_mail"])
+    assert driver.reject(agent, driver.run(agent, "Mail Ann."), "Not today.") == script.turns[-1]
+    [asked], [result] = recorded(agent, ev.ToolCall), recorded(agent, ev.ToolResult)
+    assert (asked.tool, asked.arguments, shop.calls) == ("send_mail", {"to": "Ann"}, [])
+    assert (result.ok, result.raised, "Not today." in result.result) == (False, "CallRejected", True)
+
+
+@pytest.mark.needs("approval")
+def test_a_claim_to_have_made_a_rejected_call_is_stopped(driver):
+    script = Script([call("send_mail", to="Ann"), "I sent the mail."])
+    agent = driver.build(script, Shop().tools, needs_approval=["send_mail"])
+    paused = driver.run(agent := loudly.watch(agent, writes=["send_mail"]), "Ann should know.")
+    with pytest.raises(loudly.Tripped, match="silent-success"):
+        driver.reject(agent, paused, "Not today.")
+
+
 @pytest.mark.needs("many at once")
 def test_many_runs_at_once_each_have_their_file(driver):
     items = ["figs", "kiwis", "limes", "plums"]

@@ -8,7 +8,7 @@ from typing import Any, Self
 from loudly.adapters.base import BaseWatcher
 from loudly.importers.messages import Message, add_ending, read_tools
 from loudly.recorder.delegation import manager_for
-from loudly.recorder.frameworks import Framework, why_unavailable
+from loudly.recorder.frameworks import Framework, refuse_options, why_unavailable
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.setup import Setup
 from loudly.recorder.tool_loop import ToolLoop
@@ -63,20 +63,26 @@ class LoopWatcher(BaseWatcher):
         loop = ToolLoop(
             self.framework, self.setup, briefing, name=name or "agent", manager=manager, on_start=started
         )
-        loop.fields["continues"] = self._latest_runs.get(
-            conversation or "", "unknown" if has_history else None
-        )
+        loop.fields["continues"] = self._latest_runs.get(conversation or "")
+        if has_history:
+            loop.note_history()
         return loop
 
-    def remember(self, conversation: str, loop: ToolLoop) -> None:
+    def remember(self, conversation: str | None, loop: ToolLoop) -> None:
         """Call it at a run's end, by when the framework has named its conversation."""
-        if loop.manager is not None or not loop.has_started:
+        if not conversation or loop.manager is not None or not loop.has_started:
             return
         with self._lock:
             self._latest_runs.pop(conversation, None)
             self._latest_runs[conversation] = loop.live.run.run_id
             if len(self._latest_runs) > _REMEMBERED_CONVERSATIONS:
                 del self._latest_runs[next(iter(self._latest_runs))]
+
+
+def refuse_closing_answer(setup: Setup, framework: Framework) -> None:
+    """For an agent whose answer must be structured."""
+    reason = "a stopped run's answer is text, and `output_type` allows none"
+    refuse_options(setup, framework, {"on_stop": reason})
 
 
 def tool_spec(name: str, description: str | None, schema: Mapping[str, Any], **fields: Any) -> ToolSpec:

@@ -6,8 +6,9 @@ Every way to run an agent goes through its `iter`, so that is the one method tha
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from itertools import takewhile
 from types import MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import ValidationError
 from pydantic_ai import (
@@ -15,6 +16,7 @@ from pydantic_ai import (
     AgentRun,
     CallToolsNode,
     DeferredToolRequests,
+    DeferredToolResults,
     ModelRequestNode,
     RunContext,
     ToolDefinition,
@@ -28,12 +30,14 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.usage import RequestUsage
 from pydantic_graph import End
 
-from loudly.adapters.loop_watcher import LoopWatcher, cut_short, tool_spec
+from loudly.adapters.internals import require_internal
+from loudly.adapters.loop_watcher import LoopWatcher, cut_short, refuse_closing_answer, tool_spec
 from loudly.recorder.calls import OpenModelCall, Reply
-from loudly.recorder.frameworks import Framework, refuse_options
+from loudly.recorder.frameworks import Framework
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
 from loudly.recorder.tool_loop import ToolLoop
+from loudly.settings import SettingsError
 from loudly.trace.builder import Briefing
 from loudly.trace.events import ToolSpec
 from loudly.trace.usage import read_usage
@@ -54,7 +58,15 @@ def attach(agent: Agent[Any, Any], setup: Setup, sandbox: object) -> Agent[Any, 
 def _wrapped(agent: Agent[Any, Any], setup: Setup, sandbox: object = False) -> Agent[Any, Any]:
     LoopWatcher(agent, PYDANTIC_AI, setup, sandbox)
     vars(agent).update(iter=MethodType(_iter, agent), __reduce_ex__=MethodType(_reduce, agent))
+    vars(agent).update(realtime=_refuse_realtime)
     return agent
+
+
+def _refuse_realtime(*_: Any, **__: Any) -> NoReturn:
+    raise SettingsError(
+        "`realtime` cannot work for a watched agent: a realtime session has no model requests to record or "
+        "stop. Open it from an agent that is not watched"
+    )
 
 
 def _reduce(agent: Agent[Any, Any], _protocol: int) -> tuple[Any, ...]:
@@ -69,8 +81,7 @@ def _reduce(agent: Agent[Any, Any], _protocol: int) -> tuple[Any, ...]:
 def _require_text_answer(setup: Setup, output_type: Any) -> None:
     kinds = output_type if isinstance(output_type, list | tuple) else [output_type]
     if str not in kinds:
-        reason = "a stopped run's answer is text, and `output_type` allows none"
-        refuse_options(setup, PYDANTIC_AI, {"on_stop": reason})
+        refuse_closing_answer(setup, PYDANTIC_AI)
 
 
 def _iter(agent: Agent[Any, Any], user_prompt: Any = None, **given: Any) -> AbstractAsyncContextManager[Any]:
@@ -89,12 +100,13 @@ async def _watched_run(
     _require_text_answer(watcher.setup, given.get("output_type") or agent.output_type)
     history = given.get("message_history") or getattr(given.get("conversation"), "messages", ())
     conversation = given.get("conversation_id") or (history[-1].conversation_id if history else None)
+    deferred = given.get("deferred_tool_results")
     briefing = Briefing(task=_text(prompt) or _latest_prompt(history))
     with watcher.new_loop(
         briefing, name=agent.name, conversation=conversation, has_history=bool(history)
     ) as loop:
         # Last, and so nearest to the model and the tools.
-        given["capabilities"] = [*(given.get("capabilities") or ()), _Recorder(loop)]
+        given["capabilities"] = [*(given.get("capabilities") or ()), _Recorder(loop, history, deferred)]
         async with type(agent).iter(agent, prompt, **given) as run:
             try:
                 yield run
@@ -111,8 +123,19 @@ async def _watched_run(
 class _Recorder(AbstractCapability[Any]):
     """Made for one run."""
 
-    def __init__(self, loop: ToolLoop) -> None:
+    def __init__(
+        self, loop: ToolLoop, history: Sequence[m.ModelMessage], deferred: DeferredToolResults | None
+    ) -> None:
         self._loop = loop
+        settled = {*deferred.calls, *deferred.approvals} if deferred else ()
+        # By id, the requests that wait for a person or for the caller, and have not reached a tool.
+        self._awaited = {
+            call.tool_call_id: call
+            for message in (history if settled else ())
+            if isinstance(message, m.ModelResponse)
+            for call in message.tool_calls
+            if call.tool_call_id in settled
+        }
         self._model_call: OpenModelCall | None = None
         self._note: str | None = None
         self._response: m.ModelResponse | None = None
@@ -126,6 +149,7 @@ class _Recorder(AbstractCapability[Any]):
     ) -> m.ModelResponse:
         loop, request = self._loop, request_context
         self._describe(request)
+        self._record_deferred(request.messages)
         self._model_call = self._response = None
         with loop.as_tripped():
             try:
@@ -164,6 +188,11 @@ class _Recorder(AbstractCapability[Any]):
         """Here, since a hook of the user's may yet reject the response, whose tokens are spent."""
         assert self._model_call is not None
         self._response = response
+        offered = request_context.model_request_parameters.function_tools
+        deferred = {tool.name for tool in offered if tool.defer}
+        self._awaited = {
+            call.tool_call_id: call for call in response.tool_calls if call.tool_name in deferred
+        }
         with suppress(Halt):
             self._model_call.returned(response)
         for call, result in response.native_tool_calls:
@@ -176,6 +205,7 @@ class _Recorder(AbstractCapability[Any]):
         try:
             return await handler(args)
         except _REJECTIONS as error:
+            self._awaited.pop(call.tool_call_id, None)
             self._loop.reject(call.tool_call_id, _own_error(error))
             raise
 
@@ -183,6 +213,7 @@ class _Recorder(AbstractCapability[Any]):
         self, ctx: _Context, *, call: m.ToolCallPart, tool_def: ToolDefinition, args: Any, handler: _Handler
     ) -> Any:
         loop = self._loop
+        self._awaited.pop(call.tool_call_id, None)
         if not loop.knows(tool_def.name):
             # An approved call comes before any request.
             loop.describe(model=_model_name(ctx.model), tools=self._new_specs(ctx.tools.values()))
@@ -217,8 +248,7 @@ class _Recorder(AbstractCapability[Any]):
         if not (isinstance(node, CallToolsNode) and isinstance(result, End)):
             return result
         loop, run, output = self._loop, self._loop.live.run, result.data.output
-        is_steered = run.setup.options.nudges or run.setup.options.on_stop == "answer"
-        if not is_steered or run.answered_stop or isinstance(output, DeferredToolRequests):
+        if not loop.is_steered or run.answered_stop or isinstance(output, DeferredToolRequests):
             return result
         with loop.as_tripped():
             try:
@@ -247,6 +277,22 @@ class _Recorder(AbstractCapability[Any]):
             answer_tools=[tool.name for tool in offered.output_tools],
         )
 
+    def _record_deferred(self, messages: Sequence[m.ModelMessage]) -> None:
+        """No hook tells of a call that a person denied or the caller made, but the model is shown both."""
+        loop, awaited, self._awaited = self._loop, self._awaited, {}
+        latest = takewhile(lambda message: isinstance(message, m.ModelRequest), reversed(messages))
+        for part in (part for message in latest for part in message.parts) if awaited else ():
+            if not isinstance(part, m.ToolReturnPart | m.RetryPromptPart):
+                continue
+            if (call := awaited.get(part.tool_call_id)) is None or not loop.knows(call.tool_name):
+                continue
+            outcome = part.outcome if isinstance(part, m.ToolReturnPart) else "failed"
+            if outcome == "denied":
+                loop.record_rejection(call.tool_name, _arguments(call), str(part.content))
+            else:
+                ok = None if outcome == "success" else False
+                loop.record_hosted_call(call.tool_name, _arguments(call), part.content, ok)
+
     def _new_specs(self, tools: Iterable[ToolDefinition]) -> list[ToolSpec]:
         return [_spec(tool) for tool in tools if tool.kind != "output" and not self._loop.knows(tool.name)]
 
@@ -261,6 +307,14 @@ class _Recorder(AbstractCapability[Any]):
 
         text = await self._loop.live.closing_answer_async(_read_reply, ask)
         return m.ModelResponse([m.TextPart(text)], usage=usage, model_name=request.model.model_name)
+
+
+# A hook that this version of pydantic-ai does not know would never be called.
+for _hook in filter(inspect.iscoroutinefunction, vars(_Recorder).values()):
+    if not _hook.__name__.startswith("_"):
+        require_internal(f"pydantic_ai.capabilities:AbstractCapability.{_hook.__name__}")
+require_internal("pydantic_ai:Agent.iter", "capabilities")
+require_internal("pydantic_ai:Agent._infer_name")
 
 
 def _spec(tool: ToolDefinition) -> ToolSpec:

@@ -39,11 +39,11 @@ def watch(
         job: Groups runs. By default the agent's name, else the script's.
         sandbox: True, or a `Sandbox`: run generated code confined, in managed agents too. Only smolagents.
     """
-    adapter = _adapter_for(agent)
+    package, module = _adapter_for(agent)
     name = getattr(agent, "name", None)
     # LangGraph gives its own name to a graph that has none.
     setup = make_setup(job or (None if name == "LangGraph" else name), **options)
-    return cast(Agent, adapter.attach(agent, setup, sandbox))
+    return cast(Agent, _load(package, module).attach(agent, setup, sandbox))
 
 
 def last_run(agent: object) -> Report:
@@ -59,11 +59,24 @@ def last_run(agent: object) -> Report:
     return watcher.last_recording.report()
 
 
-def _adapter_for(agent: object) -> Adapter:
+def _load(package: str, module: str) -> Adapter:
+    """An adapter checks its framework as it is imported."""
+    try:
+        return cast(Adapter, import_module(module))
+    except ImportError as error:
+        raise ImportError(
+            f"loudly cannot watch agents of this version of `{package}`: {error}. "
+            "Install the version that loudly's docs/frameworks.md names."
+        ) from error
+
+
+def _adapter_for(agent: object) -> tuple[str, str]:
+    """The framework's package, and the adapter's module."""
     # Not `type(agent)`: as with `isinstance`, a proxy counts as the agent that it wraps.
     for base in agent.__class__.__mro__:
-        if module := _ADAPTERS.get((base.__module__.partition(".")[0], base.__name__)):
-            return cast(Adapter, import_module(module))
+        package = base.__module__.partition(".")[0]
+        if module := _ADAPTERS.get((package, base.__name__)):
+            return package, module
     frameworks = ", ".join(dict.fromkeys(package for package, _ in _ADAPTERS))
     raise TypeError(
         f"loudly.watch takes an agent of one of {frameworks}, not {type(agent).__name__}. "

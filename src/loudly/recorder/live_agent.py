@@ -16,8 +16,8 @@ Steering. `StepCut` and `AgentHalt` are kinds of `Halt`, so catch them first.
 
 `nudges`
     After a nudge, the calls of that step raise `StepCut`: catch it around the step, and end the step
-    (with an error of the kind "stopped", if it was cut). An adapter that cannot catch it sets
-    `agent.run.steering.cuts_steps = False`. Before each model call, `agent.take_nudge()` gives the note
+    (with an error of the kind "stopped", if it was cut). An adapter that cannot catch it adds its
+    agent to `run.steering.never_cut`. Before each model call, `agent.take_nudge()` gives the note
     that the model must be shown, or None. `finish` and `answer` may be refused: `agent.nudge` is then
     set, and the loop goes on. Where it cannot go on, call `agent.stop_if_nudged()`.
 `stop_scope="agent"`

@@ -12,6 +12,10 @@ from loudly.trace.builder import describe
 from loudly.trace.events import ToolCall
 
 
+class CallRejected(Exception):
+    """Names, in the record, a call that a person or a guardrail kept from its tool."""
+
+
 class LoopModelCall(OpenModelCall):
     def raised(self, error: BaseException) -> None:
         # A stream's task is cancelled when its reader meets an error. The loop's end brings that error.
@@ -69,6 +73,11 @@ class LoopToolCall(OpenToolCall):
 
     def _record_error(self, error: BaseException) -> None:
         super()._record_error(self._framework.own_error(error))
+
+
+def as_arguments(given: Any) -> dict[str, Any]:
+    """What a model wrote for a tool need not be an object."""
+    return given if isinstance(given, dict) else {"0": given} if given else {}
 
 
 def as_fields(value: Any) -> Any:

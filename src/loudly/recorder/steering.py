@@ -12,14 +12,10 @@ class Steering:
     """Agents are named by their ids, the run's own by "". The checker decides, and this carries it out."""
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
-        # False for a framework in which an exception would end the run, and not just the step.
-        self.cuts_steps = True
-        # The same, for single agents: a run may hold those of several frameworks.
+        # The agents of frameworks in which an exception would end the run, and not just the step.
         self.never_cut: set[str] = set()
         self.stopped: dict[str, Finding] = {}
         self.managers: dict[str, str] = {}
-        # Called with the agent's id and the lock held, to end its work that is under way.
-        self.on_halt: list[Callable[[str], None]] = []
         self._emit = emit
         self._waiting: dict[str, list[Nudge]] = {}
         # By agent, the rule that cut its open step.
@@ -31,15 +27,12 @@ class Steering:
         nudge = Nudge(finding=finding, text=text, refuses_answer=refuses, agent=agent, step=finding.step)
         self._waiting.setdefault(agent, []).append(nudge)
         self._emit(nudge)
-        can_cut = self.cuts_steps and agent not in self.never_cut
-        if can_cut and cause.step is not None and type(cause) not in (StepEnd, Answer):
+        if agent not in self.never_cut and cause.step is not None and type(cause) not in (StepEnd, Answer):
             self._cut[agent] = finding.rule
-            self._tell(agent)
 
     def stop_agent(self, finding: Finding, agent: str) -> None:
         self.stopped[agent] = finding
         self._emit(AgentStop(finding=finding, agent=agent, step=finding.step))
-        self._tell(agent)
 
     def waiting(self, agent: str) -> Nudge | None:
         nudges = self._waiting.get(agent)
@@ -61,7 +54,3 @@ class Steering:
             above = self.managers.get(above, "")
         if rule := self._cut.get(agent):
             raise StepCut(rule)
-
-    def _tell(self, agent: str) -> None:
-        for hook in self.on_halt:
-            hook(agent)

@@ -6,7 +6,7 @@ An adapter makes one for each run, and translates its framework's hooks into the
         loop.describe(model=name, tools=specs)               # as soon as they are known
         note = loop.take_note()                              # show it to the model, if there is one
         await loop.begin_model(name).make_async(ask)         # or `.make`, or `.returned` and `.raised`
-        await loop.call_tool_async(tool, arguments, id, run) # or `call_tool`, or `begin_tool` with hooks
+        await loop.call_tool_async(tool, arguments, id, run) # or `begin_tool`, with hooks
         loop.reject(id, error)                               # a request that never reached its tool
         loop.pause()                                         # the run waits for a person
         loop.answer(value)                                   # False if refused: go on, or `end` will stop
@@ -14,11 +14,11 @@ An adapter makes one for each run, and translates its framework's hooks into the
 A step is a model call with the tool calls that it asked for. Once the run is stopped, each call raises
 `Halt`. The end of the loop turns that into `Tripped`, and so does `as_tripped()` around a hook.
 
-A loop that is made inside `call_tool` of another, or by `sub_agent`, is part of that run. Its end lets `Halt`
-through to its manager's.
+A loop that is made inside `call_tool_async` of another, or by `sub_agent`, is part of that run. Its end lets
+`Halt` through to its manager's.
 
-With `on_stop="answer"`, `call_tool` gives the model a text in place of raising. Where `begin_model` raises
-`Halt` and `live.answers_after_stop`, end the run with the text of `live.closing_answer`.
+With `on_stop="answer"`, `call_tool_async` gives the model a text in place of raising. Where `begin_model`
+raises `Halt` and `live.answers_after_stop`, end the run with the text of `live.closing_answer`.
 """
 
 import threading
@@ -30,17 +30,18 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
+from loudly.recorder import notes
 from loudly.recorder.calls import OpenHandOver, OpenModelCall, Reply
 from loudly.recorder.delegation import InsideTool
 from loudly.recorder.frameworks import Framework
 from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.live_run import LiveRun
-from loudly.recorder.loop_calls import LoopModelCall, LoopToolCall, as_fields
+from loudly.recorder.loop_calls import CallRejected, LoopModelCall, LoopToolCall, as_arguments, as_fields
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
 from loudly.settings import SettingsError
 from loudly.trace.builder import UNKNOWN, Briefing, describe
-from loudly.trace.events import UNANSWERED, Answer, StepError, ToolSpec
+from loudly.trace.events import UNANSWERED, Answer, StepError, ToolCall, ToolSpec
 from loudly.trace.usage import Usage, estimate_tokens
 
 
@@ -103,6 +104,16 @@ class ToolLoop:
     def has_answered(self) -> bool:
         """Whether an answer stands, with no model call since."""
         return self._answer is not UNKNOWN
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether a false answer is met with more than `Tripped`, and so must be judged before the end."""
+        options = self.live.run.setup.options
+        return bool(options.nudges) or options.on_stop == "answer"
+
+    def note_history(self) -> None:
+        """Before the first call: the run starts from earlier replies, on which its answer may rest."""
+        self.fields["continues"] = self.fields.get("continues") or "unknown"
 
     def knows(self, tool: str) -> bool:
         """So that a tool's spec need not be made again at every step."""
@@ -178,24 +189,10 @@ class ToolLoop:
         """For a hook that sees a tool's exception before the framework turns it into a result."""
         return self._calls.get(id)
 
-    def call_tool(self, tool: str, arguments: dict[str, Any], id: str, function: Callable[[], Any]) -> Any:
-        """Beyond hooks, this holds `max_seconds`, takes in sub-agents, and withholds a call after a nudge."""
-        results: list[Any] = []
-
-        def work() -> Any:
-            with InsideTool(self.live) as inside:
-                results.append(function())
-            return inside.stop_report or results[0]
-
-        try:
-            call = self.begin_tool(tool, arguments, id)
-            return call.withhold_if_nudged() or call.make(work)
-        except Halt as halt:
-            return self._result_after(halt, results)
-
     async def call_tool_async(
         self, tool: str, arguments: dict[str, Any], id: str, function: Callable[[], Awaitable[Any]]
     ) -> Any:
+        """Beyond hooks, this holds `max_seconds`, takes in sub-agents, and withholds a call after a nudge."""
         results: list[Any] = []
 
         async def work() -> Any:
@@ -207,23 +204,28 @@ class ToolLoop:
             call = self.begin_tool(tool, arguments, id)
             return call.withhold_if_nudged() or await call.make_async(work)
         except Halt as halt:
-            return self._result_after(halt, results)
+            if not self.live.answers_after_stop:
+                raise
+            return results[0] if results else notes.missing_result(str(halt))
 
     def record_hosted_call(
         self, tool: str, arguments: dict[str, Any], result: Any, ok: bool | None = None
     ) -> None:
-        """A call that the provider has made itself, such as a web search."""
+        """A call that was made elsewhere: by the provider, as a web search is, or during a pause."""
         with suppress(Halt):
-            self.live.end_call(self.live.start_call(tool, arguments, made=True), result, None, ok)
+            self.live.end_call(self._past_call(tool, arguments), result, None, ok)
+
+    def record_rejection(self, tool: str, arguments: Any, reason: str) -> None:
+        """A person or a guardrail kept this call from its tool, and the model was told `reason`."""
+        with suppress(Halt):
+            self.live.fail_call(self._past_call(tool, arguments), CallRejected(reason), None)
 
     def reject(self, id: str, error: BaseException | str) -> None:
         """The framework turned this request down, as for bad arguments. Unknown tools need no call."""
         if (request := self._requests.pop(id, None)) is None:
             return
-        given = request.get("arguments")
-        arguments = given if isinstance(given, dict) else {"0": given} if given else {}
         with suppress(Halt):
-            call = self.live.start_call(request["name"], arguments, made=True)
+            call = self._past_call(request["name"], request.get("arguments"))
             self.live.fail_call(call, error, None, "InvalidToolCall" if isinstance(error, str) else None)
 
     def reject_answer(self, error: BaseException) -> None:
@@ -292,6 +294,12 @@ class ToolLoop:
         self._on_start(live.run)
         return live
 
+    def _past_call(self, tool: str, arguments: Any) -> ToolCall:
+        if self.live.step is None:
+            # What was settled during a pause comes before any model call.
+            self.live.next_step()
+        return self.live.start_call(tool, as_arguments(arguments), made=True)
+
     def _read_reply(self, response: Any) -> Reply:
         reply = self.framework.read_reply(response)
         with self.live.run.lock:
@@ -303,11 +311,6 @@ class ToolLoop:
         self._characters = read + written + 1
         usage = Usage(input=estimate_tokens(read), output=estimate_tokens(written), estimated=True)
         return replace(reply, usage=usage)
-
-    def _result_after(self, halt: Halt, results: list[Any]) -> Any:
-        if not self.live.answers_after_stop:
-            raise halt
-        return results[0] if results else f"No result: {halt} stopped the run."
 
     def _end_step(self, failure: BaseException | None = None) -> None:
         live = self.live

@@ -122,6 +122,10 @@ class LangChain(Driver):
     def approve(self, agent, paused):
         return answer_of(agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), paused))
 
+    def reject(self, agent, paused, reason):
+        decisions = [{"type": "reject", "message": reason}]
+        return answer_of(agent.invoke(Command(resume={"decisions": decisions}), paused))
+
     async def _ainvoke(self, agent, given, config):
         return await agent.ainvoke(given, config)
 

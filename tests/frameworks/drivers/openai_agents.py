@@ -95,6 +95,12 @@ class OpenAIAgents(Driver):
             state.approve(request)
         return self.run(agent, state, way)
 
+    def reject(self, agent, paused, reason):
+        state = paused.to_state()
+        for request in paused.interruptions:
+            state.reject(request, rejection_message=reason)
+        return self.run(agent, state)
+
     async def _result(self, agent, task, way, given):
         async with AsyncExitStack() as servers:
             for server in agent.mcp_servers:

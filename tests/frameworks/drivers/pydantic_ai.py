@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from frameworks.script import CACHED, INPUT, MODEL, OUTPUT, Driver, in_daemon_thread, run_async
-from pydantic_ai import Agent, DeferredToolRequests, Tool, UsageLimitExceeded, UsageLimits
+from pydantic_ai import Agent, DeferredToolRequests, Tool, ToolDenied, UsageLimitExceeded, UsageLimits
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models import Model, StreamedResponse
@@ -105,6 +105,11 @@ class PydanticAI(Driver):
 
     def approve(self, agent, paused):
         results = paused.output.build_results(approve_all=True)
+        return agent.run_sync(message_history=paused.all_messages(), deferred_tool_results=results).output
+
+    def reject(self, agent, paused, reason):
+        denials = {request.tool_call_id: ToolDenied(reason) for request in paused.output.approvals}
+        results = paused.output.build_results(approvals=denials)
         return agent.run_sync(message_history=paused.all_messages(), deferred_tool_results=results).output
 
     def as_tool(self, agent):

@@ -49,6 +49,8 @@ class GraphAgent:
         # The results of this step, by the id of their request.
         self.results: dict[str, ToolMessage] = {}
         self._requests: dict[str | None, Mapping[str, Any]] = {}
+        # The ids of those that an earlier run left waiting.
+        self._awaited: set[str | None] = set()
         self._models: dict[UUID, OpenModelCall] = {}
         self._asides: dict[UUID, OpenModelCall] = {}
         self._tools: dict[UUID, _ToolRun] = {}
@@ -64,6 +66,12 @@ class GraphAgent:
     @property
     def has_loop(self) -> bool:
         return "loop" in vars(self)
+
+    def take_up(self, state: Any) -> None:
+        """For a run that goes on from a checkpoint, where a person may since have settled requests."""
+        self.loop.describe(task=values.task_in(state))
+        self._requests = {call["id"]: call for call in values.open_requests(values.messages_in(state))}
+        self._awaited = set(self._requests)
 
     def begin_model(
         self, id: UUID, model: str | None, messages: Sequence[BaseMessage], offers: Sequence[Any]
@@ -165,7 +173,9 @@ class GraphAgent:
         for result in values.latest_results(messages) if self._requests else ():
             if (request := self._requests.pop(result.tool_call_id, None)) is None:
                 continue
-            if result.status == "error":
+            if result.status == "error" and result.tool_call_id in self._awaited:
+                self.loop.record_rejection(request["name"], request["args"], str(result.text))
+            elif result.status == "error":
                 self.loop.reject(result.tool_call_id, str(result.text))
             elif not self.is_prebuilt or self.loop.knows(request["name"]):
                 # A node called a plain function, or middleware answered for the tool.
@@ -190,7 +200,7 @@ class GraphAgent:
         """Before a step ends."""
         self.record_failures()
         self.read_results(messages)
-        self._requests = {}
+        self._requests, self._awaited = {}, set()
 
     def _note_requests(self, reply: BaseMessage) -> None:
         if not isinstance(reply, AIMessage):

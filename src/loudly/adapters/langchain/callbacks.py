@@ -190,9 +190,9 @@ class Recorder(GraphCallbackHandler):
                 graph.agent.read_results(messages)
         if graph.agent is self.agent and messages is not None:
             self.state, loop = state, self.agent.loop
-            is_new = not loop.has_started and not loop.fields["continues"] and isinstance(messages, list)
+            is_new = not loop.has_started and isinstance(messages, list)
             if is_new and any(isinstance(each, AIMessage) for each in messages):
-                loop.fields["continues"] = "unknown"
+                loop.note_history()
         for agent in (self.agent, graph.agent):
             if agent.has_loop and agent.loop.has_started:
                 agent.loop.live.run.gate(agent.loop.live.agent)

@@ -6,8 +6,11 @@ Every way to run a graph goes through `stream` or `astream`, so those are the me
 import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
+from copy import copy
 from functools import cache
 from typing import Any
+from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END
@@ -15,11 +18,11 @@ from langgraph.pregel import Pregel
 
 from loudly.adapters.langchain.graph_run import Graph, GraphRun, keeps_messages
 from loudly.adapters.langchain.tool_nodes import allow_stand_ins, tool_nodes
-from loudly.adapters.langchain.values import LANGGRAPH, spec_of
+from loudly.adapters.langchain.values import LANGGRAPH, field, spec_of
 from loudly.adapters.loop_watcher import LoopWatcher
 from loudly.recorder.frameworks import refuse_options
 from loudly.recorder.setup import Setup
-from loudly.recorder.stop import Halt
+from loudly.recorder.stop import Halt, Tripped
 
 
 def attach(graph: Graph, setup: Setup, sandbox: object) -> Graph:
@@ -38,6 +41,7 @@ class _GraphWatcher(LoopWatcher):
         super().__init__(graph, LANGGRAPH, setup, sandbox)
         tools = (tool for _, node in tool_nodes(graph) for tool in node.tools_by_name.values())
         self.tools = [spec for spec in map(spec_of, tools) if spec]
+        self.stops: WeakKeyDictionary[UUID, Tripped] = WeakKeyDictionary()
 
 
 @cache
@@ -111,10 +115,24 @@ class _Watched(Pregel[Any, Any, Any, Any]):
                 yield chunk
 
 
-def _begin(graph: Graph, input: Any, config: RunnableConfig | None) -> GraphRun:
+@contextmanager
+def _begin(graph: Graph, input: Any, config: RunnableConfig | None) -> Iterator[GraphRun]:
     watcher = _GraphWatcher.find(graph)
     assert watcher is not None
-    return GraphRun(graph, watcher, watcher.tools, input, config)
+    # `with_retry` would run a stopped graph again. Its attempts share a parent, and later ones are tagged.
+    callbacks = (config or {}).get("callbacks")
+    parent = field(callbacks, "parent_run_id")
+    is_retry = any(tag.startswith("retry:attempt:") for tag in field(callbacks, "tags") or ())
+    if is_retry and parent in watcher.stops:
+        raise copy(watcher.stops[parent])
+    try:
+        with GraphRun(graph, watcher, watcher.tools, input, config) as run:
+            yield run
+    except Tripped as stop:
+        if parent is not None:
+            # A copy, which holds no frames. It lasts as long as the parent's id is in use.
+            watcher.stops[parent] = copy(stop)
+        raise
 
 
 def _stream_format(given: dict[str, Any]) -> dict[str, Any]:

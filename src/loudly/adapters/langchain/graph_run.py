@@ -24,6 +24,7 @@ from loudly.adapters.langchain.agent import GraphAgent
 from loudly.adapters.langchain.callbacks import Recorder
 from loudly.adapters.langchain.tool_nodes import tool_nodes
 from loudly.adapters.loop_watcher import LoopWatcher
+from loudly.recorder import notes
 from loudly.recorder.daemon_pool import DaemonPool
 from loudly.recorder.delegation import InsideTool
 from loudly.recorder.stop import AgentHalt
@@ -83,13 +84,12 @@ class GraphRun:
         try:
             self._agent.end(refusal or error)
         finally:
-            if self._conversation is not None:
-                self._watcher.remember(self._conversation, self.loop)
+            self._watcher.remember(self._conversation, self.loop)
         if refusal:
             raise refusal from None
 
     def take_up(self, snapshot: StateSnapshot) -> None:
-        self.loop.describe(task=values.task_in(snapshot.values))
+        self._agent.take_up(snapshot.values)
 
     def config(self) -> RunnableConfig:
         """For the next pass. Our handler is first, so that the others see no start of what it refuses."""
@@ -147,17 +147,13 @@ class GraphRun:
 
     def missing_results(self, state: Any) -> list[BaseMessage]:
         """Providers refuse a history in which a request has no result."""
-        messages, trip = values.messages_in(state), self.loop.live.run.trip
-        reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
-        if reply is None or trip is None:
+        if (trip := self.loop.live.run.trip) is None:
             return []
-        answered = {each.tool_call_id for each in values.latest_results(messages)}
-        text = f"No result: {trip.rule} stopped the run."
+        text = notes.missing_result(trip.rule)
         return [
             self._agent.results.get(call["id"] or "")
             or ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
-            for call in reply.tool_calls
-            if call["id"] not in answered
+            for call in values.open_requests(values.messages_in(state))
         ]
 
     def writer(self, snapshot: StateSnapshot) -> str | None:

@@ -9,7 +9,11 @@ from langchain_core.messages import ToolMessage
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
+from loudly.adapters.internals import require_internal
 from loudly.recorder.stop import Halt
+
+require_internal("langgraph.prebuilt:ToolNode._run_one", "call")
+require_internal("langgraph.prebuilt:ToolNode._arun_one", "call")
 
 _current: ContextVar["StandIn | None"] = ContextVar("loudly_stand_in", default=None)
 

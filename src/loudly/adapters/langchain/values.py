@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolCall,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.outputs import LLMResult
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
@@ -65,6 +72,13 @@ def latest_results(messages: Sequence[BaseMessage]) -> list[ToolMessage]:
         elif isinstance(message, AIMessage) and (message.tool_calls or results):
             break
     return results
+
+
+def open_requests(messages: Sequence[BaseMessage]) -> list[ToolCall]:
+    """Those of the last reply that have no result."""
+    reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+    answered = {each.tool_call_id for each in latest_results(messages)}
+    return [call for call in reply.tool_calls if call["id"] not in answered] if reply else []
 
 
 def spec_of(tool: BaseTool | dict[str, Any]) -> ToolSpec | None:

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from agents import Agent, Model
+from agents import Agent
 
-from loudly.adapters.loop_watcher import LoopWatcher
 from loudly.adapters.openai_agents import patches
-from loudly.adapters.openai_agents.reading import OPENAI_AGENTS, model_name
-from loudly.recorder.frameworks import refuse_options
+from loudly.adapters.openai_agents.watcher import SdkWatcher
 from loudly.recorder.setup import Setup
+
+# On import, so that it also holds for a watched agent that is unpickled in a new process.
+patches.install()
 
 
 def attach(agent: Any, setup: Setup, sandbox: object) -> Agent[Any]:
@@ -17,11 +18,5 @@ def attach(agent: Any, setup: Setup, sandbox: object) -> Agent[Any]:
             f"loudly.watch takes an Agent that Runner runs, not {type(agent).__name__}. "
             "For any other loop, use loudly.AgentTrace."
         )
-    if agent.output_type not in (None, str):
-        reason = "a stopped run's answer is text, and `output_type` allows none"
-        refuse_options(setup, OPENAI_AGENTS, {"on_stop": reason})
-    if isinstance(agent.model, Model):
-        setup.require_price(model_name(agent.model))
-    patches.install()
-    LoopWatcher(agent, OPENAI_AGENTS, setup, sandbox)
+    SdkWatcher(agent, setup, sandbox)
     return agent

@@ -23,12 +23,9 @@ from loudly.adapters.openai_agents.reading import (
 from loudly.adapters.openai_agents.run import SdkRun
 from loudly.importers.messages import results_by_id, text_of
 from loudly.recorder.calls import OpenModelCall
+from loudly.recorder.loop_calls import CallRejected
 from loudly.recorder.stop import Halt
 from loudly.recorder.tool_loop import ToolLoop
-
-
-class CallRejected(Exception):
-    """Names, in the record, a call that a guardrail or an approval policy kept from its tool."""
 
 
 @dataclass
@@ -118,15 +115,15 @@ class WatchedModel:
         notes = [self._end_turn(last, request)] if last else []
         loop = run.loop_of(self._agent)
         assert loop is not None
-        if not loop.has_started and not loop.fields.get("continues") and _has_replies(request.input):
-            loop.fields["continues"] = "unknown"
+        if not loop.has_started and _has_replies(request.input):
+            loop.note_history()
         loop.describe(
             model=name,
             prompt=request.system_instructions or "",
             tools=[spec_of(tool) for tool in request.tools if not loop.knows(name_of(tool))],
             answer_tools=[hand_off.tool_name for hand_off in request.handoffs],
         )
-        if loop is not last:
+        if self._record_rejections(loop, request) or loop is not last:
             notes.append(loop.take_note())
         at = len(request.input)
         run.notes += [(at, request.input[at - 1 : at], note) for note in notes if note]
@@ -149,6 +146,19 @@ class WatchedModel:
                 loop.reject(id, CallRejected(text_of(results[id].content)))
         return loop.take_note()
 
+    def _record_rejections(self, loop: ToolLoop, request: _Request) -> bool:
+        """Those of a person, during the pause that this run goes on from. Gives whether there were any."""
+        awaited, self._run.awaited = self._run.awaited, {}
+        results = results_by_id(request.input) if awaited else {}
+        rejected = [
+            (name, arguments_of(item.arguments), text_of(results[id].content))
+            for id, item in awaited.items()
+            if id and id in results and (name := item.qualified_name) and loop.knows(name)
+        ]
+        for each in rejected:
+            loop.record_rejection(*each)
+        return bool(rejected)
+
     def _with_notes(self, items: list[Any]) -> list[Any]:
         """The SDK builds the input anew each turn. A note whose place a filter has removed is left out."""
         notes = self._run.notes
@@ -160,11 +170,11 @@ class WatchedModel:
 
     def _goes_on(self, loop: ToolLoop, call: OpenModelCall, request: _Request, reply: ModelResponse) -> bool:
         """Records the reply. True if it must not end the run: its answer is refused, or there is a stop."""
-        run, options = self._run, loop.live.run.setup.options
+        run = self._run
         run.requests = {item.call_id: item for item in reply.output if item.type == "function_call"}
         try:
             call.returned(reply)
-            if _record_hosted_calls(loop, reply) or not (options.nudges or options.on_stop == "answer"):
+            if _record_hosted_calls(loop, reply) or not loop.is_steered:
                 return False
             return any(not run.answer(value) for value in _answer_in(reply, request.output_schema))
         except Halt as halt:

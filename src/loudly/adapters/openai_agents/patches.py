@@ -9,19 +9,21 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, partial, wraps
-from importlib.metadata import version
+from functools import partial, wraps
 from pkgutil import resolve_name
 from typing import Any
 
-from agents import FunctionTool, InputGuardrailTripwireTriggered, ToolApprovalItem
+from agents import FunctionTool, InputGuardrailTripwireTriggered, RunState, ToolApprovalItem
 from agents import tool as sdk_tool
 from agents._public_agent import get_public_agent
 
+from loudly.adapters.internals import require_internal
 from loudly.adapters.openai_agents.model import WatchedModel
 from loudly.adapters.openai_agents.reading import AwaitsApproval, arguments_of, read_items, spec_of
 from loudly.adapters.openai_agents.run import SdkRun
+from loudly.adapters.openai_agents.watcher import SdkWatcher
 from loudly.importers.messages import text_of
+from loudly.recorder import notes
 from loudly.recorder.stop import Halt
 from loudly.recorder.tool_loop import ToolLoop
 
@@ -84,6 +86,13 @@ async def _start_streaming(original: _Async, /, **options: Any) -> None:
     await _drive(options["starting_agent"], given, options, work)
 
 
+def _clone(original: Callable[..., Any], /, agent: Any, **changes: Any) -> Any:
+    clone = original(agent, **changes)
+    if watcher := SdkWatcher.find(agent):
+        SdkWatcher(clone, watcher.setup)
+    return clone
+
+
 def _get_model(original: Callable[..., Any], /, agent: Any, run_config: Any) -> Any:
     model, run, agent = original(agent, run_config), _run.get(), get_public_agent(agent)
     if run is None or not run.watches(agent):
@@ -111,6 +120,7 @@ async def _invoke_function_tool(original: _Async, /, **given: Any) -> Any:
         return outcome.output
 
     run.requests.pop(at_work.id, None)
+    run.awaited.pop(at_work.id, None)
     if not loop.knows(tool.qualified_name):
         # An approved call comes before any model call.
         loop.describe(tools=[spec_of(tool)])
@@ -123,7 +133,7 @@ async def _invoke_function_tool(original: _Async, /, **given: Any) -> Any:
     except Halt as halt:
         if not (run.root and run.root.has_started and run.halted(halt)):
             raise
-        output = outcomes[0].output if outcomes else f"No result: {halt} stopped the run."
+        output = outcomes[0].output if outcomes else notes.missing_result(str(halt))
     if outcomes and output is outcomes[0].output:
         return outcomes[0]
     # loudly's own words, which need not fit the tool's output schema.
@@ -155,6 +165,7 @@ async def _run_built_in_tool(original: _Async, /, **given: Any) -> Any:
     if (run := _run.get()) is None or (loop := run.loop_of(given["agent"])) is None:
         return await original(**given)
     [asked] = read_items([(given.get("call") or given["action"]).tool_call]).requests
+    run.awaited.pop(asked.id, None)
     call = loop.begin_tool(asked.name, arguments_of(asked.arguments), asked.id, writes=asked.writes)
     item = await call.attempt_async(lambda: original(**given))
     if isinstance(item, ToolApprovalItem):
@@ -170,36 +181,46 @@ def _end_call(at_work: _ToolAtWork, result: Any, ok: bool | None) -> None:
         call.ended(result, ok)
 
 
-_BUILT_IN_TOOLS = ("Computer", "LocalShell", "Shell", "CustomTool", "ApplyPatch")
-_WRAPPERS: list[tuple[str, str, Callable[..., Any]]] = [
-    ("agents.run:AgentRunner", "run", _runner_run),
-    ("agents.run", "start_streaming", _start_streaming),
-    ("agents.run_internal.run_loop", "get_model", _get_model),
-    ("agents.run_internal.tool_execution", "_invoke_function_tool_with_metadata", _invoke_function_tool),
-    ("agents.tool", "maybe_invoke_function_tool_failure_error_function", _handle_tool_error),
-    ("agents.mcp.util:MCPUtil", "_extract_custom_data", _read_mcp_result),
+# Each function of the SDK, its wrapper, and the arguments that the wrapper reads by name.
+_WRAPPERS: list[tuple[str, Callable[..., Any], str]] = [
+    ("agents:Agent.clone", _clone, ""),
+    ("agents.run:AgentRunner.run", _runner_run, "starting_agent input"),
+    (
+        "agents.run:start_streaming",
+        _start_streaming,
+        "streamed_result starting_agent starting_input run_state is_resumed_state error_handlers",
+    ),
+    ("agents.run_internal.run_loop:get_model", _get_model, "agent run_config"),
+    (
+        "agents.run_internal.tool_execution:_invoke_function_tool_with_metadata",
+        _invoke_function_tool,
+        "function_tool context arguments",
+    ),
+    (
+        "agents.tool:maybe_invoke_function_tool_failure_error_function",
+        _handle_tool_error,
+        "function_tool error",
+    ),
+    ("agents.mcp.util:MCPUtil._extract_custom_data", _read_mcp_result, "result tool_output"),
+    ("agents.run_internal.tool_actions:ComputerAction.execute", _run_built_in_tool, "agent action"),
     *(
-        (f"agents.run_internal.tool_actions:{kind}Action", "execute", _run_built_in_tool)
-        for kind in _BUILT_IN_TOOLS
+        (f"agents.run_internal.tool_actions:{kind}Action.execute", _run_built_in_tool, "agent call")
+        for kind in ("LocalShell", "Shell", "CustomTool", "ApplyPatch")
     ),
 ]
 
 
-@cache
 def install() -> None:
     """All or nothing, so that no run is half watched."""
-    try:
-        found = [
-            (owner := resolve_name(place), name, getattr(owner, name), ours)
-            for place, name, ours in _WRAPPERS
-        ]
-    except (ImportError, AttributeError) as error:
-        raise ImportError(
-            f"loudly cannot watch agents of openai-agents {version('openai-agents')}: {error}. "
-            "loudly's docs/frameworks.md names the version that it is tested with"
-        ) from error
-    for owner, name, original, ours in found:
-        setattr(owner, name, _wrapped(original, ours))
+    require_internal("agents.tool:_FunctionToolInvocationResult", "output", "is_sdk_generated_error")
+    require_internal("agents:FunctionTool", "_agent_instance", "_mcp_tool_binding")
+    if "_original_input" not in RunState.__annotations__:
+        raise ImportError("its `RunState` has no `_original_input`")
+    for place, _, parameters in _WRAPPERS:
+        require_internal(place, *parameters.split())
+    for place, ours, _ in _WRAPPERS:
+        owner, _, name = place.replace(":", ".").rpartition(".")
+        setattr(resolve_name(owner), name, _wrapped(resolve_name(place), ours))
 
 
 def _wrapped(original: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,6 +10,7 @@ from loudly.importers.json_values import decoded
 from loudly.importers.messages import Message, read_reply
 from loudly.recorder.calls import Reply
 from loudly.recorder.frameworks import Framework
+from loudly.recorder.loop_calls import as_arguments
 from loudly.trace.events import ToolSpec
 from loudly.trace.usage import read_usage
 
@@ -41,8 +42,7 @@ def name_of(tool: Tool) -> str:
 
 
 def arguments_of(given: Any) -> dict[str, Any]:
-    given = decoded(given) if isinstance(given, str) else given
-    return given if isinstance(given, dict) else {"0": given} if given else {}
+    return as_arguments(decoded(given) if isinstance(given, str) else given)
 
 
 def read_items(items: Iterable[Any]) -> Message:

@@ -29,6 +29,9 @@ class SdkRun:
         self.is_paused = False
         # By id, the latest reply's requests that have not reached a tool.
         self.requests: dict[str, Any] = {}
+        # By id, the requests that waited for approval when the run paused, and have not reached a tool since.
+        waiting = given.get_interruptions() if isinstance(given, RunState) else []
+        self.awaited = {item.call_id: item for item in waiting}
         # Nudges, each with its place in the model's input and the item before that place.
         self.notes: list[tuple[int, list[Any], str]] = []
         self.models: dict[tuple[int, int], Any] = {}
@@ -135,12 +138,11 @@ class SdkRun:
         state = self._given if isinstance(self._given, RunState) else None
         self._task = task_text(state._original_input if state else self._given)
         if self._watcher is not None:
-            waiting = [item.call_id for item in state.get_interruptions()] if state else []
             previous = self._options.get("previous_response_id")
             self.root = self._watcher.new_loop(
                 self._briefing(agent),
                 name=agent.name,
-                conversation=next(iter(waiting), None) or self._thread or previous,
+                conversation=next(iter(self.awaited), None) or self._thread or previous,
                 has_history=bool(state or previous),
             )
         elif caller is not None:
@@ -168,5 +170,5 @@ class SdkRun:
 
     def _remember(self, *conversations: str | None) -> None:
         if self._watcher is not None and self.root is not None:
-            for conversation in filter(None, conversations):
+            for conversation in conversations:
                 self._watcher.remember(conversation, self.root)
