@@ -49,6 +49,23 @@ def test_a_run_that_ended_at_the_limit_on_steps_shows_no_answer(driver, capsys):
     assert ("out-of-steps" in printed, "made up" in printed) == (True, False)
 
 
+def test_a_sub_agent_that_ended_at_its_limit_shows_no_answer(driver, capsys):
+    if driver.step_limit_error is None:
+        pytest.skip("it makes up an answer")
+    helper = loudly.watch(driver.build(Script([PRICE]), Shop().tools), stop=False)
+
+    def ask_helper(task: str) -> str:
+        """Hands a task to the helper."""
+        return driver.run(helper, task, driver.ways[1], max_steps=1)
+
+    agent = loudly.watch(driver.build(Script([call("ask_helper", task=TASK), "It failed."]), [ask_helper]))
+    driver.run(agent, TASK)
+    for words in (["--all"], ["--step", "1"], ["--step", "2"], ["--format", "evidence"]):
+        main(["show", loudly.last_run(agent).id, *words])
+    printed = capsys.readouterr().out
+    assert ("out-of-steps" in printed, "made up" in printed) == (True, False)
+
+
 def test_the_viewer(stop):
     from starlette.testclient import TestClient
 

@@ -154,6 +154,17 @@ def test_a_pause_is_no_failure_and_the_approved_call_no_repeat(driver):
 
 
 @pytest.mark.needs("approval")
+@pytest.mark.parametrize("options", [{}, {"expect_write": True}, {"hashes_only": True}], ids=str)
+def test_the_answer_may_speak_of_a_write_before_the_pause(driver, options):
+    script = Script([call("send_mail", to="Ann"), PRICE, "I sent the mail."])
+    agent = driver.build(script, Shop().tools, needs_approval=["get_price"])
+    paused = driver.run(agent := loudly.watch(agent, writes=["send_mail"], **options), "Send Ann a mail.")
+    assert driver.approve(agent, paused) == "I sent the mail."
+    [report] = loudly.check(loudly.last_run(agent).path)
+    assert (report.outcome, report.findings) == ("success", [])
+
+
+@pytest.mark.needs("approval")
 def test_a_rejected_call_is_recorded(driver):
     script, shop = Script([call("send_mail", to="Ann"), "You declined, so I sent no mail."]), Shop()
     agent = loudly.watch(driver.build(script, shop.tools, needs_approval=["send_mail"]), writes=["send_mail"])
@@ -165,7 +176,7 @@ def test_a_rejected_call_is_recorded(driver):
 
 @pytest.mark.needs("approval")
 def test_a_claim_to_have_made_a_rejected_call_is_stopped(driver):
-    script = Script([call("send_mail", to="Ann"), "I sent the mail."])
+    script = Script([PRICE, call("send_mail", to="Ann"), "I sent the mail."])
     agent = driver.build(script, Shop().tools, needs_approval=["send_mail"])
     paused = driver.run(agent := loudly.watch(agent, writes=["send_mail"]), "Ann should know.")
     with pytest.raises(loudly.Tripped, match="silent-success"):

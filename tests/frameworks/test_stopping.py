@@ -139,3 +139,17 @@ def test_what_cannot_work_is_refused_with_the_reason(driver):
         loudly.resume(agent, stop.run_id)
     with pytest.raises(AssertionError, match="`replay` cannot work"):
         loudly.assert_replays(stop.path)
+
+
+@pytest.mark.parametrize("driver_name", ["langchain", "pydantic_ai"])
+def test_a_loop_of_invalid_structured_answers_is_stopped(driver_named, driver_name):
+    """The other frameworks do not ask again."""
+    driver = driver_named(driver_name)
+    from pydantic import BaseModel
+
+    class Price(BaseModel):
+        euros: int
+
+    script = Script([Turn(fields={"euros": "some"})])
+    assert stopped(driver, loudly.watch(driver.build(script, output_type=Price))).rule == "no-progress-loop"
+    assert len(script.seen) == 3

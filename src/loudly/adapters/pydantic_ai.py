@@ -105,6 +105,8 @@ async def _watched_run(
     with watcher.new_loop(
         briefing, name=agent.name, conversation=conversation, has_history=bool(history)
     ) as loop:
+        if deferred or prompt is None:
+            loop.note_earlier_calls(_tools_used_for_task(history))
         # Last, and so nearest to the model and the tools.
         given["capabilities"] = [*(given.get("capabilities") or ()), _Recorder(loop, history, deferred)]
         async with type(agent).iter(agent, prompt, **given) as run:
@@ -343,6 +345,13 @@ def _text(content: Any) -> str:
 def _latest_prompt(history: Sequence[m.ModelMessage]) -> str:
     parts = (part for message in reversed(history) for part in reversed(message.parts))
     return next((_text(part.content) for part in parts if isinstance(part, m.UserPromptPart)), "")
+
+
+def _tools_used_for_task(history: Sequence[m.ModelMessage]) -> Iterator[str]:
+    parts = (part for message in reversed(history) for part in reversed(message.parts))
+    for part in takewhile(lambda part: not isinstance(part, m.UserPromptPart), parts):
+        if isinstance(part, m.ToolReturnPart) and part.outcome == "success":
+            yield part.tool_name
 
 
 def _system_prompt(request: ModelRequestContext) -> str:

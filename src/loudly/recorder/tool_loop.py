@@ -39,9 +39,11 @@ from loudly.recorder.live_run import LiveRun
 from loudly.recorder.loop_calls import CallRejected, LoopModelCall, LoopToolCall, as_arguments, as_fields
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt
+from loudly.rules.analysis.english import name_words
+from loudly.rules.analysis.writes import READING, is_write
 from loudly.settings import SettingsError
 from loudly.trace.builder import UNKNOWN, Briefing, describe
-from loudly.trace.events import UNANSWERED, Answer, StepError, ToolCall, ToolSpec
+from loudly.trace.events import MAY_HAVE_WRITTEN, UNANSWERED, Answer, StepError, ToolCall, ToolSpec
 from loudly.trace.usage import Usage, estimate_tokens
 
 
@@ -114,6 +116,18 @@ class ToolLoop:
     def note_history(self) -> None:
         """Before the first call: the run starts from earlier replies, on which its answer may rest."""
         self.fields["continues"] = self.fields.get("continues") or "unknown"
+
+    def note_earlier_calls(self, tools: Iterable[str] | None) -> None:
+        """Before the first call: the tools that this task used before a pause, or None if that is unknown.
+
+        The answer may speak of their work. Any that does not just read may have written, as a sub-agent.
+        """
+        assert self._setup is not None
+        options = self._setup.options
+        if tools is None or any(
+            is_write(each, options) or READING.isdisjoint(name_words(each)) for each in tools
+        ):
+            self.fields["hints"] = (MAY_HAVE_WRITTEN,)
 
     def knows(self, tool: str) -> bool:
         """So that a tool's spec need not be made again at every step."""

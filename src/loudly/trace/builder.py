@@ -108,7 +108,7 @@ class Builder:
         fields |= self._briefed(briefing)
         fields["tags"] = self._capture.tags(fields.get("tags", {}))
         if "omitted" in fields["marks"]:
-            fields["hints"] = self.bench.hints.task_hints(briefing.task)
+            fields["hints"] = (*fields.get("hints", ()), *self.bench.hints.task_hints(briefing.task))
         return self.emit(ev.RunStart(version=ev.FORMAT_VERSION, run_id=run_id, job=self._name(job), **fields))
 
     def add_tool(self, spec: ev.ToolSpec, *, writes: bool = False) -> None:

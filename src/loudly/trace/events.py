@@ -79,6 +79,10 @@ class AgentEvent(Event, kw_only=True):
     variables: dict[str, Any] = {}
 
 
+# Among the hints of a run: it takes up a task that was paused, after a call that may have written.
+MAY_HAVE_WRITTEN = "may_have_written"
+
+
 class RunStart(AgentEvent, tag="run", kw_only=True):
     version: int
     run_id: str

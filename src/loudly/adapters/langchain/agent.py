@@ -23,6 +23,8 @@ from loudly.trace.events import ToolSpec
 
 # What `create_react_agent` answers just before the recursion limit.
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
+# How `create_agent` ends its complaint about a structured answer, which it does not mark as an error.
+_INVALID_ANSWER = "Please fix your mistakes."
 
 
 @dataclass
@@ -70,7 +72,9 @@ class GraphAgent:
     def take_up(self, state: Any) -> None:
         """For a run that goes on from a checkpoint, where a person may since have settled requests."""
         self.loop.describe(task=values.task_in(state))
-        self._requests = {call["id"]: call for call in values.open_requests(values.messages_in(state))}
+        messages = values.messages_in(state)
+        self.loop.note_earlier_calls(values.tools_used_for_task(messages) if messages else None)
+        self._requests = {call["id"]: call for call in values.open_requests(messages)}
         self._awaited = set(self._requests)
 
     def begin_model(
@@ -180,6 +184,8 @@ class GraphAgent:
             elif not self.is_prebuilt or self.loop.knows(request["name"]):
                 # A node called a plain function, or middleware answered for the tool.
                 self.loop.record_hosted_call(request["name"], request["args"], values.own_result(result))
+            elif result.text.endswith(_INVALID_ANSWER):
+                self.loop.reject_answer(ValueError(result.text))
 
     def answer(self, output: Any, given: Any) -> None:
         self._settle(values.messages_in(output) if self._requests else ())

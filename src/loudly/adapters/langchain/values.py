@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import (
@@ -42,7 +43,7 @@ def messages_in(state: Any) -> list[BaseMessage]:
 
 def task_in(state: Any) -> str:
     for message in reversed(messages_in(state)):
-        if isinstance(message, HumanMessage) and message.name != "loudly":
+        if _is_from_user(message):
             return str(message.text)
     if isinstance(state := as_fields(state), dict) and len(state) == 1:
         [state] = state.values()
@@ -79,6 +80,17 @@ def open_requests(messages: Sequence[BaseMessage]) -> list[ToolCall]:
     reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
     answered = {each.tool_call_id for each in latest_results(messages)}
     return [call for call in reply.tool_calls if call["id"] not in answered] if reply else []
+
+
+def tools_used_for_task(messages: Sequence[BaseMessage]) -> list[str]:
+    since_task = takewhile(lambda each: not _is_from_user(each), reversed(messages))
+    return [
+        each.name or "" for each in since_task if isinstance(each, ToolMessage) and each.status != "error"
+    ]
+
+
+def _is_from_user(message: BaseMessage) -> bool:
+    return isinstance(message, HumanMessage) and message.name != "loudly"
 
 
 def spec_of(tool: BaseTool | dict[str, Any]) -> ToolSpec | None:

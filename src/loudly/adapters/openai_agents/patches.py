@@ -214,8 +214,8 @@ def install() -> None:
     """All or nothing, so that no run is half watched."""
     require_internal("agents.tool:_FunctionToolInvocationResult", "output", "is_sdk_generated_error")
     require_internal("agents:FunctionTool", "_agent_instance", "_mcp_tool_binding")
-    if "_original_input" not in RunState.__annotations__:
-        raise ImportError("its `RunState` has no `_original_input`")
+    if missing := {"_original_input", "_generated_items"} - RunState.__annotations__.keys():
+        raise ImportError(f"its `RunState` has no `{min(missing)}`")
     for place, _, parameters in _WRAPPERS:
         require_internal(place, *parameters.split())
     for place, ours, _ in _WRAPPERS:

@@ -145,6 +145,11 @@ class SdkRun:
                 conversation=next(iter(self.awaited), None) or self._thread or previous,
                 has_history=bool(state or previous),
             )
+            self.root.note_earlier_calls(
+                item.tool_name or ""
+                for item in (state._generated_items if state else ())
+                if item.type == "tool_call_item" and item.call_id not in self.awaited
+            )
         elif caller is not None:
             self.root = caller.sub_agent(agent.name, self._briefing(agent))
 

@@ -10,7 +10,16 @@ from loudly.rules.analysis.writes import READING, is_open_ended, is_write, may_w
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import MOST_UNANSWERED, Facts, drop_older_half
 from loudly.settings import Options
-from loudly.trace.events import AgentStart, Code, FileChange, StepEnd, ToolAdded, ToolCall, ToolResult
+from loudly.trace.events import (
+    MAY_HAVE_WRITTEN,
+    AgentStart,
+    Code,
+    FileChange,
+    StepEnd,
+    ToolAdded,
+    ToolCall,
+    ToolResult,
+)
 from loudly.trace.failure import reports_failure
 from loudly.trace.patterns import lazy_pattern
 from loudly.trace.roles import role_of
@@ -79,6 +88,8 @@ class WriteFold(Rule):
         if hidden := self._hidden_agents - self._shown_agents:
             return f"the source does not show what `{min(hidden)}` did"
         start = self.run.start
+        if start and MAY_HAVE_WRITTEN in start.hints:
+            return "a write may have succeeded before the pause that this run goes on from"
         if start and self.run.lacks("tool-calls") and not self._saw_code and start.agent_type != "CodeAgent":
             return "the source shows no tool calls"
         if self.declared or self.has_workspace:
