@@ -176,8 +176,13 @@ def test_a_copy_is_watched_and_runs_as_itself(pai):
 
 
 def test_a_realtime_session_is_refused(pai):
+    from pydantic_ai.agent import WrapperAgent
+
+    agent = loudly.watch(pai.Agent("test"))
     with pytest.raises(SettingsError, match="`realtime` cannot work"):
-        loudly.watch(pai.Agent("test")).realtime("openai:gpt-realtime")
+        agent.realtime("no-such:model")
+    with pytest.raises(SettingsError, match="`realtime` cannot work"):
+        run_async(WrapperAgent(agent).realtime("no-such:model").session().__aenter__())
 
 
 @pytest.mark.parametrize("pauses", [True, False])

@@ -58,7 +58,9 @@ def attach(agent: Agent[Any, Any], setup: Setup, sandbox: object) -> Agent[Any, 
 def _wrapped(agent: Agent[Any, Any], setup: Setup, sandbox: object = False) -> Agent[Any, Any]:
     LoopWatcher(agent, PYDANTIC_AI, setup, sandbox)
     vars(agent).update(iter=MethodType(_iter, agent), __reduce_ex__=MethodType(_reduce, agent))
-    vars(agent).update(realtime=_refuse_realtime)
+    # A `WrapperAgent` has its own `realtime`, whose sessions open through these two.
+    for name in ("realtime", "_open_realtime_session", "_resolve_realtime_session"):
+        vars(agent)[name] = _refuse_realtime
     return agent
 
 

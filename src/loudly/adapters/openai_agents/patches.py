@@ -152,8 +152,9 @@ async def _handle_tool_error(original: _Async, /, **given: Any) -> Any:
 async def _read_mcp_result(original: _Async, /, **given: Any) -> Any:
     """The SDK hands on only the text of a result that the server marked as an error."""
     if (at_work := _tool.get()) and at_work.tool._mcp_tool_binding is not None:
-        failed = getattr(given["result"], "is_error", None) or getattr(given["result"], "isError", None)
-        output = given["tool_output"]
+        result, output = given["result"], given["tool_output"]
+        # Version 2 of the MCP SDK renamed it, and the old name may warn.
+        failed = result.is_error if hasattr(result, "is_error") else getattr(result, "isError", None)
         _end_call(
             at_work, text_of([output] if isinstance(output, dict) else output), False if failed else None
         )
