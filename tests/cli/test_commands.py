@@ -126,7 +126,8 @@ def test_rule(loudly):
 
 
 def test_help_version_and_typos(loudly):
-    assert "Read:\n  list" in loudly("--help")[1]
+    first_group = loudly("--help")[1].split("\n\n")[2]
+    assert [line.split()[0] for line in first_group.splitlines()] == ["Start", "demo", "check", "show"]
     assert loudly("--version")[1].startswith("loudly 0.")
     assert "did you mean `check`?" in loudly("chekc")[2]
 
@@ -137,6 +138,8 @@ def test_start_up_imports_nothing_heavy(runs, command):
     script = f"import sys; from loudly.cli.main import main; main([{command!r}]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"rich", "smolagents"} & set(modules)
+    if command == "--help":
+        assert [name for name in modules if name.startswith("loudly.cli.")] == ["loudly.cli.main"]
 
 
 def test_an_ascii_terminal(runs):

@@ -29,7 +29,7 @@ def add_building(group: argparse._ActionsContainer) -> None:
         "--tools",
         action="append",
         metavar="FILE.py",
-        help="with --model: a CodeAgent of every tool in this file or module; repeatable",
+        help="with --model: build a CodeAgent from the tools in this file or module; repeatable",
     )
     add(
         "--max-steps",
@@ -88,7 +88,7 @@ def add_sandbox(parser: argparse.ArgumentParser) -> None:
         type=flags.names,
         action="extend",
         metavar="MODULE,...",
-        help="further imports; * for all",
+        help="more modules to allow; * for all",
     )
     add(
         "--readable",
@@ -114,9 +114,7 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--workspace", metavar="DIR", help="the code may change this folder, and changes are recorded")
     add("--stop", action=argparse.BooleanOptionalAction, help="--no-stop records and warns, but never stops")
-    add(
-        "--nudges", type=int, metavar="N", help="times the model is told of an error and goes on (default: 0)"
-    )
+    add("--nudges", type=int, metavar="N", help="warn the model N times before stopping (default: 0)")
     add("--on-stop", choices=("raise", "answer"), help="answer: a stopped run gives its best answer so far")
     add("--stop-scope", choices=("run", "agent"), help="agent: a managed agent is stopped alone")
     add(

@@ -46,10 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
     flags.add_format(parser, "sarif", "github")
     flags.add_fail_on(parser)
-    parser.add_argument("--all", action="store_true", help="print every finding in full, and group none")
+    parser.add_argument("--all", action="store_true", help="print every finding, without grouping")
     filters.add_arguments(parser)
     flags.add_watch_options(parser)
-    parser.epilog = "Exits 1 on a finding as grave as --fail-on, and 2 on wrong usage or unreadable input."
+    parser.epilog = "Exits 1 on a finding at or above --fail-on, and 2 on wrong usage or unreadable input."
 
 
 def run(args: argparse.Namespace) -> int:

@@ -33,9 +33,9 @@ def add_arguments(
         "--search",
         type=_search,
         metavar="WORDS",
-        help="only runs with all these words anywhere, or whose id starts so",
+        help="only runs with all these words anywhere, or whose id starts with this",
     )
-    add("--outcome", choices=get_args(Outcome), help="only runs that ended so")
+    add("--outcome", choices=get_args(Outcome), help="only runs with this outcome")
     add("--rule", type=flags.name, metavar="RULE", help="only runs with a finding of this rule")
     add(
         "--tool",

@@ -114,12 +114,12 @@ def add_watch_options(parser: argparse.ArgumentParser) -> None:
     add_prices(group)
     add("--expect-write", action=argparse.BooleanOptionalAction, help="the job needs a write to be done")
     for flag, metavar, text in (
-        ("--writes", "TOOL,...", "tools that change the world: names or globs"),
-        ("--polls", "TOOL,...", "tools that may rightly repeat: names or globs"),
+        ("--writes", "TOOL,...", "tools that save, send or change something: names or globs"),
+        ("--polls", "TOOL,...", "tools that are meant to be called repeatedly: names or globs"),
         ("--select", "RULE,...", "use only these rules"),
         ("--ignore", "RULE[:TOOL],...", "leave these rules out, or only their findings on a tool"),
         ("--stop-on", "RULE[:TOOL],...", "raise these rules' warnings to errors, which stop a live run"),
-        ("--warn", "RULE[:TOOL],...", "lower these rules' errors to warnings; budgets stay hard"),
+        ("--warn", "RULE[:TOOL],...", "lower these rules' errors to warnings; budgets still stop a run"),
     ):
         add(flag, type=names, action="extend", metavar=metavar, help=text)
     add_rules(group)
@@ -131,7 +131,7 @@ def add_prices(parser: argparse._ActionsContainer) -> None:
         type=prices,
         action=_Merge,
         metavar="MODEL=IN,OUT[,CACHED[,WRITTEN]]",
-        help="a model's dollars a million tokens, or the option `prices` as JSON; repeatable",
+        help="a model's price in dollars per million tokens, or the option `prices` as JSON; repeatable",
     )
 
 

@@ -23,7 +23,7 @@ _LONGEST_STEP = 10**6
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    executors = "stock, sandbox, or FILE.py:NAME or MODULE:NAME of what makes one (default: sandbox)"
+    executors = "stock, sandbox, or your own factory as FILE.py:NAME or MODULE:NAME (default: sandbox)"
     add("--executor", default="sandbox", metavar="WHICH", help=executors)
     add("--seed", type=int, default=0, metavar="N", help="the same seed gives the same programs (default: 0)")
     add("--programs", type=flags.positive, metavar="N", help="stop after this many programs")

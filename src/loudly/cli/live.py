@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     agent_flags.add_sandbox(parser)
     agent_flags.add_watch(parser)
     parser.epilog = (
-        "Exits 1 on a trip or another error, and 2 on wrong usage, a refusal or a run that crashed."
+        "Exits 1 on a stop or another error, and 2 on wrong usage, a refusal or a run that crashed."
     )
 
 

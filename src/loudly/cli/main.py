@@ -13,39 +13,38 @@ if TYPE_CHECKING:
 
 # By group, then by name: the module, and what it does. A module offers `add_arguments` and `run`.
 COMMANDS = {
-    "Run": {
+    "Start here": {
         "demo": ("demo", "Watch scripted agents go wrong and be stopped. Needs no key."),
+        "check": ("check", "Find what went wrong in runs, and say what to change."),
+        "show": ("show", "Show what happened in a run, on one screen."),
+    },
+    "Look into runs": {
+        "list": ("list_runs", "List runs, the newest first."),
+        "serve": ("serve", "Show runs in a browser, and take traces over OTLP."),
+        "diff": ("diff.command", "Show where two runs diverge, and what changed."),
+        "rule": ("rule", "List the rules, or explain one."),
+    },
+    "Run an agent": {
         "run": ("run", "Run a task with a watched, sandboxed agent."),
-        "resume": ("resume", "Go on with a stopped or crashed run."),
+        "resume": ("resume", "Continue a stopped or crashed run."),
         "replay": ("replay", "Run a run's recorded replies again, and say where it differs."),
     },
-    "Read": {
-        "list": ("list_runs", "List runs, the newest first."),
-        "show": ("show", "Show what happened in a run, on one screen."),
-        "check": ("check", "Find what went wrong in runs, and say what to change."),
-        "diff": ("diff.command", "Show where two runs part, and what changed."),
-        "rule": ("rule", "List the rules, or explain one."),
-        "serve": ("serve", "Show runs in a browser, and take traces over OTLP."),
-    },
-    "Improve": {
-        "tools": (
-            "tools.command",
-            "Rank tools by the trouble that they cause, or check them before any run.",
-        ),
-        "trend": ("trend.command", "Tally workarounds and other signs, week by week."),
-        "review": ("review.command", "Run a task with a known answer, and read its trace step by step."),
+    "Improve an agent": {
+        "tools": ("tools.command", "Rank tools by the trouble they cause, or check them before any run."),
+        "trend": ("trend.command", "Show workarounds, success, cost and time, week by week."),
+        "review": ("review.command", "Run a task with a known answer, and read it step by step."),
         "fit": ("fit.command", "Say from a job's runs whether it needs a CodeAgent at all."),
         "compare": ("compare.command", "Run the same tasks on a CodeAgent and on a simpler design."),
-        "publish": ("publish", "Build a static site of lessons, fit verdicts and comparisons."),
     },
-    "Sandbox": {
-        "doctor": ("doctor", "Say which confinement this machine offers, and try each guard."),
-        "fuzz": ("fuzz", "Compare an executor with CPython on generated programs."),
-    },
-    "Data": {
+    "Store and share runs": {
         "import": ("import_runs", "Put runs from trace files into the store."),
         "export": ("export.command", "Write runs out as JSON, OTLP or HTML, or send them to a server."),
+        "publish": ("publish", "Build a static site of lessons, fit verdicts and comparisons."),
         "prune": ("prune", "Delete old runs from the store."),
+    },
+    "Test the sandbox": {
+        "doctor": ("doctor", "Say which confinement this machine offers, and try each guard."),
+        "fuzz": ("fuzz", "Compare an executor with CPython on generated programs."),
     },
 }
 

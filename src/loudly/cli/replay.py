@@ -17,7 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_from(parser)
     flags.add_format(parser)
     add("--agent", metavar="FILE.py:NAME", help="call this agent's tools in place of the recorded results")
-    add("--writes", type=flags.names, action="extend", metavar="TOOL,...", help="tools that stay recorded")
+    add(
+        "--writes",
+        type=flags.names,
+        action="extend",
+        metavar="TOOL,...",
+        help="with --agent: tools not to call again",
+    )
     add("--live-writes", action="store_true", help="call the agent's write tools too")
     add("--workspace", metavar="DIR", help="the code works in a copy of this folder")
     agent_flags.add_sandbox(parser)

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--host",
         default="127.0.0.1",
-        help=f"off loopback it needs {' or '.join(VARIABLES.values())} (default: 127.0.0.1)",
+        help=f"the address; any but localhost needs {' or '.join(VARIABLES.values())} (default: 127.0.0.1)",
     )
     parser.add_argument(
         "--port", type=_port, default=_PORT, help=f"the port; 0 takes any free one (default: {_PORT})"

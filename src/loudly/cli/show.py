@@ -24,8 +24,8 @@ _EVIDENCE_TOKENS = 2000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser, default="last")
     flags.add_format(parser, "evidence")
-    parser.add_argument("--step", type=flags.positive, metavar="N", help="show all of this step")
-    parser.add_argument("--all", action="store_true", help="fold no repeats, and leave no step out")
+    parser.add_argument("--step", type=flags.positive, metavar="N", help="show this step in full")
+    parser.add_argument("--all", action="store_true", help="show every step, repeats included")
     parser.add_argument(
         "--max-tokens",
         type=flags.positive,

@@ -1,4 +1,7 @@
-"""The JSON document that `AgentTrace.dump` writes, alone or several in a file, or only its events."""
+"""What `AgentTrace.dump` writes, or the `events` of a trace class of your own.
+
+A file may hold several documents, or only the events.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""loudly's own run file, or several that were joined with `cat`."""
+"""A run file, or several joined with `cat`."""
 
 import re
 from collections.abc import Iterator

@@ -79,14 +79,12 @@ class FloodedOutput(Rule):
 
     ### What it finds
 
-    A flood is an output of 20,000 characters or more, or one that says that a part was left out. It is
-    reported, with its tool or command, when the run shows one of two costs:
+    An output of 20,000 characters or more, or a truncated one, that was expensive: such outputs of one tool
+    or shell program made up a third of the run's tokens, or the agent spent a sixth of its steps going
+    straight back for the missing part.
 
-    - The floods of one tool, or of one program in a shell, made up a third of the run's tokens. An output
-      counts for each later model call that is sent it, at four characters a token.
-    - The agent went straight back for the missing part, and that took a sixth of the run's steps.
-
-    The waste is what lies past the 20,000 characters, and the tokens of the steps that went back.
+    An output counts once for each later model call that is sent it, at four characters a token. The
+    reported waste is what lies past the 20,000 characters, and the tokens of the steps that went back.
 
     ### Why it matters
 

@@ -36,10 +36,13 @@ class GrowingArguments(FetchFold):
 
     ### What it finds
 
-    N calls in a row of one tool or managed agent (N is `repeats`, by default 3), each longer than the last
-    and with four fifths of its words, which grow by half and by 150 characters or more in all. Write tools,
-    typing into a page, shells and `polls` are left out, since a draft or a script rightly grows. Where calls
-    are not recorded, those with literal arguments are compared.
+    N calls in a row of one tool or managed agent, where each call is longer than the last and repeats four
+    fifths of its words. From the first call to the last, the arguments must grow by half, and by 150
+    characters or more.
+
+    N is the option `repeats`, by default 3. Write tools, typing into a page, shells and `polls` are left
+    out, since a draft or a script is meant to grow. Where calls are not recorded, those with literal
+    arguments are compared.
 
     ### Why it matters
 

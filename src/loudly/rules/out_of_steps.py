@@ -8,7 +8,7 @@ from loudly.trace.events import UNANSWERED, AgentStart, Answer, StepEnd, StepSta
 
 
 class OutOfSteps(Rule):
-    """The answer was made up after the last step.
+    """The agent ran out of steps, so any answer that it gave is a guess.
 
     ### What it finds
 

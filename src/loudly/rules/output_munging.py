@@ -16,10 +16,11 @@ class OutputMunging(CodeRule):
 
     ### What it finds
 
-    A split, a slice, a regex, `json.loads` or `eval` on what a tool returned, or a `replace` before `float`.
-    The result is followed through variables, containers, loops and later steps. Each tool gets one finding,
-    which counts the places. Where a trace does not list its tools, any called name that is not a builtin,
-    imported or defined is taken for one. The code is parsed, never run.
+    A split, a slice, a regex, `json.loads` or `eval` on what a tool returned, or a `replace` before
+    `float`. The result is followed through variables, containers, loops and later steps.
+
+    Each tool gets one finding, which counts the places. Where a trace does not list its tools, any called
+    name that is not a builtin, imported or defined is taken for one. The code is parsed, never run.
 
     ### Why it matters
 

@@ -64,13 +64,13 @@ class Refetch(FetchFold):
 
     ### What it finds
 
-    A call with the same arguments and the same result as one in an earlier step, such as one file read
-    twice, where that cost something: the first result was truncated, or the repeats took a second, a tenth
-    of the run's tokens, or 2,000 tokens of results over several calls.
+    A call with the same arguments and result as one in an earlier step, such as a file read twice. It is
+    reported only if the first result was truncated, or if the repeats cost a second, a tenth of the run's
+    tokens, or 2,000 tokens of results over several calls.
 
-    It is none after a write, a click, a wait, a changed file or page, a message from the user, or a shell
-    command that may write. Left out are `polls`, failures, empty results, what one step's code repeats, and
-    a tool that gives different results for the same arguments, as a die does. Where calls are not recorded,
+    Reading again is fine after a write, a click, a wait, a changed file or page, a message from the user,
+    or a shell command that may write. The rule leaves out `polls`, failures, empty results, repeats within
+    one step, and tools that give different results for the same arguments. Where calls are not recorded,
     those with literal arguments are compared.
 
     The cost is the repeated calls' time, the results that the model read again (at four characters a

@@ -153,6 +153,6 @@ def rule_summary(name: str) -> str:
 
 
 def rule_page(name: str) -> str:
-    """Markdown. docs/rules.md is made of these."""
+    """Markdown. docs/rules.md has a part of each, with only the first paragraph of "What it finds"."""
     rule = RULES[name]
     return f"## {name} ({rule.severity})\n\n{cleandoc(rule.__doc__ or '')}\n"

@@ -25,10 +25,12 @@ class ReimplementedTool(CodeRule):
 
     ### What it finds
 
-    A function or a named lambda that takes a tool's result apart, that only calls one tool and hands on its
-    result, or that has a tool's name, plain or as in `mock_search`. Each tool gets one finding, which counts
-    the helpers. Where a trace does not list its tools, a name is a tool's if earlier code called it, or if
-    the task says to use it ("use the get_price tool") and does not ask for code to be written.
+    A function or named lambda that takes a tool's result apart, that only calls one tool and returns its
+    result, or that is named after a tool, as `mock_search` is.
+
+    Each tool gets one finding, which counts the helpers. Where a trace does not list its tools, a name is
+    taken for a tool's if earlier code called it, or if the task says to use it ("use the get_price tool")
+    and does not ask for code to be written.
 
     ### Why it matters
 

@@ -8,12 +8,12 @@ class ReviewLapsed(Rule):
 
     ### What it finds
 
-    A job with a `[[review]]` task of which one of these holds:
+    A job with a `[[review]]` task that was never reviewed, whose last review is older than `every` (by
+    default `"30d"`), or that has run with other tools, another system prompt or another model since.
 
-    - No review in `reviews/` has checked its answer (the setting `reviews_dir` moves that folder).
-    - Its last review is older than `every`, by default `"30d"`.
-    - A run that was recorded after that review has other tools, another system prompt or another model.
-      A tool counts as what the model is told of it: name, description, inputs and output.
+    Reviews are looked for in `reviews/`, or in the folder that the setting `reviews_dir` names, and count
+    only if they checked the task's answer. A tool has changed when its name, description, inputs or output
+    has.
 
     `loudly check` reports it once for each such job, whichever runs it reads, and never imports the agent.
 

@@ -68,15 +68,17 @@ class SameResultLoop(FetchFold):
 
     ### What it finds
 
-    One question searched for N times or more (N is `repeats`, by default 3), where the rewordings find
-    nothing, or mostly the links, rows or words that the tool gave before. Other calls may come between.
-    Also N calls in a row of any tool, with different arguments and the same long result.
+    One question searched for N times or more in different words, where the new searches find nothing, or
+    mostly what the tool returned before. Other calls may come between. Also N calls in a row of any tool,
+    with different arguments and the same long result.
 
-    These are no loop: searches for different names or numbers, a query that finds something after at most N
-    tries, different items with the same short value, and quick calls within one step. A write, a wait or a
-    changed file starts the count again. Shells and `polls` are left out, and failures are for
-    `repeated-error`. With `hashes_only`, only equal results are seen. Where calls are not recorded, a step
-    counts if it makes one call with literal arguments and prints the result.
+    N is the option `repeats`, by default 3. It does not report searches for different names or numbers, a
+    query that finds something within N tries, different items with the same short value, or quick calls
+    within one step. A write, a wait or a changed file starts the count again. Shells and `polls` are left
+    out, and failures are left to `repeated-error`.
+
+    With `hashes_only`, only equal results are seen. Where calls are not recorded, a step counts if it makes
+    one call with literal arguments and prints the result.
 
     ### Why it matters
 

@@ -63,8 +63,8 @@ class SilentRetry(CodeRule):
 
     ### Remedy
 
-    Retry passing faults inside the tool. For an expected miss return `None` or an empty list, and say so in
-    the description, so that the code needs no `try`.
+    Retry temporary failures inside the tool. For an expected miss return `None` or an empty list, and say
+    so in the description, so that the code needs no `try`.
     """
 
     name = "silent-retry"

@@ -24,14 +24,16 @@ class SilentSuccess(WriteFold):
     ### What it finds
 
     An answer such as "I saved the note" or "Done", in a run where nothing was written. A write is a
-    successful call of a tool in `writes`, by the agent or by one that it manages, or a file that was created
-    or modified in the `workspace`. A tool that returns "Error: ..." has not succeeded.
+    successful call of a tool in `writes`, or a file created or modified in the `workspace`. Without
+    `writes`, loudly guesses the write tools from their names, and only warns.
 
-    With `expect_write`, the job needs a write. If there was none, an answer that admits failure makes the
-    outcome `gave-up`, and any other answer is an error.
+    Calls by managed agents count. A tool that returns "Error: ..." has not succeeded.
 
-    It is only a warning when write tools are guessed from their names, when a write has no known end, or
-    when the wording leaves doubt. Wording is read in English; `expect_write` needs none.
+    With `expect_write`, a run without a write is an error whatever its answer says, unless the answer
+    admits failure. Then the outcome is `gave-up`.
+
+    It is also only a warning when a write has no recorded result, or when the answer's wording leaves
+    doubt. Only English claims are recognised; `expect_write` works in any language.
 
     ### Why it matters
 

@@ -19,25 +19,25 @@ class RunOptions(TypedDict, total=False):
 
     repeats: Annotated[
         int | Mapping[str, int] | None,
-        'How many repeats make a loop: by default 3. Or by tool name or glob: `{"*": 3, "click": 10}`.',
+        'How many repeats make a loop. Also by tool name or glob: `{"*": 3, "click": 10}`.',
     ]
-    max_tokens: Annotated[int | None, "The cap on tokens, planning and managed agents included."]
+    max_tokens: Annotated[int | None, "The cap on tokens. Cached tokens, planning and managed agents count."]
     max_seconds: Annotated[float | None, "The cap on time. It holds even while a call hangs."]
-    max_cost: Annotated[float | None, "The cap on cost in US dollars, planning and managed agents included."]
+    max_cost: Annotated[float | None, "The cap on cost in US dollars, counted like `max_tokens`."]
     prices: Annotated[
         Mapping[str, Mapping[str, float]] | None,
-        'Dollars a million tokens, by model or glob: "input", "output", and maybe "cached", "cache_written".',
+        "Dollars per million tokens, by model or glob: `input`, `output`, `cached` and `cache_written`.",
     ]
-    writes: Annotated[_Names, "Names or globs of the tools that change the world."]
+    writes: Annotated[_Names, "Names or globs of the tools that save, send or change something."]
     expect_write: Annotated[bool | None, "The job is not done until a write has succeeded."]
-    polls: Annotated[_Names, "Names or globs of the tools that may rightly repeat."]
+    polls: Annotated[_Names, "Names or globs of the tools that are meant to be called repeatedly."]
     workspace: Annotated[_Path | None, "A folder whose changes are recorded. Sandboxed code works in it."]
     stop: Annotated[bool | None, "False records and warns, but never stops."]
-    select: Annotated[_Names, "The only rules to ask."]
+    select: Annotated[_Names, "Use only these rules."]
     ignore: Annotated[_Names, "Rules to leave out, as `RULE` or `RULE:TOOL`. Both may be globs."]
     stop_on: Annotated[_Names, "Rules whose warnings become errors and stop the run, written as in `ignore`."]
-    warn: Annotated[_Names, "Rules whose errors become warnings, written as in `ignore`. Budgets stay hard."]
-    nudges: Annotated[int | None, "How often a run is told of an error and may go on. Never for a budget."]
+    warn: Annotated[_Names, "Rules whose errors become warnings, written as in `ignore`. Not budgets."]
+    nudges: Annotated[int | None, "How often the model is warned before a run is stopped. Not for budgets."]
     on_stop: Annotated[
         Literal["raise", "answer"] | None, 'With "answer", a stopped run returns its best answer so far.'
     ]
@@ -46,7 +46,7 @@ class RunOptions(TypedDict, total=False):
         Sequence[type | _Path] | None,
         "Your own rules: subclasses of `loudly.Rule`, or Python files that hold some.",
     ]
-    tags: Annotated[Mapping[str, object] | None, "Names with values, by which each run can be found."]
+    tags: Annotated[Mapping[str, object] | None, "Names and values to find a run by."]
     redact: Annotated[_Names, "Regular expressions for further secrets."]
     hashes_only: Annotated[bool | None, "Store hashes and figures, but no content."]
     send: Annotated[
@@ -55,7 +55,7 @@ class RunOptions(TypedDict, total=False):
     ]
     alerts: Annotated[
         Sequence[str | Callable[[Any], object]] | None,
-        """Where to tell of a trip: "logging", "sentry", a webhook's URL, or a function.""",
+        """Where to report a stop: "logging", "sentry", a webhook's URL, or a function.""",
     ]
     alert_on: Annotated[_Names, "Further rules whose findings alert, written as in `ignore`."]
 

@@ -84,6 +84,8 @@ MAY_HAVE_WRITTEN = "may_have_written"
 
 
 class RunStart(AgentEvent, tag="run", kw_only=True):
+    """The run starts. Always the first line."""
+
     version: int
     run_id: str
     job: str
@@ -94,11 +96,12 @@ class RunStart(AgentEvent, tag="run", kw_only=True):
     origin: str = "loudly"
     lacks: tuple[Lack, ...] = ()
     workspace: str | None = None
-    # The run whose conversation this one goes on with (`reset=False`).
+    # The run whose conversation this one goes on with (`reset=False`, or another framework's history).
+    # "unknown" if it began from messages of no known run.
     continues: str | None = None
     # The stopped or crashed run that this one takes up.
     resumes: str | None = None
-    # Brought into the store by an import, whatever its `origin`.
+    # Brought into the store by an import, whatever its `origin`. It resumes only in the sandbox.
     imported: bool = False
     # In US dollars: the whole run's, where the source of an import states it.
     cost: float | None = None
@@ -110,7 +113,10 @@ class RunStart(AgentEvent, tag="run", kw_only=True):
 
 
 class AgentStart(AgentEvent, tag="agent", kw_only=True):
-    """The hand-over to a managed agent. `agent` and `step` are those of the agent that hands over."""
+    """A managed agent is given a task.
+
+    `agent` and `step` are those of the agent that hands over.
+    """
 
     name: str
     # Covers the task and the variables handed over with it. Empty when unknown.
@@ -122,7 +128,7 @@ class AgentStart(AgentEvent, tag="agent", kw_only=True):
 
 
 class AgentEnd(Event, tag="agent_end", kw_only=True):
-    """The managed agent hands back: `report` is what its manager got."""
+    """A managed agent hands its `report` back."""
 
     report: Any = None
     report_hash: str = ""
@@ -131,13 +137,18 @@ class AgentEnd(Event, tag="agent_end", kw_only=True):
 
 
 class ToolAdded(Event, tag="tool", kw_only=True):
-    """A hand-written loop names its tools one by one, as it wraps them."""
+    """A tool that the `run` event did not list.
+
+    A hand-written loop names its tools one by one, as it wraps them.
+    """
 
     spec: ToolSpec
     writes: bool = False
 
 
 class Plan(Event, tag="plan", kw_only=True):
+    """A plan, and how it differs from the last."""
+
     text: str = ""
     steps: list[str] = []
     # Against the same agent's last plan.
@@ -146,6 +157,8 @@ class Plan(Event, tag="plan", kw_only=True):
 
 
 class StepStart(Event, tag="step", kw_only=True):
+    """A step starts."""
+
     # The same agent's last step failed.
     retry: bool = False
     # Takes up the step that was cut short in the resumed run, which holds its reply and its finished calls.
@@ -153,6 +166,8 @@ class StepStart(Event, tag="step", kw_only=True):
 
 
 class ModelCall(Event, tag="model", kw_only=True):
+    """A model call. `tokens` is input and output together."""
+
     # `closing` is the call that makes up an answer after the last step, or after a stop.
     # An `aside` is no turn of the agent: a tool's own call, or a summary of the history.
     purpose: Literal["step", "plan", "closing", "aside"] = "step"
@@ -182,6 +197,8 @@ class ModelCall(Event, tag="model", kw_only=True):
 
 
 class Code(Event, tag="code", kw_only=True):
+    """The code that a step runs."""
+
     code: str = ""
     code_hash: str = ""
     # What rules would have read from the code, kept only when the code is not stored whole.
@@ -189,7 +206,7 @@ class Code(Event, tag="code", kw_only=True):
 
 
 class ToolCall(Event, tag="tool_call", kw_only=True):
-    """Written before the tool starts. A call without a result is in doubt."""
+    """A tool is about to start. Without a result, nobody knows whether it had its effect."""
 
     tool: str
     role: Role | None = None
@@ -212,6 +229,8 @@ class ToolCall(Event, tag="tool_call", kw_only=True):
 
 
 class ToolResult(Event, tag="tool_result", kw_only=True):
+    """A tool has returned or raised."""
+
     tool: str
     # False when the tool raised, or returned a report of failure such as "Error: disk full".
     ok: bool = True
@@ -253,6 +272,8 @@ class StepError(msgspec.Struct, omit_defaults=True, kw_only=True):
 
 
 class StepEnd(Event, tag="step_end", kw_only=True):
+    """A step ends, with what the model is shown."""
+
     # The observation, as the model was shown it.
     output: str = ""
     output_hash: str = ""
@@ -265,13 +286,15 @@ class StepEnd(Event, tag="step_end", kw_only=True):
 
 
 class Message(Event, tag="message", kw_only=True):
-    """A later turn of the person whom the agent talks to."""
+    """A later turn of the user."""
 
     text: str = ""
     text_hash: str = ""
 
 
 class FileChange(Event, tag="file", kw_only=True):
+    """A file in the workspace changed."""
+
     # Relative to the workspace, with forward slashes.
     path: str
     change: Literal["created", "modified", "emptied", "deleted"]
@@ -300,6 +323,8 @@ UNANSWERED = "unanswered"
 
 
 class Answer(Event, tag="answer", kw_only=True):
+    """The agent's answer."""
+
     text: str = ""
     text_hash: str = ""
     # The answer itself, when it is not a string.
@@ -315,13 +340,19 @@ class Answer(Event, tag="answer", kw_only=True):
 
 
 class Deadline(Event, tag="deadline", kw_only=True):
-    """`max_seconds` passed, by the monotonic clock: the run's, or that of the managed agent in `agent`."""
+    """`max_seconds` passed.
+
+    It is the run's cap, or that of the managed agent in `agent`, by the monotonic clock.
+    """
 
     seconds: float
 
 
 class Abandoned(Event, tag="abandoned", kw_only=True):
-    """A call that was still under way at the deadline: it may yet have its effect. A tool's keeps its id."""
+    """A call was still under way at the deadline.
+
+    It may yet have its effect. A tool call keeps its id.
+    """
 
     what: Literal["model", "tool", "code"]
     tool: str | None = None
@@ -338,16 +369,20 @@ class Nudge(Event, tag="nudge", kw_only=True):
 
 
 class AgentStop(Event, tag="agent_stop", kw_only=True):
-    """The managed agent `agent` is stopped alone, and the run goes on."""
+    """A managed agent is stopped, and the run goes on."""
 
     finding: Finding
 
 
 class Trip(Event, tag="trip", kw_only=True):
+    """A rule stopped the run."""
+
     finding: Finding
 
 
 class RunEnd(Event, tag="end", kw_only=True):
+    """The run ends."""
+
     outcome: Outcome
     reason: str
     # The run's length by the monotonic clock, which a jump of the wall clock does not touch.

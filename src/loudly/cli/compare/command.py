@@ -21,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "arms",
         nargs="*",
         metavar="FILE.py:NAME",
-        help="an agent, a function that returns one, or a function of the task. One CodeAgent gets its twin",
+        help="an agent, a function that returns one, or a function of the task. "
+        "A single CodeAgent is compared with a ToolCallingAgent that has the same model and tools",
     )
     flags.add_format(parser)
     flags.add_save(parser)
@@ -31,11 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tasks", type=Path, metavar="FILE", help="tasks in TOML, JSON, JSON Lines or CSV")
     experiment = parser.add_argument_group("experiment")
     add = experiment.add_argument
-    add("--times", type=flags.positive, metavar="N", help=f"trials of a task on an arm (default: {_TIMES})")
+    add(
+        "--times",
+        type=flags.positive,
+        metavar="N",
+        help=f"how often each agent runs each task (default: {_TIMES})",
+    )
     add("--budget-tokens", type=flags.positive, metavar="N", help="the cap on all trials together")
     add("--budget-seconds", type=flags.seconds, metavar="S", help="the cap on all trials together")
     add("--yes", action="store_true", help="repeat write tools without asking")
-    add("--fresh", action="store_true", help="start over, though this experiment was left unfinished")
+    add("--fresh", action="store_true", help="start over instead of continuing an unfinished comparison")
     agent_flags.add_building(experiment)
     existing = parser.add_argument_group("runs that exist")
     add = existing.add_mutually_exclusive_group().add_argument
@@ -45,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     agent_flags.add_model(parser)
     agent_flags.add_sandbox(parser)
     agent_flags.add_watch(parser)
-    parser.epilog = "Exits 0 whichever arm wins, and 2 on wrong usage or unreadable input."
+    parser.epilog = "Exits 0 whichever agent wins, and 2 on wrong usage or unreadable input."
 
 
 def run(args: argparse.Namespace) -> int:

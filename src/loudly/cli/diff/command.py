@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("b", metavar="B", help="the run to compare with it")
     flags.add_from(parser)
     flags.add_format(parser)
-    parser.add_argument("--all", action="store_true", help="show every change whole")
+    parser.add_argument("--all", action="store_true", help="show every change in full")
     parser.epilog = "Exits 0 whether or not they differ, and 2 on wrong usage or unreadable input."
 
 

@@ -35,7 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", metavar="FILE", help="write to this file, which only you may read (default: stdout)"
     )
-    parser.add_argument("--to", metavar="URL", help="send to this OTLP/HTTP server what it has not had yet")
+    parser.add_argument(
+        "--to", metavar="URL", help="send to this OTLP/HTTP server the runs that it does not have yet"
+    )
     parser.add_argument("--again", action="store_true", help="with --to: also send what was delivered before")
     filters.add_arguments(parser)
     parser.epilog = "json and otlp have a line a run. loudly reads both back, with the same findings."

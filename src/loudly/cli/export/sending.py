@@ -1,4 +1,4 @@
-"""`loudly export --to URL`: send a server what it has not had yet."""
+"""`loudly export --to URL`: send a server the runs that it does not have yet."""
 
 import time
 

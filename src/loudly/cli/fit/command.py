@@ -29,13 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     filters.add_arguments(parser)
     add("--as-job", type=flags.name, metavar="JOB", help="take all the runs as one job of this name")
-    add("--no-sandbox", action="store_true", help="the deployment cannot sandbox code")
+    add("--no-sandbox", action="store_true", help="assume that you cannot sandbox code in production")
     add(
         "--emit-script",
         nargs="?",
         const="-",
         metavar="FILE",
-        help="draft the script of a fixed job, into FILE or else to stdout",
+        help="draft a script that replaces the agent (default: to stdout)",
     )
     add("--prompts", nargs="+", metavar="FILE", help="judge from a prompt history, with no runs")
     flags.add_save(parser)

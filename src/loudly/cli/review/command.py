@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--add", metavar="RUN", help="make a known-answer task from this run")
     for flag, text in (
-        ("--run", "run the tasks unattended, which is no review"),
+        ("--run", "only check the answers; does not count as a review"),
         ("--due", "name the jobs that need a review"),
         ("--lessons", "list the lessons, or those that hold all the WORDS"),
     ):
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FINDING",
         help="a finding to dismiss: its number, RULE or RULE:TOOL; repeatable",
     )
-    add("--verdict", choices=VERDICTS, help="what you make of the run")
+    add("--verdict", choices=VERDICTS, help="your verdict on the run")
     add("--lesson", metavar="TEXT", help="what the next reader should know")
     flags.add_author(review)
 

@@ -25,7 +25,7 @@ _NAMED = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "A SOURCE such as FILE.py, FILE.py:NAME or MODULE:NAME is checked before any run. "
-        "Exits 1 on a finding as grave as --fail-on, and 2 on wrong usage or unreadable input."
+        "Exits 1 on a finding at or above --fail-on, and 2 on wrong usage or unreadable input."
     )
     tallies.add_arguments(parser)
     flags.add_format(parser, "markdown")

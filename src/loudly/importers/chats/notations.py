@@ -1,4 +1,12 @@
-"""The ways in which a model writes a call as text. Each function finds the calls of one notation."""
+"""The ways in which a model writes a call as text. Each function finds the calls of one notation.
+
+| In the reply | In the next message |
+|---|---|
+| `<function=NAME>` with `<parameter=KEY>` or JSON | `EXECUTION RESULT of [NAME]:` or `OBSERVATION:` |
+| `<tool_call>` with JSON or `<function=NAME>` | `<tool_response>`, or the role `tool` |
+| `Action:` and `Action Input:`, or `Action: Search[mill]`; `Final Answer:` ends the run | `Observation:` |
+| A fence of shell or Python code: a call to `bash` or `python` | `<returncode>`, `exitcode: 0` and the like |
+"""
 
 import re
 from typing import Any

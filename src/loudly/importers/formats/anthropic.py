@@ -1,4 +1,9 @@
-"""Anthropic's messages with their content blocks, bare, in records, or as recorded requests."""
+"""Anthropic's messages or recorded requests.
+
+Cannot show: tokens and times, in bare messages.
+
+`loudly.importers.chats` says how messages become a run.
+"""
 
 from collections.abc import Iterator
 from typing import Any

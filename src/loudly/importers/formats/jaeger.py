@@ -1,4 +1,9 @@
-"""Jaeger's JSON: a download from its UI, an answer of its `/api/traces`, or one trace out of either."""
+"""Jaeger's JSON, from its UI or `/api/traces`.
+
+Cannot show: the same as `otlp`.
+
+One trace out of either is read too.
+"""
 
 from collections.abc import Iterator
 from typing import Any

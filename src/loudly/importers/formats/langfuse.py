@@ -1,4 +1,7 @@
-"""Langfuse traces: downloads from its UI, pages of its API, and lists of observations."""
+"""Langfuse's downloads, API pages and lists of observations.
+
+Cannot show: inputs and outputs, in a download of 350 observations or more: use the API.
+"""
 
 import json
 from collections.abc import Iterator

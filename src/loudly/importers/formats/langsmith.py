@@ -1,4 +1,7 @@
-"""LangSmith runs: rows of an export, `post` and `patch` rows, API pages, and trees of `child_runs`."""
+"""LangSmith's exports and API pages.
+
+Runs may be rows, `post` and `patch` rows, or trees of `child_runs`.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,7 @@
-"""mini-swe-agent's trajectories. A reply's action is a call to `bash`, and the next message its result."""
+"""mini-swe-agent's trajectories.
+
+A reply's action is a call to `bash`, and the next message its result. The submission is the answer.
+"""
 
 import re
 from collections.abc import Iterator

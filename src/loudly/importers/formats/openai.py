@@ -1,4 +1,10 @@
-"""OpenAI's chat messages and Responses API items, bare, in records, or as recorded requests."""
+"""Messages or recorded requests of OpenAI (Chat and Responses), Gemini and Bedrock.
+
+Cannot show: tokens and times, in bare messages.
+
+The OpenAI Agents SDK's `to_input_list()` and session items are read here too. `loudly.importers.chats` says
+how messages become a run.
+"""
 
 from collections.abc import Iterator
 

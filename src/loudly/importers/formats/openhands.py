@@ -1,7 +1,12 @@
-"""OpenHands' events: a saved trajectory, the `history` of an evaluation's output, or a folder of events.
+"""OpenHands' trajectories, an evaluation's `output.jsonl`, or a folder of events.
 
-Up to version 0.x an event has an `action` or an `observation`. The SDK's events have a `kind`. Chat messages
-and completion logs are left to the importer of chats.
+Cannot show: tokens, in the SDK's events.
+
+Up to version 0.x an event has an `action` or an `observation`. The SDK's events have a `kind`. Chat
+messages and completion logs are left to the importer of chats.
+
+`finish` gives the answer, and edit tools count as writes. A delegate is a managed agent. Where the history
+leaves a delegate's events out, the tool calls are unknown.
 """
 
 import re

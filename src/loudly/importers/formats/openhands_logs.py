@@ -1,4 +1,7 @@
-"""A folder of OpenHands' completion logs. Each file is one request, and repeats the history before it."""
+"""A folder of OpenHands' completion logs.
+
+Each file is one request, and repeats the history before it. One log alone reads as `openai`.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,10 @@
-"""OTLP traces: JSON as one request, an array of them or one a line, and protobuf."""
+"""OTLP as JSON or protobuf, with OpenInference or GenAI attributes.
+
+Cannot show: tools that ran on a remote executor.
+
+JSON may be one request, an array of them or one a line. `loudly.importers.spans` says how spans become a
+run.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Flat lists of spans: Phoenix's exports, the SDK's `to_json`, any-agent's traces, and home-made exports."""
+"""Flat lists of spans, as from Phoenix, any-agent or the OpenTelemetry SDK.
+
+Cannot show: the same as `otlp`.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,11 @@
-"""SWE-agent's `.traj` files. `trajectory` has the steps, and `history` adds the prompts and native calls."""
+"""SWE-agent's `.traj` files.
+
+Cannot show: exit codes; times; tokens by step.
+
+`trajectory` has the steps, and `history` adds the prompts and native calls. An action is a call to
+SWE-agent's command of that name, or else to `bash`. The submission is the answer, unless a limit forced it.
+Its edit tools count as writes, `str_replace_editor` unless it only views.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator

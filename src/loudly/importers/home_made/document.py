@@ -1,4 +1,10 @@
-"""The dump of a home-made trace class: what its `log(kind, **data)` and `span(name, **meta)` appended."""
+"""The dump of a home-made trace class: what its `log(kind, **data)` and `span(name, **meta)` appended.
+
+Events are read as `AgentTrace` reads `log` and `span`, and those of other kinds are kept as notes. A kind
+that sounds like a call, such as `tool_use`, makes the tool calls unknown. A span is one event, of the kind
+`span` with a `name` or of the span's own name, or a pair such as `span_start` and `span_end` or
+`span_error`.
+"""
 
 import re
 from collections import defaultdict, deque

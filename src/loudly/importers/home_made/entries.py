@@ -1,4 +1,9 @@
-"""One event of a home-made trace class, with the usual spellings mapped to one shape."""
+"""One event of a home-made trace class, with the usual spellings mapped to one shape.
+
+Its kind is under `kind`, `type` or `event`, and its data beside that, or under `data` or `meta`. Its time
+is under `ts`, `t`, `time`, `timestamp` or `at`: seconds or milliseconds since 1970, or ISO 8601 (UTC if it
+has no zone). Other times count as unknown.
+"""
 
 import re
 from dataclasses import dataclass

@@ -39,17 +39,17 @@ class NoProgressLoop(Rule):
 
     ### What it finds
 
-    **Across steps**, the model is going round in circles. The run stops when the same tool, arguments and
-    result come in N steps with nothing new between (N is `repeats`, by default 3). Also:
+    The same call with the same result in N steps, with nothing new between. Cycles such as A B A B A B
+    count too, and so does the same code, reply or hand-over with the same outcome. Editing a file and
+    rerunning the tests is progress. Sending one message in three steps is a loop. Within one step the code
+    may mean to repeat, so only the 10th equal failure stops it, or the 100th equal call in a `while`.
 
-    - cycles, such as A B A B A B;
-    - the same code or reply, with the same output or error, empty replies and parsing errors included;
-    - the same task handed to a managed agent, with the same report.
+    N is the option `repeats`, by default 3. "New" means a result that this call has not given before, a
+    changed file, or a message from the user. Empty replies and parsing errors count as repeats. The finding
+    is only a warning if the agent waits between the calls, or if the call succeeds and each step shows
+    something else that is new.
 
-    It is only a warning where the agent waits between the calls, or where a call succeeds and each step
-    shows something new.
-
-    **Within one step**, a loop is what the code means to do:
+    Within one step:
 
     | The same call, with nothing new between | Stops the run |
     |---|---|
@@ -57,15 +57,13 @@ class NoProgressLoop(Rule):
     | succeeds in a `while`, in a `for` over `itertools.count()`, or in a step with no code | at the 100th |
     | fails, in any loop | at the 10th |
 
-    A loop that sleeps is never stopped. Short of a stop, a step gets one warning at most, and only where N
-    repeats cost something: failures that do not end, declared writes, hand-overs, or over a second of
-    reads. To stop at the Nth call within a step too, pass `stop_on=["no-progress-loop"]`, or
+    A loop that sleeps is never stopped. A step that is not stopped gets one warning at most, and only if
+    its N repeats cost something: they kept failing, were declared writes or hand-overs, or took over a
+    second. To stop at the Nth call within a step too, pass `stop_on=["no-progress-loop"]`, or
     `stop_on=["no-progress-loop:send_*"]` for some tools.
 
-    New are a result that the call has not had before, a changed file, and a new message from the user.
-    Editing a file and rerunning the tests is progress. Sending one message in three steps is a loop.
-    A tool whose results are random is not blamed, nor one named in `polls`. A result that was not recorded
-    never matches.
+    Tools with random results and tools named in `polls` are never reported. A result that was not recorded
+    never counts as the same.
 
     ### Why it matters
 

@@ -63,10 +63,12 @@ class PlanGap(PlanFold):
 
     ### What it finds
 
-    In smolagents' planning steps and in `trace.log("plan", steps=[...])`: a step that names a tool or a
-    managed agent that never runs, a step that fetches, saves or sends with no call to match, and such a step
-    that a re-plan drops before it is done. Also code that prints its request for a managed agent, and never
-    calls it. Where a source does not show tool calls, they are read from the code. Plans are read in English.
+    A step of the plan that names a tool or managed agent which never runs, or that says to fetch, save or
+    send and has no matching call. Also such a step that a new plan drops before it is done, and code that
+    prints its request for a managed agent instead of calling it.
+
+    Plans come from smolagents' planning steps and from `trace.log("plan", steps=[...])`, and are read in
+    English. Where a source does not show tool calls, they are read from the code.
 
     ### Why it matters
 

@@ -49,23 +49,26 @@ class RepeatedError(Rule):
 
     ### What it finds
 
-    The same failure N + 2 times with no success between, while the arguments or the code vary (N is
-    `repeats`, by default 3). A failure is a tool that raises or returns something like "Error: …", or a
-    step that ends in an error. Line numbers, quoted code and an echo of the call's own arguments
-    ("Error: a.txt denied", "Error: b.txt denied") do not make a failure a different one.
+    The same failure N + 2 times with no success between, while the arguments or the code vary. A failure is
+    a tool that raises or returns something like "Error: …", or a step that ends in an error. From the
+    second failure on it is a warning, which is withdrawn if the agent recovers within N tries.
 
-    Before that it is a warning from the second time, which is taken back if the agent finds its way within
-    N tries. A warning about a service that is down, or out of credit, stays.
+    N is the option `repeats`, by default 3. A warning about a service that is down, or out of credit, is
+    never withdrawn. Failures count as the same even if they differ in line numbers, quoted code or an echo
+    of the call's arguments ("Error: a.txt denied", "Error: b.txt denied").
 
-    The failures of one step count as one try, since the model has seen none of them. So a `for` over
-    different items gets a warning at most, while a `while` that meets one failure stops at the tenth.
-    A failure that echoes its arguments or says "not found" is a further try only if it is about the same
-    item: `head -n 1 may.csv` and `cat may.csv` both miss `may.csv`, but `june.csv` is another matter.
+    All failures of one step count as one try, since the model has not seen them yet. So a `for` over
+    different items gets a warning at most, while a `while` that keeps meeting one failure stops at the
+    tenth. Failures that echo their arguments or say "not found" add up only if they are about the same
+    item: `head -n 1 may.csv` and `cat may.csv` are two tries at `may.csv`, and `cat june.csv` is not a
+    third.
 
-    A changed file counts as a success, and a new message from the user gives the agent all its tries again.
-    So does another tool that writes nothing and returns an empty text, such as `think`, which is no success.
-    A tool named in `polls` stops nothing, but gets a warning while it has failed N + 2 times in a row.
-    Where nothing varies, `no-progress-loop` is reported in its place.
+    A changed file counts as a success. The count also starts again after a message from the user, and after
+    a call to a tool like `think`, which writes nothing and returns an empty text. Such a call is not a
+    success, so it withdraws no warning.
+
+    A tool named in `polls` never stops the run, but gets a warning while it has failed N + 2 times in a
+    row. If the calls do not vary, `no-progress-loop` is reported instead.
 
     ### Why it matters
 

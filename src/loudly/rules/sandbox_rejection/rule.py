@@ -42,12 +42,12 @@ class SandboxRejection(Rule):
 
     ### What it finds
 
-    A step whose code compiles, and that failed on something which smolagents' own interpreter lacks: syntax
-    such as `:=`, `match` or `yield`, a harmless builtin such as `repr`, a variable named `sum`, or an
-    `except KeyError` that it skips. Each later step that is refused for the same reason is a silent retry,
-    and the finding counts those and their tokens. The code is compiled, never run.
+    Valid Python that failed because smolagents' own interpreter lacks something: syntax such as `:=`,
+    `match` or `yield`, a harmless builtin such as `repr`, a variable named `sum`, or an `except KeyError`
+    that it skips. Also an answer that names a file in the sandbox's scratch folder, which is thrown away.
 
-    Also an answer that speaks of a file which is thrown away with the scratch folder of loudly's sandbox.
+    The finding counts the later steps that are refused for the same reason, and their tokens. The code is
+    compiled, never run.
 
     ### Why it matters
 

@@ -50,13 +50,14 @@ class UnsupportedAnswer(ActivityFold):
 
     ### What it finds
 
-    Words such as "the search returned" in the answer, a reply or the code of a run in which no tool returned
-    anything. And "simulated data" or "mock results", unless real results came later or hold what the answer
-    says. Where a source does not show tool calls, a step whose code calls a tool and shows output counts as a
-    result. It reads English.
+    Words such as "the search returned" in a run where no tool returned anything. Also "simulated data" or
+    "mock results" that no real result backs, and an answer taken from an "Observation:" that the model
+    wrote itself.
 
-    Also an "Observation:" that the model wrote itself after an action, when the answer takes figures or
-    words from it that no real result holds.
+    It reads the answer, the replies and the code, in English. Simulated data is not reported if real
+    results came later, or hold what the answer says. A made-up observation is reported when the answer
+    takes figures or words from it that no real result holds. Where a source does not show tool calls, a
+    step counts as a result if its code calls a tool and shows output.
 
     ### Why it matters
 

@@ -1,4 +1,10 @@
-"""The bytes of a live run file, on a disk that may fill up and empty again."""
+"""The bytes of a live run file, on a disk that may fill up and empty again.
+
+While a file is behind, it ends with a note named `events-lost` that has no newline, and is taken back when
+the file catches up. If the run ends first, the note stays, with the number of missing `events` as its data,
+and the `end` follows. The last lines may give way to these two, and in a stopped run so may the first
+line's task and tools. With no room even for its first line, a run leaves no file.
+"""
 
 import os
 import sys

@@ -1,4 +1,13 @@
-"""Harbor's Agent Trajectory Interchange Format, with the sub-agents and continuations that a file names."""
+"""Harbor's ATIF trajectories, with their sub-agents and continuations.
+
+Cannot show: tool calls, where it has only observations.
+
+A step is an agent step that is not copied context. Sub-agent and continuation files in the file's own
+folder are joined to it. A missing one gets a note, and makes the tool calls unknown unless it only held the
+harness's summary. When a folder is read, a file that is joined to a `.json` file beside it is listed as
+skipped, so that it counts once. One that is named by itself, or lies in a subfolder, is also a run of its
+own.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

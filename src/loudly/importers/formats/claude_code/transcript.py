@@ -1,4 +1,12 @@
-"""One session is one run. Its transcript and its printed output have the same lines, and read alike."""
+"""Claude Code's transcripts, and its `stream-json` or `json` output.
+
+Cannot show: the task, in printed output; steps, in `json`.
+
+One session is one run, with its sub-agents. The transcript and the printed output have the same lines, and
+read alike. The last reply is the answer, unless an interruption, an API error or a further prompt follows
+it. Steps that were rewound are kept, since they ran. What a resumed or forked session repeats counts once,
+with the original, when their folder is read. A file that is named by itself is read whole.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,6 +1,11 @@
-"""A rollout: Responses API items under `payload`, or bare in those from before September 2025.
+"""Codex's rollouts, and the output of `codex exec --json` since September 2025.
+
+Cannot show: tokens, in the oldest rollouts; the task, model, times and patches, in printed output.
 
 `event_msg` lines repeat the items for the screen. Only they have the token counts and the ends of turns.
+
+A rollout has Responses API items under `payload`, or bare in those from before September 2025. A sub-agent
+is a run of its own.
 """
 
 import re

@@ -1,4 +1,10 @@
-"""A saved chat: one JSON document, or JSON Lines in which a message is written again whenever it changes."""
+"""Gemini CLI's saved chats, and its `stream-json` or `json` output.
+
+Cannot show: exit codes, in printed output; steps, in `json`.
+
+A chat is one JSON document, or JSON Lines in which a message is written again whenever it changes. A
+sub-agent is a run of its own.
+"""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,10 @@
-"""What smolagents prints to the console, piped to a file or pasted."""
+"""What smolagents prints, piped or pasted.
+
+Cannot show: a CodeAgent's tool calls; dates; planning tokens; an answer made up after the last step.
+
+A step is a `Step N` banner. Colours and line prefixes are removed, and wrapped code is joined again, which
+is ambiguous inside triple-quoted strings. Agents that print at the same time get mixed up, with a note.
+"""
 
 import re
 from collections import Counter

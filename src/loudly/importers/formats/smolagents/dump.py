@@ -1,7 +1,15 @@
-"""A smolagents memory saved as JSON: `RunResult.dict()`, full or succinct steps, or JSON Lines of those.
+"""A saved memory: `RunResult.dict()`, full or succinct steps, or `write_memory_to_messages()`.
+
+Cannot show: a CodeAgent's tool calls; a managed agent's steps; in messages, times and tokens by step.
 
 Steps saved as `repr`, and the messages of `write_memory_to_messages()`, are first turned into such steps.
 Each task in a memory becomes a run, which `continues` the one before it.
+
+It reads JSON and JSON Lines, and the records of smolagents' benchmark scripts. A `repr` is parsed and never
+evaluated, and an object in it stays text. A CodeAgent's tool calls are 0, and not unknown, if its code
+calls nothing but builtins and what it imports or defines. Where a script saved only the run's
+`token_counts`, their sum is exact and each step's share is an estimate. Messages do not list the calls of a
+ToolCallingAgent's failed step, so those are taken from its reply or its error.
 """
 
 from collections.abc import Iterator

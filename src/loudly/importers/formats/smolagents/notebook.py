@@ -1,4 +1,7 @@
-"""A Jupyter notebook whose saved outputs hold what smolagents printed."""
+"""A Jupyter notebook with smolagents' output.
+
+Cannot show: the same as `smolagents-log`.
+"""
 
 import html
 import re
