@@ -189,7 +189,7 @@ def test_the_stock_exporter(server, store, location, compression, capsys):
 
 
 def test_the_manuals_agent_needs_no_loudly(site):
-    [setup] = python_under("docs/otlp.md", "Receiving")
+    [setup] = python_under("docs/team.md", "Receive runs from agents without loudly")
     agent = """
 import sys, smolagents
 class Model(smolagents.Model):

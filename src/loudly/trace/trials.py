@@ -1,4 +1,7 @@
-"""Trials: the runs that `compare` and `review` make, which say nothing of a job's daily work."""
+"""Trials: the runs that `compare` and `review` make, which say nothing of a job's daily work.
+
+A run that `review` made before it set the tag looks like any other, and counts as one.
+"""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,8 @@
-"""Which findings alert, and their delivery on threads that can neither fail a run nor hold it for long."""
+"""Which findings alert, and their delivery on threads that can neither fail a run nor hold it for long.
+
+A trace that was never closed ends at exit, when Sentry's client may be closed and Python 3.12 starts no
+threads. Its alerts are then delivered one by one, so a callback that hangs holds the exit.
+"""
 
 import inspect
 import logging

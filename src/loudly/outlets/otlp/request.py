@@ -1,4 +1,8 @@
-"""One OTLP/HTTP export request, and what its answer means."""
+"""One OTLP/HTTP export request, and what its answer means.
+
+No answer, 429, 502, 503 and 504 are retried. A 413 halves the batch. After 400, 500 or a partial success the
+next batch is sent, and the refused one is left for `loudly export`. Any other refusal ends a run's sending.
+"""
 
 import gzip
 import json

@@ -1,4 +1,18 @@
-"""The shared tables on PostgreSQL: writing many runs at once, searching terms, locks and migrations."""
+"""The shared tables on PostgreSQL: writing many runs at once, searching terms, locks and migrations.
+
+No table is partitioned. If that is needed, each of these is a new step in `store.migrations`:
+
+- `runs`, `findings`, `tools` and `terms` by ranges of `place`, a week each. Pruning would drop a part and its
+  tallies. The unique index on `runs.id` cannot span parts, so ids would need a table from id to `place`.
+- `bodies`, which has most of the bytes, by the same weeks. Its key must first gain `place`.
+- The inbox's tables by a hash of `trace_id`. They have nearly all writes and dead rows, and no query joins
+  them to runs, so they could even move to another database.
+- Not `weekly_*` or `specs`, which grow with weeks, jobs and tools.
+
+Partitions would not lift the one lock on the tallies, which a write holds for a dozen round trips however
+many runs it has. A million live runs a day, each written six times, are 70 writes a second. Batches of seven
+allow about 500, so one database ends near seven million runs a day.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""95% intervals and one test. Each value that comes in stands for one task, so they are independent."""
+"""95% intervals and one test. Each value that comes in stands for one task, so they are independent.
+
+The intervals are not adjusted for their number. With a few tasks of very uneven cost, those of the means
+run too narrow.
+"""
 
 import math
 import random

@@ -1,4 +1,9 @@
-"""From trials to figures and a verdict. docs/compare.md gives the reasons."""
+"""From trials to figures and a verdict.
+
+A greedy model repeats itself exactly, so the repeats of a task are averaged, and intervals and tests count
+tasks. An unknown figure is left out. A difference is paired by task when the arms share at least half of
+the smaller arm's tasks. Otherwise it may come from the tasks as well as from the arms.
+"""
 
 import json
 import math

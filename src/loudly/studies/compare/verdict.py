@@ -1,4 +1,8 @@
-"""Whether one arm beats every other, and if none does, what it would take to tell."""
+"""Whether one arm beats every other, and if none does, what it would take to tell.
+
+Runs with no known answers get no winner, since the cheaper arm may be the one that is wrong. The 5% chance
+of a false winner holds for one look at the data, and a seeded simulation in the tests checks it.
+"""
 
 import math
 from itertools import combinations

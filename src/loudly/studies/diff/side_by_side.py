@@ -26,7 +26,13 @@ class TooLong(ValueError):
 
 
 def diff_runs(a: Run, a_report: Report, b: Run, b_report: Report) -> Data:
-    """What changed from `a` to `b`. docs/diff.md describes the keys."""
+    """What changed from `a` to `b`, as `diff --format json` prints it. None is unknown or not stored.
+
+    `steps` has every step of both runs, once and in order. A step or field is `same`, `changed` or `unknown`,
+    and a step may also be `added` or `dropped`. `parts_at` is the index of the first step that differs, and
+    `acts_part_at` that of the first which differs in more than the model's or the user's wording.
+    Hashes decide, so a `hashes_only` run shows which parts changed, but not how.
+    """
     for run in (a, b):
         if len(run.steps) > MAX_STEPS:
             raise TooLong(f"{run.source} has {len(run.steps):,} steps, and diff takes up to {MAX_STEPS:,}")

@@ -1,4 +1,8 @@
-"""A review as a write-up, with the parts of the run that bear it out."""
+"""A review as a write-up, with the parts of the run that bear it out.
+
+Its `[meta]` holds `run`, `task` (a hash), `answer` (the check's verdict), `findings` and `false_alarms` (each
+`RULE` or `RULE:TOOL`), and the `fingerprint` of tools, prompt and model. People may add keys of their own.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,6 +1,8 @@
 """Whether fewer runs hold a workaround than before: the Cochran-Mantel-Haenszel test, with jobs as strata.
 
 Each job is compared only with itself, so a change in the mix of jobs is not taken for a change in the tools.
+
+The test is two-sided, with continuity correction, and takes runs as independent.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,8 @@
-"""Whether two outputs or two errors are the same, apart from an executor's choice of words."""
+"""Whether two outputs or two errors are the same, apart from an executor's choice of words.
+
+Object addresses, the place where long output was cut and the sandbox's advice are no difference. Between two
+executors, nor is white space. Errors that they word differently, such as `KeyError`, are compared by type.
+"""
 
 import ast
 import re

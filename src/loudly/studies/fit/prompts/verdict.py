@@ -11,7 +11,7 @@ from loudly.trace.redaction import Redactor
 
 SHAPES: tuple[Shape, ...] = get_args(Shape)
 MIN_PROMPTS = 5
-# Rules of thumb, which docs/fit.md states.
+# Rules of thumb, which docs/choosing.md states.
 _LOGIC_SHARE = 0.2
 _STEPS_SHARE = 0.5
 _CAVEAT = (
