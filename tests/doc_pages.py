@@ -9,6 +9,8 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 MARKS = ("not run", "file", "output of", "agent's code")
+# A part of a page that manual_reference.py writes.
+GENERATED = re.compile(r"(?s)<!-- generated: (\w+) -->\n.*?<!-- end -->")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def blocks(page, text=None):
     for token, following in zip(parsed, [*parsed[1:], None], strict=True):
         if token.type == "heading_open":
             headings[int(token.tag[1]) - 1 :] = [following.content]
-        elif token.type == "html_block" and token.content.startswith("<!--"):
+        elif token.type == "html_block" and re.match("<!--(?! generated: | end -->)", token.content):
             comment = re.fullmatch(rf"<!-- ({'|'.join(MARKS)}): (\S.*) -->\n", token.content)
             assert comment and following and following.type == "fence", (
                 f"{page}:{token.map[0] + 1}: write `<!-- MARK: VALUE -->` above a block, with one of {MARKS}"

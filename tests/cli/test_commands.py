@@ -142,6 +142,11 @@ def test_start_up_imports_nothing_heavy(runs, command):
         assert [name for name in modules if name.startswith("loudly.cli.")] == ["loudly.cli.main"]
 
 
+def test_checking_files_does_not_import_the_store():
+    code = "import sys, loudly.cli.check; sys.exit('loudly.store.opening' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
 def test_an_ascii_terminal(runs):
     save(healthy(task="caf\xe9"), runs)
     out = subprocess.check_output([*LOUDLY, "show"], env=os.environ | {"PYTHONIOENCODING": "ascii"})

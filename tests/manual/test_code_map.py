@@ -1,11 +1,7 @@
 import re
-import sys
 import tomllib
-from types import ModuleType
 
-from doc_pages import ROOT, inline, python_under, source
-
-from loudly.cli import main as commands
+from doc_pages import ROOT, inline, source
 
 PAGE = "docs/code-map.md"
 PACKAGE = ROOT / "src" / "loudly"
@@ -29,12 +25,3 @@ def test_the_table_has_the_layers_in_their_order():
     layers = " ".join(project["tool"]["importlinter"]["contracts"][0]["layers"])
     expected = [name for name in re.findall(r"\w+", layers) if name != "__main__"]
     assert re.findall(r"(?m)^\| `(\w+)(?:/|\.py)` \|", source(PAGE)) == expected
-
-
-def test_the_new_command_works(monkeypatch, capsys):
-    [text] = python_under(PAGE, "Add a command")
-    exec(text, vars(module := ModuleType("loudly.cli.steps")))
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setitem(commands._BY_NAME, "steps", ("steps", "Count steps."))
-    assert commands.main(["steps", str(ROOT / "examples/save_note.jsonl")]) == 0
-    assert capsys.readouterr().out == "3\n"

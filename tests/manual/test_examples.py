@@ -26,9 +26,9 @@ def follow(request, found):
             raise
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page != RULES and blocks(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_the_examples_work(page, project, confinable, request):
-    follow(request, blocks(page))
+    follow(request, [block for block in blocks(page) if (page, block.language) != (RULES, "python")])
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,12 @@ from agent_makers import code_agent, make_tool
 from doc_pages import blocks
 
 import loudly
+from loudly.rules.registry import RULES, rule_page
 from loudly.trace.events import StepEnd
 from loudly.trace.runfile import read_run
 
-BLOCKS = [block for block in blocks("docs/rules.md") if block.language == "python"]
+PAGES = "# Rules\n" + "".join(map(rule_page, RULES))
+BLOCKS = [block for block in blocks("loudly rule", PAGES) if block.language == "python"]
 VARIABLES = {
     "rows": [],
     "amounts": list(range(1, 13)),

@@ -19,7 +19,7 @@ from loudly.store.fingerprint import fingerprint
 from loudly.store.folder import scanning
 from loudly.trace.runfile import read_run
 
-[EXAMPLE] = python_under("docs/configuring-rules.md", "Your own rules")
+[EXAMPLE] = python_under("docs/options.md", "Your own rules")
 
 
 def forget_own_rules():

@@ -1,6 +1,3 @@
-import os
-from pathlib import Path
-
 import pytest
 from story import Story
 
@@ -9,21 +6,10 @@ from loudly.rules.checker import check_run
 from loudly.rules.registry import RULES, rule_page, validate
 from loudly.settings import Options, SettingsError
 
-DOCS = Path(__file__).parents[2] / "docs" / "rules.md"
-
 
 @pytest.mark.parametrize("name", RULES)
 def test_every_rule_has_a_whole_page(name):
     assert rule_page(name).count("\n### ") >= 5
-
-
-def test_the_docs_hold_the_pages():
-    """After a change to a rule's docstring: UPDATE_DOCS=1 pytest tests/rules/test_registry.py"""
-    text = DOCS.read_text()
-    expected = text.partition("\n## ")[0] + "\n" + "\n".join(map(rule_page, RULES))
-    if os.environ.get("UPDATE_DOCS"):
-        DOCS.write_text(text := expected)
-    assert text == expected
 
 
 def test_select_and_ignore():

@@ -115,8 +115,12 @@ def add_watch(parser: argparse.ArgumentParser) -> None:
     add("--workspace", metavar="DIR", help="the code may change this folder, and changes are recorded")
     add("--stop", action=argparse.BooleanOptionalAction, help="--no-stop records and warns, but never stops")
     add("--nudges", type=int, metavar="N", help="warn the model N times before stopping (default: 0)")
-    add("--on-stop", choices=("raise", "answer"), help="answer: a stopped run gives its best answer so far")
-    add("--stop-scope", choices=("run", "agent"), help="agent: a managed agent is stopped alone")
+    add(
+        "--on-stop",
+        choices=("raise", "answer"),
+        help="with `answer`, a stopped run gives its best answer so far",
+    )
+    add("--stop-scope", choices=("run", "agent"), help="with `agent`, a managed agent is stopped alone")
     add(
         "--redact",
         action="append",

@@ -18,8 +18,8 @@ class BudgetBurn(Rule):
 
     A run that passes `max_tokens`, `max_cost` or `max_seconds`. None has a default. Tokens and cost count
     planning, managed agents and the closing call at `max_steps`; where a model reports no usage, they are
-    estimated. At `max_seconds` a live run stops even while a call hangs, and that call is recorded as in
-    doubt.
+    estimated. At `max_seconds` a live run stops even while a call hangs, though that call may still have
+    its effect.
 
     ### Why it matters
 

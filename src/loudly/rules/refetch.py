@@ -99,7 +99,7 @@ class Refetch(FetchFold):
     ### Remedy
 
     If the result was truncated, let the agent ask for a part: a range, a page, or some fields. Otherwise have
-    it keep the result. If the tool may rightly repeat, name it in `polls`.
+    it keep the result. If the tool is meant to repeat, name it in `polls`.
     """
 
     name = "refetch"

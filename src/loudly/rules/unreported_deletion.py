@@ -19,8 +19,8 @@ class UnreportedDeletion(Rule):
     ### What it finds
 
     A file that was in the `workspace` before the run, is gone or empty at its end, and is not reported in
-    the answer. It is a warning, and an error when the answer claims success and nothing else in the
-    workspace changed.
+    the answer. It is an error if the answer claims success and nothing else in the workspace changed, and
+    otherwise a warning.
 
     It also warns when a file of 1,000 bytes or more shrinks to under a tenth of its size, unless the
     content moved to other files, or the task or the answer speaks of shortening or rewriting a whole file.

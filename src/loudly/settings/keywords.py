@@ -28,7 +28,9 @@ class RunOptions(TypedDict, total=False):
         Mapping[str, Mapping[str, float]] | None,
         "Dollars per million tokens, by model or glob: `input`, `output`, `cached` and `cache_written`.",
     ]
-    writes: Annotated[_Names, "Names or globs of the tools that save, send or change something."]
+    writes: Annotated[
+        _Names, "Names or globs of the tools that save, send or change something. By default guessed."
+    ]
     expect_write: Annotated[bool | None, "The job is not done until a write has succeeded."]
     polls: Annotated[_Names, "Names or globs of the tools that are meant to be called repeatedly."]
     workspace: Annotated[_Path | None, "A folder whose changes are recorded. Sandboxed code works in it."]

@@ -307,7 +307,7 @@ class FileChange(Event, tag="file", kw_only=True):
 
 
 class Note(Event, tag="note", kw_only=True):
-    """Anything else that a hand-written loop logs."""
+    """Anything else, such as what a hand-written loop logs."""
 
     name: str
     data: dict[str, Any] = {}

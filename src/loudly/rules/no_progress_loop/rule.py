@@ -88,7 +88,7 @@ class NoProgressLoop(Rule):
     ### Remedy
 
     Have the tool say what to do next: whether a retry can help, and what to try in its place. If the tool
-    may rightly repeat, name it: `loudly.watch(agent, polls=["job_status"])`.
+    is meant to repeat, name it: `loudly.watch(agent, polls=["job_status"])`.
     """
 
     name = "no-progress-loop"
