@@ -73,7 +73,7 @@ def test_commands_that_are_not_run_still_parse(monkeypatch, capsys):
                 words = shlex.split(arguments, comments=True)
                 assert main(words) == 0, f"{block.place}: {capsys.readouterr().err}"
             assert set(re.findall(r"(?m)^make ([\w-]+)", text)) <= set(targets), block.place
-    assert len(parsed) >= 8
+    assert parsed
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -25,7 +25,8 @@ class SilentSuccess(WriteFold):
 
     An answer such as "I saved the note" or "Done", in a run where nothing was written. A write is a
     successful call of a tool in `writes`, or a file created or modified in the `workspace`. Without
-    `writes`, loudly guesses the write tools from their names, and only warns.
+    `writes`, loudly guesses the write tools from their names, and only warns if the finding rests on
+    that guess.
 
     Calls by managed agents count. A tool that returns "Error: ..." has not succeeded.
 
