@@ -1,6 +1,6 @@
 """A LangChain agent that loops, and is stopped. Its model is a fake one, so it needs no key.
 
-pip install loudly langchain
+pip install path/to/loudly langchain
 """
 
 from itertools import count

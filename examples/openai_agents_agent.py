@@ -1,6 +1,6 @@
 """An OpenAI Agents SDK agent that loops, and is stopped. Its model is scripted, so it needs no key.
 
-pip install loudly openai-agents
+pip install path/to/loudly openai-agents
 """
 
 from agents import Agent, Runner, function_tool, set_tracing_disabled

@@ -1,6 +1,6 @@
 """A pydantic-ai agent that loops, and is stopped. Its model is a function, so it needs no key.
 
-pip install loudly pydantic-ai-slim
+pip install path/to/loudly pydantic-ai-slim
 """
 
 from pydantic_ai import Agent, ModelResponse, ToolCallPart

@@ -67,7 +67,8 @@ class LiveRun:
         self._bill = None if setup.options.max_cost is None else Bill(setup.options.prices, itemised=False)
         self._workspace = Workspace(setup.workspace, store) if setup.workspace else None
         self._started = time.monotonic()
-        # The wall clock is read once, so that no jump of it comes between two events.
+        # The wall clock is read once, so that no jump of it comes between two events. So a run that starts
+        # under a wrong clock keeps its wrong date, and time that the machine slept is left out.
         self._epoch = time.time() - self._started
         cap = setup.options.max_seconds
         self.time_limit = TimeLimit(self, self._started, cap)

@@ -25,7 +25,12 @@ def sandbox(max_seconds: float) -> Any:
 
 
 class ExecutorTarget:
-    """`spec` is `stock`, `sandbox`, or names a class or function that makes an executor."""
+    """`spec` is `stock`, `sandbox`, or names a class or function that makes an executor.
+
+    One that takes no time limit must still end a step in time, or it is reported for `timeout-ignored`.
+    An error's type and line come from its `error_type` and `line`, from the stock interpreter's wording, or
+    else from its class and `lineno`. Prints before an error come from `state["_print_outputs"]`.
+    """
 
     def __init__(self, spec: str, max_seconds: float) -> None:
         make: Callable[..., Any] = {"stock": stock, "sandbox": sandbox}.get(spec) or load_object(spec)
