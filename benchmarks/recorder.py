@@ -300,7 +300,7 @@ def print_table(rows):
         shares = [a / b for a, b in zip(ours, peer, strict=True)]
         share, spread = median(shares), f"{min(shares):.1%} to {max(shares):.1%}"
         verdict = f"{target:.1%}: {'met' if share <= target else 'missed'}" if target else "none"
-        print(f"| {name} | {median(peer):,.0f} | {median(ours):,.0f} | {share:.1%} | {spread} | {verdict} |")
+        print(f"| {name} | {median(peer):,.0f} | {median(ours):,.0f} | {share:.2%} | {spread} | {verdict} |")
 
 
 def print_parts(rounds):

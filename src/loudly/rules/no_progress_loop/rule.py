@@ -106,8 +106,6 @@ class NoProgressLoop(Rule):
         )
         self._hand_overs: dict[str, tuple[ev.AgentStart, Hashable]] = {}
         self._seen_by_managed = Seen()
-        # By tool: whether it is a poll, and whether it is a write.
-        self._roles: dict[tuple[int, str], tuple[bool, bool]] = {}
         self._sleepers: set[str] = set()
         self._has_unnamed_sleeper = False
         self._ended_a_step = self._compared = False
@@ -255,14 +253,6 @@ class NoProgressLoop(Rule):
         for agent in self._agents.values():
             agent.news()
 
-    def _learn_role(self, tool: str) -> tuple[bool, bool]:
-        """Kept by the options in force, since a managed agent may have its own."""
-        role = self._roles[id(self.options), tool] = (
-            matches(tool, self.options.polls),
-            matches(tool, self.options.writes),
-        )
-        return role
-
     def _see_call(
         self,
         agent: AgentState,
@@ -275,8 +265,7 @@ class NoProgressLoop(Rule):
     ) -> None:
         self._compared = True
         step, calls = agent.step, agent.calls
-        polls, writes = self._roles.get((id(self.options), tool)) or self._learn_role(tool)
-        if polls:
+        if self.options.polls and matches(tool, self.options.polls):
             step.polled, step.poll_failed = True, not ok
             if agent.seen.is_new(key):
                 agent.news()
@@ -287,7 +276,7 @@ class NoProgressLoop(Rule):
         if step.sleeps or (type(start) is ev.ToolCall and waits(start)):
             calls.sleep()
             agent.steps.sleep()
-        writes = writes or (type(start) is ev.ToolCall and start.writes)
+        writes = matches(tool, self.options.writes) or (type(start) is ev.ToolCall and start.writes)
         arguments = start.arguments if type(start) is ev.ToolCall else {}
         if start.step is not None and (repeats := step.repeats.get(key)):
             if not is_wait_tool(tool):
