@@ -139,13 +139,6 @@ class PydanticAI:
             )
 
         self.agent = Agent(FunctionModel(reply, model_name=MODEL), name="reader", tools=[work.tool])
-        self.capabilities = None
-
-    def add_idle_hooks(self):
-        """pydantic-ai copies its context for each hook of each capability, used or not."""
-        from pydantic_ai.capabilities import AbstractCapability
-
-        self.capabilities = [type("Idle", (AbstractCapability,), {})()]
 
     def instrument(self, provider):
         from pydantic_ai import Agent, InstrumentationSettings
@@ -155,8 +148,7 @@ class PydanticAI:
     def run(self):
         from pydantic_ai import UsageLimits
 
-        limits = UsageLimits(request_limit=None)
-        return self.agent.run_sync(TASK, usage_limits=limits, capabilities=self.capabilities).output
+        return self.agent.run_sync(TASK, usage_limits=UsageLimits(request_limit=None)).output
 
 
 FRAMEWORKS = {"langgraph": LangGraph, "openai-agents": OpenAIAgents, "pydantic-ai": PydanticAI}
@@ -171,8 +163,6 @@ def prepare_arm(kind, steps, arm):
         framework.instrument((spans := CountedSpans()).provider)
     elif arm == "loudly":
         loudly.watch(framework.agent, job="benchmark", **TRIPWIRES)
-    elif arm == "idle":
-        framework.add_idle_hooks()
 
     def measure():
         started = time.process_time()
@@ -203,15 +193,11 @@ def compare(args):
         if find_spec(framework.instrumentor) is None:
             print(f"Skipped {framework.name}: pip install '.[bench]'\n")
             continue
-        arms = (*ARMS, "idle") if hasattr(framework, "add_idle_hooks") else ARMS
         for number in range(args.repeats):
             print(f"{kind}: round {number + 1} of {args.repeats}", file=sys.stderr)
-            rounds.append(take_turns(partial(prepare_arm, kind, args.steps), arms, args.runs))
+            rounds.append(take_turns(partial(prepare_arm, kind, args.steps), ARMS, args.runs))
         peer, ours = ([added(turns, arm, "µs") for turns in rounds] for arm in ("otel", "loudly"))
         rows.append((f"{framework.name}: CPU added a step, µs", peer, ours, 1 / 2))
-        if "idle" in arms:
-            idle = [added(turns, "idle", "µs") for turns in rounds]
-            rows.append((f"{framework.name}: of that, for hooks that do nothing, µs", peer, idle, None))
         packages += framework.packages
     print_table(rows)
     print_versions(*packages)
