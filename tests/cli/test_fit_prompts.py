@@ -71,7 +71,7 @@ def test_shapes_and_look_alikes(text, shapes):
     assert [shape for shape, _, _ in shapes_in(text)] == shapes
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("name", FILES)
 def test_every_form_gives_the_same_prompts(write, name, encoding):
     history = read(write(name, FILES[name].replace("\n", "\r\n"), encoding))

@@ -1,4 +1,4 @@
-"""`compare` and `fit --prompts` take the same tables, and refuse the same ones."""
+"""`compare` and `fit --prompts` take the same tables."""
 
 from pathlib import Path
 
@@ -39,7 +39,6 @@ def test_a_code_fence_is_no_row():
         (b"task,answer\n\nOne, two?,3", "row 3 has more cells"),
         (b'sep=;\nTitle\ntask;answer\n"a\nb";1\nc;2;3', r"row 4 \(line 6\) has more cells"),
         (b'Title\ntask;answer\na;1\n"b;2\nc;3', "row 4: a cell's quotes do not close"),
-        ("task,answer\r\na,1\r\ncafé,2".encode("cp1252"), 'line 3 is not UTF-8.*"CSV UTF-8"'),
         (b"PK\x03\x04\xff", "not plain text"),
     ],
 )
@@ -56,4 +55,13 @@ def test_a_bad_task_is_named_by_its_row_and_only_truth_values_lose_their_case():
     assert from_file(FILE)[0].is_right("Paris") is False
     FILE.write_text("May\n\ntask,answer\nCity?,PARIS\n,3\n")
     with pytest.raises(SettingsError, match=r"t\.csv: row 5: `task` is missing"):
+        from_file(FILE)
+
+
+def test_a_code_page_is_guessed_for_prompts_but_not_for_tasks_that_will_be_run():
+    FILE.write_bytes("task,answer\r\nTea,1\r\nA café for 3 €,2".encode("cp1252"))
+    history = read("t.csv")
+    assert [prompt.text for prompt in history.prompts] == ["Tea", "A café for 3 €"]
+    assert history.notes == ["it is not valid Unicode, and was read as windows-1252"]
+    with pytest.raises(SettingsError, match=r'line 3 is not UTF-8.*"CSV UTF-8"'):
         from_file(FILE)

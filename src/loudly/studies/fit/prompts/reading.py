@@ -20,7 +20,7 @@ def read(name: str) -> History:
     if not Path(name).exists() and (parts := re.fullmatch(r"(.+?\.\w+|-):(.+)", name)):
         name, column = parts.groups()
     notes: list[str] = []
-    text = _text(name)
+    text = _text(name, notes)
     suffix = Path(name).suffix.lower()
     if column is not None or suffix in (".csv", ".tsv"):
         prompts, read_as = from_table(name, text, column)
@@ -36,7 +36,7 @@ def read(name: str) -> History:
     return History(name, prompts, read_as, notes)
 
 
-def _text(name: str) -> str:
+def _text(name: str, notes: list[str]) -> str:
     if Path(name).is_dir():
         raise Unreadable(name, "it is a folder: name the files in it")
     try:
@@ -52,6 +52,6 @@ def _text(name: str) -> str:
     if len(data) > MAX_BYTES:
         raise Unreadable(name, f"it is larger than {MAX_BYTES:,} bytes: give a sample of it")
     try:
-        return saved_text(data).replace("\xa0", " ")
+        return saved_text(data, notes).replace("\xa0", " ")
     except ValueError as error:
         raise Unreadable(name, str(error)) from None
