@@ -134,6 +134,18 @@ def test_a_deleted_runs_text_leaves_the_index(database):
     assert b"disk full" not in database.read_bytes()
 
 
+@pytest.mark.parametrize("rules_change", [False, True])
+def test_a_deleted_runs_words_leave_the_search_index(database, runs, monkeypatch, rules_change):
+    save(healthy(run_id="b", tags={"user": "zyzzyva"}), runs)
+    assert open_store().count(Filter(words="zyzzyva")) == 1
+    if rules_change:
+        monkeypatch.setattr("loudly.store.folder.index.fingerprint", lambda: "later rules")
+    open_store().delete(["b"])
+    # A word is kept without the start that it shares with the one before.
+    assert b"zzyva" not in database.read_bytes()
+    assert open_store().ids() == ["aaaa1111"]
+
+
 def test_workers_share_a_big_rebuild(runs, monkeypatch):
     for number in range(8):
         save(looping(run_id=f"r{number}"), runs)

@@ -81,6 +81,14 @@ def test_names_addresses_numbers_and_scripts(store):
             assert find(words) == expected, words
 
 
+def test_in_the_task_and_the_answer_words_need_not_touch(store):
+    story = Story(task="The disk is full at Acme™.").step().call("fetch", "cold start").end()
+    run = with_start(story.answer("किताबें 価の格").build.finish(), run_id="a", job="shop")
+    find = finder(store, run, run_with("b", "disk-full"), run_with("c", "a full disk"))
+    assert (find("disk-full"), find("disk-full", job="shop"), find("start-cold")) == ("a b", "a", "")
+    assert find("full_disk") == find("acme") == find("किताब") == find("価格,disk") == "a"
+
+
 def test_a_search_is_only_text(store):
     find = finder(store, run_with("a", "mango pear"), run_with("b", "mango or not near"))
     assert find("mango OR pear") == find("man*") == find("man:*") == find("body:mango") == ""
@@ -94,13 +102,14 @@ def test_a_search_is_only_text(store):
 
 def test_all_of_a_very_long_run_is_searched(store):
     """Its words are too many for one tsvector."""
-    story = Story()
+    story = Story(task="Read it all.")
     for part in "amz":
         story.step().call("read", " ".join(f"{part}{n:059}" for n in range(8000))).end()
     story.step().call("read", "y" * 5000 + " " + "字" * 5000).end()
     find = finder(store, with_start(story.build.finish(), run_id="long-one"), run_with("b", f"a{0:059}"))
     assert find(f"a{0:059} z{7999:059} long-o {'y' * 400} 字字字") == "long-one"
     assert (find(f"a{0:059}"), find(f"z{0:059} fetch")) == ("b long-one", "")
+    assert find("all-read") == find("read") == "long-one"
     store.delete(["long-one"])
     assert store.count(Filter(words=f"z{0:059}")) == 0
 

@@ -103,7 +103,7 @@ class Tables(ABC):
     def drop_terms(self, place: int) -> None: ...
 
     @abstractmethod
-    def having(self, terms: set[str], search: list[Sought]) -> tuple[str, list[Any]]:
+    def having(self, terms: set[str], search: Sought | None) -> tuple[str, list[Any]]:
         """A SELECT of the `place` of each run with all of both, and its parameters. One may be empty."""
 
     def insert(self, rows: Rows, stored: float) -> None:

@@ -20,8 +20,11 @@ SEARCH_RULE = f"words or numbers, of at most {LONGEST_SEARCH} characters in all"
 
 _LONGEST_WORD = 64
 _SHORTEST_ID = 4
-# No word holds these: the sign between two words that touch, and the one before a run's id.
-_JOIN, _ID = "·", "¶"
+# No word holds these: the sign between two words that touch, and those before a run's id and a loose word.
+_JOIN, _ID, _LOOSE = "·", "¶", "¤"
+# In a run's task, answer and findings' messages, the words of a search need not touch.
+_LOOSE_CHARACTERS = 10_000
+_LOOSE_WORD = re.compile(rf"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{{1,{_LONGEST_WORD}}}")
 # Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean run words together, so each character is one.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
 # The vowel signs of India's scripts are no letters to `\w`.
@@ -52,7 +55,7 @@ _SEARCHED: dict[type[ev.Event], tuple[str, ...]] = {
 }
 
 
-class Sought(NamedTuple):
+class Piece(NamedTuple):
     """What stands between two spaces of a search. A run has all its words, or one that starts with `id`."""
 
     words: tuple[str, ...]
@@ -60,37 +63,54 @@ class Sought(NamedTuple):
     id: str
 
 
-def words_of(run: Run, report: Report) -> set[str]:
-    """With each pair of words that touch, so that `get_order` does not find "get the order"."""
+class Sought(NamedTuple):
+    """A run is found if it meets every piece, or has all the `loose` words. Neither is empty."""
+
+    pieces: list[Piece]
+    loose: list[str]
+
+
+def words_of(run: Run, report: Report) -> list[str]:
+    """The loose ones first. With each pair that touches, so that `get_order` is not "get the order"."""
     # A run repeats itself a lot, so each piece is cut up once.
     pieces = {piece for text in _texts(run, report) for piece in text.split()}
     pieces |= {_ESCAPE.sub(_unescaped, piece) for piece in pieces if "\\" in piece or "\x1b" in piece}
     found = {_as_id(report.id)}
     for words in _compounds(" ".join(pieces)):
         found.update(words, map(_JOIN.join, pairwise(words)))
-    return found
+    headlines = [run.start.task, run.answer.text if run.answer else "", *(f.message for f in report.findings)]
+    return _loose(" ".join(text[:_LOOSE_CHARACTERS] for text in headlines)) + sorted(found)
 
 
-def sought(search: str) -> list[Sought]:
-    found = []
+def sought(search: str) -> Sought | None:
+    """None for a search without words."""
+    if not (loose := _loose(search)):
+        return None
+    pieces = []
     for piece in dict.fromkeys(search.split()):
         words = {word for each in _compounds(piece) for word in [*map(_JOIN.join, pairwise(each))] or each}
         if words:
             as_id = _as_id(piece)
-            found.append(Sought(tuple(sorted(words)), as_id if len(as_id) > _SHORTEST_ID else ""))
-    return found
+            pieces.append(Piece(tuple(sorted(words)), as_id if len(as_id) > _SHORTEST_ID else ""))
+    return Sought(pieces or [Piece(tuple(loose), "")], loose)
 
 
 def is_search(text: str) -> bool:
-    return len(text) <= LONGEST_SEARCH and bool(sought(text))
+    return len(text) <= LONGEST_SEARCH and sought(text) is not None
 
 
 def is_found(search: str, run: Run, report: Report) -> bool:
     """As a store would answer."""
     if not (wanted := sought(search)):
         return True
-    words, as_id = words_of(run, report), _as_id(report.id)
-    return all(words.issuperset(each.words) or (each.id and as_id.startswith(each.id)) for each in wanted)
+    words, as_id = set(words_of(run, report)), _as_id(report.id)
+    return words.issuperset(wanted.loose) or all(
+        words.issuperset(piece.words) or (piece.id and as_id.startswith(piece.id)) for piece in wanted.pieces
+    )
+
+
+def _loose(text: str) -> list[str]:
+    return sorted({_LOOSE + word for word in _LOOSE_WORD.findall(text.casefold())})
 
 
 def _texts(run: Run, report: Report) -> Iterator[str]:

@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +18,7 @@ from loudly.store.locking import locked
 from loudly.store.migrations import SQLITE_MIGRATIONS, VERSION, migrate
 from loudly.store.rows import Rows
 from loudly.store.tables import Tables
-from loudly.store.words import Sought
+from loudly.store.words import Piece, Sought
 from loudly.trace.errors import Unreadable
 
 _log = logging.getLogger("loudly")
@@ -44,14 +44,19 @@ class SqliteTables(Tables):
     def drop_terms(self, place: int) -> None:
         self.db.execute("DELETE FROM terms WHERE rowid = ?", (place,))
 
-    def having(self, terms: set[str], search: list[Sought]) -> tuple[str, list[str]]:
-        wanted = [*(f'"{term}"' for term in terms), *map(_query, search)]
+    def having(self, terms: set[str], search: Sought | None) -> tuple[str, list[str]]:
+        wanted = [_all_of(terms)] if terms else []
+        if search:
+            wanted.append(f"(({' AND '.join(map(_query, search.pieces))}) OR {_all_of(search.loose)})")
         return "SELECT rowid AS place FROM terms WHERE terms MATCH ?", [" AND ".join(wanted)]
 
 
-def _query(sought: Sought) -> str:
-    words = " AND ".join(f'"{word}"' for word in sought.words)
-    return f'({words} OR "{sought.id}"*)' if sought.id else words
+def _query(piece: Piece) -> str:
+    return f'({_all_of(piece.words)} OR "{piece.id}"*)' if piece.id else _all_of(piece.words)
+
+
+def _all_of(words: Iterable[str]) -> str:
+    return "(" + " AND ".join(f'"{word}"' for word in words) + ")"
 
 
 class Index:

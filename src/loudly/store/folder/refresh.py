@@ -32,7 +32,7 @@ def refresh(db: sqlite3.Connection, tables: Tables, runs: Path, rules: str) -> N
     seen = dict(db.execute("SELECT key, value FROM seen"))
     with db:
         db.execute("BEGIN IMMEDIATE")
-        if seen.pop("rules", None) != rules:
+        if is_anew := seen.pop("rules", None) != rules:
             seen = {}
             for table in _TABLES:
                 db.execute(f"DELETE FROM {table}")
@@ -42,6 +42,9 @@ def refresh(db: sqlite3.Connection, tables: Tables, runs: Path, rules: str) -> N
             changed |= more
         gone = {run_id for run_id in changed if not os.path.lexists(runs / f"{run_id}{run_files.SUFFIX}")}
         _forget(db, tables, sorted(gone))
+        if gone or is_anew:
+            # FTS5 only marks a row's words as deleted, and keeps them until it merges their segment.
+            db.execute("INSERT INTO terms (terms) VALUES ('optimize')")
         # Until the folder is noted as seen, other readers wait for the lock.
         db.execute("DELETE FROM seen")
         db.execute("INSERT INTO seen VALUES ('rules', ?)", (rules,))

@@ -20,22 +20,25 @@ def records(place: int, rows: Rows) -> list[tuple[int, bool, str]]:
     return [(place, len(parts) > 1, part) for part in parts]
 
 
-def select(db: Database, terms: set[str], search: list[Sought]) -> tuple[str, list[Any]]:
+def select(db: Database, terms: set[str], search: Sought) -> tuple[str, list[Any]]:
     """Of the places of the runs that are found, with its parameters."""
     # The planner takes a run's words for cheap to read, and would read them all to find a rare one. This
     # setting and OFFSET leave it only the index.
     db.execute("SET LOCAL enable_seqscan = off")
     db.execute("SET LOCAL jit = off")
     # Any row of a split run may meet any one of these.
-    clauses = sorted({*map(_clause, terms), *(_clause(w, each.id) for each in search for w in each.words)})
+    clauses = sorted({*map(_clause, terms), *(_clause(w, p.id) for p in search.pieces for w in p.words)})
+    # These are all in a run's first row.
+    loose = " & ".join(map(_clause, [*sorted(terms), *search.loose]))
     sql = (
         "SELECT place FROM ("
-        "SELECT place FROM words WHERE NOT is_split AND body @@ CAST(? AS tsquery) UNION ALL "
+        "SELECT place FROM words WHERE NOT is_split AND body @@ CAST(? AS tsquery) UNION ALL ("
+        "SELECT place FROM words WHERE is_split AND body @@ CAST(? AS tsquery) UNION "
         "SELECT place FROM unnest(CAST(? AS tsquery[])) AS clause, "
         "LATERAL (SELECT place FROM words WHERE is_split AND body @@ clause OFFSET 0) AS met "
-        "GROUP BY place HAVING COUNT(DISTINCT clause) = ? OFFSET 0) AS found"
+        "GROUP BY place HAVING COUNT(DISTINCT clause) = ?) OFFSET 0) AS found"
     )
-    return sql, [" & ".join(clauses), clauses, len(clauses)]
+    return sql, [f"({' & '.join(clauses)}) | ({loose})", loose, clauses, len(clauses)]
 
 
 def _clause(word: str, id_start: str = "") -> str:

@@ -98,7 +98,7 @@ class PostgresTables(Tables):
     def drop_terms(self, place: int) -> None:
         self._at_once([f"DELETE FROM {table} WHERE place = ?" for table in ("terms", "words")], place)
 
-    def having(self, terms: set[str], search: list[Sought]) -> tuple[str, list[Any]]:
+    def having(self, terms: set[str], search: Sought | None) -> tuple[str, list[Any]]:
         if search:
             return full_text.select(self.db, terms, search)
         return "SELECT place FROM terms WHERE body @> CAST(? AS TEXT[])", [sorted(terms)]
