@@ -25,7 +25,7 @@ def test_a_flag_takes_the_same_value_everywhere():
         for action in parser_of(name)._actions:
             assert action.help, f"{name} {action.dest}"
             for flag in action.option_strings:
-                values[flag].add((action.metavar, action.type, action.nargs))
+                values[flag].add((action.metavar, getattr(action.type, "func", action.type), action.nargs))
     assert {flag: kinds for flag, kinds in values.items() if len(kinds) > 1} == {}
 
 

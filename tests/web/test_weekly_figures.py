@@ -4,6 +4,7 @@ import html
 import json
 import random
 import re
+import time
 from collections import Counter
 from urllib.parse import parse_qs, urlencode, urlsplit
 from urllib.request import urlopen
@@ -234,6 +235,25 @@ def test_a_jobs_verdict_is_the_same_on_every_page_and_command(site, store, comma
         assert f"Worsening: {alone['reason']}" in get(f"{site}/trends?weeks={weeks}&job=shop")
 
 
+@pytest.mark.parametrize("zone", ["UTC0", "EAST-13", "WEST+11"])
+def test_a_date_stands_for_the_same_week_in_pages_and_commands(site, store, command, zone):
+    for week, hits in ((0, 9), (1, 3), (2, 11), (3, 0)):
+        for n in range(20):
+            store.add(placed(order_run(n < hits), f"r{week}-{n}", week + n % 7 / 7, job="shop"))
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            for until in ("2026-01-19", "2026-01-25"):
+                dates, query = ("--since=2026-01-12", f"--until={until}"), f"since=2026-01-12&until={until}"
+                for flags in (dates, (*dates, "--tool=get_order")):
+                    found, tools = command("trend", *flags)["overall"], command("tools", *flags)
+                    assert (found["runs"], tools["runs"]) == ([20, 20], 40)
+                    assert f"Worsening: {found['verdict']['reason']}" in get(f"{site}/trends?{query}")
+    finally:
+        time.tzset()
+
+
 def test_trials_are_left_out_unless_asked(site, store, command, page):
     store.add(placed(healthy(), "daily", 0, job="shop"))
     store.add(placed(looping(), "compared", 0, job=ARM))
@@ -297,3 +317,27 @@ def test_the_trend_shows_success_tokens_cost_and_time(site, store, location, com
     ):
         assert row in terminal
         assert row in table
+
+
+def test_a_long_chart_with_no_figure_says_that_they_are_unknown(site, store, page):
+    for week in (0, 9):
+        store.add(placed(healthy(), f"r{week}", week))
+    page.goto(f"{site}/trends")
+    expect(page.get_by_role("group", name="cost per run").get_by_text("?", exact=True)).to_have_count(2)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    ["/?page=0", "tools?trials=yes", "tools/steps?page=x", "trends?unit=x", "reviews?page=-1", "diff?q=--"],
+)
+def test_every_page_says_what_it_refuses(site, page, asked):
+    assert page.goto(f"{site}/{asked.lstrip('/')}").status == 400
+    expect(page.get_by_role("alert")).to_contain_text(f"not '{asked.partition('=')[2]}'")
+
+
+def test_the_trends_later_half_is_named_where_no_run_has_code(store, command):
+    chat = Story().step().call("fetch", "x").end().answer("Done.").build.finish()
+    for week in range(3):
+        store.add(placed(chat, f"r{week}", week))
+    found = command("trend")
+    assert (found["later_from"], found["overall"]["later_from_by_job"]) == ("2026-01-12", {})

@@ -23,9 +23,7 @@ _NAMES = ("job", "outcome", "rule", "tool")
 _NOTED_RUNS = 3
 
 
-def add_arguments(
-    parser: argparse.ArgumentParser, since: str = "only runs that started from then on"
-) -> None:
+def add_arguments(parser: argparse.ArgumentParser, *, weekly: bool = False) -> None:
     group = parser.add_argument_group("filters", "A run must meet all that are given.")
     flags.add_job(group)
     add = group.add_argument
@@ -44,13 +42,18 @@ def add_arguments(
         help="only runs that called this tool, or have a finding on it",
     )
     flags.add_tag(group, "only runs with this tag; a bare KEY takes any value; repeatable")
-    add("--since", type=time_flags.since, metavar="WHEN", help=f"{since}: {time_flags.WHEN}")
+    since, until = "that started from then on", "that started before then; a date includes its day"
+    if weekly:
+        since, until = "from that week on", "up to the end of that week"
+    # Weeks are in UTC, where a local Monday may still be a Sunday.
+    zone = UTC if weekly else None
     add(
-        "--until",
-        type=time_flags.until,
+        "--since",
+        type=partial(time_flags.since, days_in=zone),
         metavar="WHEN",
-        help="only runs that started before then; a date includes its day",
+        help=f"only runs {since}: {time_flags.WHEN}",
     )
+    add("--until", type=partial(time_flags.until, days_in=zone), metavar="WHEN", help=f"only runs {until}")
 
 
 def _search(text: str) -> str:

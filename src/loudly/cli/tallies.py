@@ -10,27 +10,26 @@ from loudly.cli import filters, flags
 from loudly.cli.output import note
 from loudly.cli.reading import Reading
 from loudly.render.text import plural
-from loudly.store.base import EVERY_RUN, Weeks
+from loudly.store.base import EVERY_RUN
 from loudly.store.opening import open_store
-from loudly.studies.dates import week_holding
+from loudly.studies.dates import weeks_between
 from loudly.studies.studied_runs import LooseRuns, Runs, StoredRuns, gist
 from loudly.trace.trials import is_trial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
-    filters.add_arguments(parser, since="only runs from that week on")
+    filters.add_arguments(parser, weekly=True)
     parser.add_argument("--trials", action="store_true", help="also count the runs of `compare` and `review`")
 
 
 @contextmanager
 def asked_runs(args: argparse.Namespace) -> Iterator[tuple[Runs, Reading]]:
     wanted = filters.wanted(args)
-    # Tallies are by job and week, so the studies apply those two. Any other filter needs the runs themselves.
-    is_tallied = replace(wanted, job=None, since=None) == EVERY_RUN
-    reading = filters.reading(
-        args.sources, args.from_format, EVERY_RUN if is_tallied else replace(wanted, since=None)
-    )
+    # Tallies are by job and week, so the studies apply those. Any other filter needs the runs themselves.
+    timeless = replace(wanted, since=None, until=None)
+    is_tallied = replace(timeless, job=None) == EVERY_RUN
+    reading = filters.reading(args.sources, args.from_format, EVERY_RUN if is_tallied else timeless)
     trials = args.trials or is_trial(args.job, dict(wanted.tags))
     if args.sources or not is_tallied:
         with closing(LooseRuns(reading.map(gist), trials=trials)) as runs:
@@ -48,7 +47,7 @@ def asked_runs(args: argparse.Namespace) -> Iterator[tuple[Runs, Reading]]:
 
 def trials_left_out(runs: Runs, args: argparse.Namespace) -> int:
     """Says how many, too."""
-    count = runs.trials_left_out(args.job, Weeks("" if args.since is None else week_holding(args.since)))
+    count = runs.trials_left_out(args.job, weeks_between(args.since, args.until))
     if count:
         note(f"left out {plural(count, 'trial')} of `compare` and `review`: --trials counts them")
     return count

@@ -104,11 +104,11 @@ class LooseRuns:
         self._db.close()
 
 
-def within(tallies: Tallies, first_week: str) -> Tallies:
+def within(tallies: Tallies, weeks: Weeks) -> Tallies:
     return tallies._replace(
-        runs=[row for row in tallies.runs if row.week >= first_week],
-        findings=[row for row in tallies.findings if row.week >= first_week],
-        tools=[row for row in tallies.tools if row.week >= first_week],
+        runs=[row for row in tallies.runs if weeks.first <= row.week <= weeks.last],
+        findings=[row for row in tallies.findings if weeks.first <= row.week <= weeks.last],
+        tools=[row for row in tallies.tools if weeks.first <= row.week <= weeks.last],
     )
 
 

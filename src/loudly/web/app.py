@@ -75,14 +75,14 @@ def _error_page(request: Request, error: Exception) -> Response:
             if error.detail == title
             else error.detail
         )
-        response = page("error.html", error.status_code, title=title.capitalize(), text=text)
+        response = page(request, "error.html", error.status_code, title=title.capitalize(), text=text)
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, Unreadable) and error.source == store_of(request).location:
-        return page("error.html", 503, title="The store cannot be used", text=str(error))
+        return page(request, "error.html", 503, title="The store cannot be used", text=str(error))
     if isinstance(error, Unreadable):
-        return page("error.html", 422, title="This cannot be read", text=str(error))
+        return page(request, "error.html", 422, title="This cannot be read", text=str(error))
     if isinstance(error, SettingsError):
-        return page("error.html", 500, title="The settings need mending", text=str(error))
+        return page(request, "error.html", 500, title="The settings need mending", text=str(error))
     text = "The details are in the terminal where `loudly serve` runs."
-    return page("error.html", 500, title="loudly failed to make this page", text=text)
+    return page(request, "error.html", 500, title="loudly failed to make this page", text=text)

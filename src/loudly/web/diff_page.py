@@ -13,16 +13,16 @@ from starlette.routing import Route
 from loudly.render.text import one_line
 from loudly.rules.checker import check_run
 from loudly.store.base import Filter, Store
+from loudly.store.words import LONGEST_SEARCH
 from loudly.studies.diff.changes import shown_fields
 from loudly.studies.diff.side_by_side import Data, TooLong, diff_runs
 from loudly.trace.run import Run
 from loudly.web.diff_lines import lines_of
-from loudly.web.pages import page, store_of, stored_run
+from loudly.web.pages import page, search_words, store_of, stored_run
 
 _OFFERED = 30
 _TASK_WIDTH = 140
 _BLOCKS_A_PAGE = 30
-_LONGEST_SEARCH = 500
 
 
 def diff(request: Request) -> HTMLResponse:
@@ -42,10 +42,9 @@ def diff(request: Request) -> HTMLResponse:
         except TooLong as error:
             problems, status = [str(error)], 422
         else:
-            return _comparison(data, request.query_params.get("page", ""))
-    words = request.query_params.get("q", "").strip()[:_LONGEST_SEARCH]
-    offer = _offer(store_of(request), runs, words)
-    return page("diff_pick.html", status, asked=asked, problems=problems, **offer)
+            return _comparison(request, data)
+    offer = _offer(store_of(request), runs, search_words(request))
+    return page(request, "diff_pick.html", status, asked=asked, problems=problems, **offer)
 
 
 def _offer(store: Store, runs: dict[str, Run], words: str) -> dict[str, Any]:
@@ -53,7 +52,7 @@ def _offer(store: Store, runs: dict[str, Run], words: str) -> dict[str, Any]:
     side, chosen = next(iter(runs.items()), ("", None))
     offered = []
     for job in (chosen.start.job, None) if chosen and not words else (None,):
-        latest = store.reports(Filter(job=job, words=words), limit=_OFFERED + 2)
+        latest = store.reports(Filter(job=job, words=words[:LONGEST_SEARCH]), limit=_OFFERED + 2)
         if offered := [report for report in latest if not chosen or report.id != chosen.id]:
             break
     tasks = store.tasks([report.id for report in offered])
@@ -70,7 +69,7 @@ def _offer(store: Store, runs: dict[str, Run], words: str) -> dict[str, Any]:
     }
 
 
-def _comparison(data: Data, asked_page: str) -> HTMLResponse:
+def _comparison(request: Request, data: Data) -> HTMLResponse:
     steps, at = data["steps"], data["acts_part_at"]
     # What comes before the first differing action is one fold, so that action is on the first page.
     reworded = steps[:at] if at and any(row["wording_only"] for row in steps[:at]) else []
@@ -80,8 +79,11 @@ def _comparison(data: Data, asked_page: str) -> HTMLResponse:
         blocks += [rows] if state in ("same", "unknown") else [[row] for row in rows]
     first = data["parts_at"] if at is None else at
     pages = max(ceil(len(blocks) / _BLOCKS_A_PAGE), 1)
-    number = min(max(int(asked_page), 1), pages) if asked_page.isdecimal() and len(asked_page) < 10 else 1
+    # A page is no filter here: whatever the address holds leads to the nearest one.
+    asked = request.query_params.get("page", "")
+    number = min(max(int(asked), 1), pages) if asked.isdecimal() and len(asked) < 10 else 1
     return page(
+        request,
         "diff.html",
         diff=data,
         parting=None if first is None else steps[first],

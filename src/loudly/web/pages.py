@@ -1,33 +1,66 @@
 """What every page's route needs."""
 
+from collections.abc import Collection
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from loudly.render.text import one_line
 from loudly.store.base import Store
+from loudly.store.words import SEARCH_RULE, is_search
 from loudly.trace.run import Run
 from loudly.web.templating import html
 
 
-def page(template: str, status: int = 200, **context: Any) -> HTMLResponse:
-    return HTMLResponse(html(template, **context), status)
+def page(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:
+    """Every page says what was refused, above its form, so that the reader can mend it."""
+    faults = faults_of(request)
+    return HTMLResponse(html(template, filter_faults=faults, **context), max(status, 400 if faults else 0))
 
 
 def refuse(request: Request, fault: str) -> None:
-    """Notes what is wrong with a filter, for `filtered_page` to say."""
+    """Notes what is wrong with a filter, for `page` to say."""
     request.state.faults = [*faults_of(request), fault]
+
+
+def refuse_value(request: Request, name: str, expected: str, given: str) -> None:
+    refuse(request, f"The value of {name} must be {expected}, not {one_line(given, 80)!r}.")
 
 
 def faults_of(request: Request) -> list[str]:
     return getattr(request.state, "faults", [])
 
 
-def filtered_page(request: Request, template: str, **context: Any) -> HTMLResponse:
-    """A page keeps its form when a filter is bad, so that the reader can mend it."""
-    faults = faults_of(request)
-    return page(template, 400 if faults else 200, filter_faults=faults, **context)
+def whole_number(request: Request, name: str, most: int) -> int | None:
+    """None if the address has none, or a bad one."""
+    text = request.query_params.get(name, "").strip()
+    if text.isdecimal() and len(text) <= len(str(most)) and 1 <= int(text) <= most:
+        return int(text)
+    if text:
+        refuse_value(request, name, f"a whole number from 1 to {most:,}", text)
+    return None
+
+
+def page_number(request: Request, last: int = 999_999_999) -> int:
+    return whole_number(request, "page", last) or 1
+
+
+def one_of(request: Request, name: str, known: Collection[str]) -> str | None:
+    """None if the address has none, or a bad one."""
+    text = request.query_params.get(name, "")
+    if text and text not in known:
+        refuse_value(request, name, f"one of {', '.join(known)}", text)
+    return text if text in known else None
+
+
+def search_words(request: Request) -> str:
+    """Of a search for runs. Bad ones too, for the form to keep."""
+    words = request.query_params.get("q", "").strip()
+    if words and not is_search(words):
+        refuse_value(request, "the search q", SEARCH_RULE, words)
+    return words
 
 
 def store_of(request: Request) -> Store:

@@ -19,7 +19,7 @@ from loudly.studies.writeups import Writeup, load_all
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
 from loudly.web.markdown import markdown_html
-from loudly.web.pages import filtered_page, page, refuse, store_of
+from loudly.web.pages import one_of, page, page_number, store_of
 from loudly.web.review.reviewer import Reviewer
 
 _KINDS = {"review": "Lessons", "fit": "Fit verdicts", "compare": "Comparisons"}
@@ -36,14 +36,7 @@ class Due(NamedTuple):
 
 
 def reviews(request: Request) -> Response:
-    words, kind = request.query_params.get("q", ""), request.query_params.get("kind", "")
-    if kind and kind not in _KINDS:
-        refuse(request, f"The value of kind must be one of {', '.join(_KINDS)}, so it is not applied.")
-        kind = ""
-    asked = request.query_params.get("page", "1")
-    if not asked.isdecimal() or len(asked) > 9:
-        refuse(request, "The value of page must be a whole number, so this is the first.")
-        asked = "1"
+    words, kind = request.query_params.get("q", ""), one_of(request, "kind", _KINDS) or ""
     writeups: list[Writeup] = []
     broken: list[Unreadable] = []
     tasks, due, built, fault, unlisted = [], [], built_agents.recall(), "", ""
@@ -58,9 +51,9 @@ def reviews(request: Request) -> Response:
         fault = str(error)
     found = [each for each in lessons.search(words, writeups) if kind in ("", each.kind)]
     pages = max(1, -(-len(found) // _PER_PAGE))
-    number = min(max(int(asked), 1), pages)
+    number = min(page_number(request), pages)
     shown = found[(number - 1) * _PER_PAGE : number * _PER_PAGE]
-    return filtered_page(
+    return page(
         request,
         "reviews.html",
         jobs=len({task.job for task in tasks}),
@@ -91,6 +84,7 @@ def writeup(request: Request) -> Response:
     run_id = found.meta.get("run")
     stored = isinstance(run_id, str) and run_id and run_id in store_of(request).matching(run_id)
     return page(
+        request,
         "review_writeup.html",
         writeup=found,
         body=markdown_html(found.body),

@@ -15,11 +15,20 @@ from loudly.render.text import figure, one_line
 from loudly.rules.registry import RULES
 from loudly.settings.tags import parse_tag
 from loudly.store.base import EVERY_RUN, Filter, Store, count_undated
-from loudly.store.words import LONGEST_SEARCH, SEARCH_RULE, is_search
+from loudly.store.words import LONGEST_SEARCH
 from loudly.studies.dates import moment_of, seconds_of
 from loudly.trace.events import Outcome
 from loudly.trace.report import Report
-from loudly.web.pages import faults_of, filtered_page, refuse, store_of, stored_id
+from loudly.web.pages import (
+    faults_of,
+    page,
+    page_number,
+    refuse,
+    refuse_value,
+    search_words,
+    store_of,
+    stored_id,
+)
 from loudly.web.templating import url
 
 PAGE_SIZE = 50
@@ -31,13 +40,14 @@ _MOST_COUNTED = 1000
 
 def _runs(request: Request) -> Response:
     store, asked = store_of(request), _asked(request)
-    number, tallies = _page_number(request, asked.pop("page", "1")), store.tallies(summed=True)
+    asked.pop("page", None)
+    number, tallies = page_number(request), store.tallies(summed=True)
     rules = sorted({row.rule for row in tallies.findings})
     tags = list(dict.fromkeys(filter(str.strip, request.query_params.getlist("tag"))))
     wanted = replace(_filter(request, asked, {*rules, *RULES}), tags=_tags(request, tags))
     # Runs that meet only the good filters would pass for an answer.
     found = {} if faults_of(request) else _found(store, wanted, number, rules)
-    return filtered_page(
+    return page(
         request,
         "runs.html",
         asked=asked,
@@ -100,30 +110,17 @@ def _asked(request: Request) -> dict[str, str]:
     return asked
 
 
-def _wrong(request: Request, name: str, expected: str, value: str) -> None:
-    refuse(request, f"For {name}, expected {expected}, not {one_line(value, 80)!r}.")
-
-
-def _page_number(request: Request, text: str) -> int:
-    if re.fullmatch("[1-9][0-9]{0,8}", text):
-        return int(text)
-    _wrong(request, "page", "a whole number from 1 to 999999999", text)
-    return 1
-
-
 def _filter(request: Request, asked: dict[str, str], rules: set[str]) -> Filter:
     for name, known in (("outcome", get_args(Outcome)), ("rule", sorted(rules))):
         if name in asked and asked[name] not in known:
-            _wrong(request, name, f"one of {', '.join(known)}", asked[name])
+            refuse_value(request, name, f"one of {', '.join(known)}", asked[name])
     if "habit" in asked and "rule" not in asked:
         refuse(request, "A habit needs its rule too.")
-    if (words := asked.get("q", "")) and not is_search(words):
-        _wrong(request, "the search q", SEARCH_RULE, words)
     since, until = (_moment(request, name, asked.get(name)) for name in ("since", "until"))
     if since is not None and until is not None and since >= until:
         refuse(request, "The time for since must be earlier than that for until.")
     named: dict[str, Any] = {name: asked.get(name) for name in ("job", "outcome", "rule", "tool", "habit")}
-    return Filter(**named, since=since, until=until, words=words)
+    return Filter(**named, since=since, until=until, words=search_words(request))
 
 
 def _tags(request: Request, texts: list[str]) -> tuple[tuple[str, str | None], ...]:
@@ -132,7 +129,7 @@ def _tags(request: Request, texts: list[str]) -> tuple[tuple[str, str | None], .
         try:
             tags.append(parse_tag(text))
         except ValueError:
-            _wrong(request, "tag", "KEY=VALUE or KEY", text)
+            refuse_value(request, "tag", "KEY=VALUE or KEY", text)
     return tuple(tags)
 
 
@@ -142,7 +139,9 @@ def _moment(request: Request, name: str, text: str | None) -> float | None:
     if (age := seconds_of(text)) is not None:
         return time.time() - age
     if (moment := moment_of(text, end_of_day=name == "until")) is None:
-        _wrong(request, name, "a date such as 2026-01-05 or 2026-01-05T14:30, or an age such as 7d", text)
+        refuse_value(
+            request, name, "a date such as 2026-01-05 or 2026-01-05T14:30, or an age such as 7d", text
+        )
     return moment
 
 

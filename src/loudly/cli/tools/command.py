@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         args.fail_on = args.fail_on or "error"
         return check.run(args)
     with tallies.asked_runs(args) as (runs, reading):
-        report = tool_report(runs, job=args.job, since=args.since)
+        report = tool_report(runs, job=args.job, since=args.since, until=args.until)
         trials = tallies.trials_left_out(runs, args)
     if args.format == "json":
         print_json(reading.document(_document(report) | {"trials_left_out": trials}))
@@ -54,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
     if not (report.runs or trials) and filters.wanted(args) != EVERY_RUN:
         note(filters.NO_MATCH)
     if report.undated_runs:
-        note(f"--since leaves out {plural(report.undated_runs, 'run')} with no known time")
+        flag = "--until" if args.since is None else "--since"
+        note(f"{flag} leaves out {plural(report.undated_runs, 'run')} with no known time")
     if reading.unreadable:
         return 2
     if args.fail_on is None:

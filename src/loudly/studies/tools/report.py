@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from loudly.render.text import code_lines
 from loudly.store.base import Filter, WeeklyFindings, WeeklyTool
 from loudly.store.keys import WORKAROUNDS, habit_key
-from loudly.studies.dates import week_holding, week_start
+from loudly.studies.dates import week_end, week_start, weeks_between
 from loudly.studies.studied_runs import Runs, within
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -91,12 +91,16 @@ class ToolReport:
         return replace(wanted, rule=habit.rule, habit=habit.habit or "") if habit else wanted
 
 
-def tool_report(runs: Runs, *, job: str | None = None, since: float | None = None) -> ToolReport:
-    """`since` reaches back to its week's Monday, since tallies are by week."""
-    first = None if since is None else week_holding(since)
+def tool_report(
+    runs: Runs, *, job: str | None = None, since: float | None = None, until: float | None = None
+) -> ToolReport:
+    """`since` and `until` take in their whole weeks, since tallies are by week."""
+    weeks = weeks_between(since, until)
+    first = None if since is None else weeks.first
+    end = None if until is None else week_end(weeks.last)
     tallies = runs.tallies(job)
-    undated = sum(row.runs for row in tallies.runs if first and not row.week)
-    tallies = within(tallies, first or "")
+    undated = sum(row.runs for row in tallies.runs if weeks.first and not row.week)
+    tallies = within(tallies, weeks)
     uses: dict[str, list[WeeklyTool]] = defaultdict(list)
     findings: dict[str, list[WeeklyFindings]] = defaultdict(list)
     for use in tallies.tools:
@@ -109,7 +113,7 @@ def tool_report(runs: Runs, *, job: str | None = None, since: float | None = Non
     report = ToolReport(job=job, since=first, runs=total, undated_runs=undated, tools=tools)
     for tool in tools:
         for habit in tool.habits[:HABITS_WITH_EXAMPLES]:
-            habit.examples.extend(_examples(runs, report.behind(tool.tool, habit)))
+            habit.examples.extend(_examples(runs, replace(report.behind(tool.tool, habit), until=end)))
     return report
 
 

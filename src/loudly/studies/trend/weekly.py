@@ -41,7 +41,7 @@ class Series:
     measures: Measures | None
     verdict: Verdict
     # By job: the first week of its later half.
-    later_from: dict[str, str]
+    later_from_by_job: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class Change:
 class Trend:
     # Mondays, the oldest first, with no gap.
     weeks: list[str]
-    # The earliest of the overall verdict's `later_from`.
+    # The first week of the later half: the earliest of any job's, or with no code to judge the middle one.
     later_from: str | None
     # Runs that are in none of the weeks.
     undated_runs: int
@@ -96,7 +96,7 @@ def trend(
     """Up to the newest run's week. `job` names the job that the tallies were asked for, if any."""
     dated = {row.week for row in tallies.runs}
     mondays = _mondays(dated, weeks, since)
-    shown = within(tallies, mondays[0]) if mondays else Tallies([], [], [], {})
+    shown = within(tallies, Weeks(mondays[0], mondays[-1])) if mondays else Tallies([], [], [], {})
     changes = [change for change in _changes(tallies) if change.week in mondays]
     overall, jobs, tools = _count(shown)
     changed = {change.tool for change in changes}
@@ -104,9 +104,11 @@ def trend(
     undated = sum(row.runs for row in tallies.runs if not row.week)
     own = _own_weeks(tallies.runs, weeks, since)
     whole = _series(overall, job, None, mondays, overall.shares)
+    busy = sorted(dated.intersection(mondays))
+    middle = busy[len(busy) // 2] if len(busy) > 1 else None
     return Trend(
         weeks=mondays,
-        later_from=min(whole.later_from.values(), default=None),
+        later_from=min(whole.later_from_by_job.values(), default=middle),
         undated_runs=undated,
         earlier_runs=sum(row.runs for row in tallies.runs) - undated - overall.runs.total(),
         overall=whole,
@@ -208,7 +210,7 @@ def _series(
         signs={rule: line(found, coded if rule in WORKAROUNDS else counts.runs) for rule, found in signs},
         measures=None if counts.rows is None else measures(counts.rows, weeks),
         verdict=judge(((cut.earlier, cut.later) for cut in cuts.values()), tests),
-        later_from={name: cut.later_from for name, cut in cuts.items()},
+        later_from_by_job={name: cut.later_from for name, cut in cuts.items()},
     )
 
 

@@ -19,7 +19,7 @@ class MeasureRow(NamedTuple):
 
 
 def method_text(series: Series) -> str:
-    if len(cuts := set(series.later_from.values())) == 1:
+    if len(cuts := set(series.later_from_by_job.values())) == 1:
         return f"It compares the weeks from {cuts.pop()} with those before, each job with itself."
     return "It compares the later half of each job's runs with the earlier half."
 

@@ -41,11 +41,11 @@ def show(request: Request) -> Response:
         draft = reviewer.own_draft(run)
     elif draft.saved_as:
         return RedirectResponse(url("reviews", draft.saved_as, saved="before"), 303)
-    return review_page(run, report, reviewer, draft, step)
+    return review_page(request, run, report, reviewer, draft, step)
 
 
 def review_page(
-    run: Run, report: Report, reviewer: Reviewer, draft: Draft, step: int, error: str = ""
+    request: Request, run: Run, report: Report, reviewer: Reviewer, draft: Draft, step: int, error: str = ""
 ) -> Response:
     entry, opinion = draft.at(step), draft.opinion(report)
     findings, author, earlier = findings_at(step, run, report), entry.author, {}
@@ -57,6 +57,7 @@ def review_page(
             author = writeups.author(author)
     gone = draft.false_alarms.difference(map(finding_key, opinion.false_alarms))
     response = page(
+        request,
         "review.html",
         422 if error else 200,
         run=run,

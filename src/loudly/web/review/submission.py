@@ -61,9 +61,9 @@ def _submitted(request: Request, form: dict[str, str]) -> Response:
             raise HTTPException(400, "The form names no step of this run.")
         draft, warning = keep(Sent.of(form, run, report, step), run, reviewer)
     except HTTPException as error:
-        return _not_kept(form, error.detail, error.status_code)
+        return _not_kept(request, form, error.detail, error.status_code)
     except (SettingsError, Unreadable) as error:
-        return _not_kept(form, str(error), 503)
+        return _not_kept(request, form, str(error), 503)
     if form.get("go") == _AUTOSAVE:
         return PlainTextResponse(warning, 422 if warning else 200)
     if draft.saved_as:
@@ -73,14 +73,14 @@ def _submitted(request: Request, form: dict[str, str]) -> Response:
             return RedirectResponse(_Review(run, report, reviewer, draft).press(form, step), 303)
         except (_Refused, SettingsError, Unreadable, OSError) as error:
             warning = str(error)
-    return review_page(run, report, reviewer, draft, step, warning)
+    return review_page(request, run, report, reviewer, draft, step, warning)
 
 
-def _not_kept(form: dict[str, str], cause: str, status: int) -> Response:
+def _not_kept(request: Request, form: dict[str, str], cause: str, status: int) -> Response:
     """Hands the form back, on a page that needs neither the store nor the settings."""
     if form.get("go") == _AUTOSAVE:
         return PlainTextResponse(cause, status)
-    return page("review_not_kept.html", status, form=form, cause=cause)
+    return page(request, "review_not_kept.html", status, form=form, cause=cause)
 
 
 @dataclass

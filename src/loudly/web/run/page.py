@@ -35,6 +35,7 @@ def _run_page(request: Request) -> Response:
     if request.query_params.get("findings") != "all":
         findings = findings[:_LISTED_FINDINGS]
     return page(
+        request,
         "run.html",
         **view.context(),
         section="Runs",
@@ -53,7 +54,7 @@ def events_page(request: Request) -> Response:
     view = _view(request)
     number = _step(request, view)
     blocks = view.steps.batch_html(number, _number(request, "start"))
-    return page("run_events.html", section="Runs", view=view, number=number, blocks=blocks)
+    return page(request, "run_events.html", section="Runs", view=view, number=number, blocks=blocks)
 
 
 def whole_text(request: Request) -> Response:

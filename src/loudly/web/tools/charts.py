@@ -41,7 +41,9 @@ def chart(
 ) -> Chart:
     """Bars start at 0. `changes` says what changed, by Monday."""
     slot = 100 / max(len(weeks), 1)
-    highest = max(weeks, key=lambda week: week.value or 0, default=None)
+    highest = max(
+        (week for week in weeks if week.value is not None), key=lambda w: w.value or 0, default=None
+    )
     top = (highest and highest.value) or 1
     every, few = ceil(len(weeks) / _MOST_TICKS), len(weeks) <= most_figures
     bars = [
@@ -50,7 +52,7 @@ def chart(
             left=round(n * slot, 3),
             middle=round((n + 0.5) * slot, 3),
             height=max(round(height * week.value / top, 1), _THINNEST) if week.value else 0,
-            shows_figure=few or week is highest,
+            shows_figure=few or week is highest or highest is None,
             tick=week.monday[5:] if n % every == every // 2 else "",
             change=changes.get(week.monday, ""),
         )

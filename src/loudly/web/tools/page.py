@@ -1,5 +1,6 @@
 """Tools, ranked by the trouble that they cause, with each one's habits."""
 
+from functools import partial
 from typing import NamedTuple
 
 from starlette.requests import Request
@@ -9,7 +10,7 @@ from starlette.routing import Route
 from loudly.render.text import cut, safe
 from loudly.studies.tools import words
 from loudly.studies.tools.report import Example, tool_report
-from loudly.web.pages import filtered_page, store_of
+from loudly.web.pages import page, store_of
 from loudly.web.tools.selection import SelectedRuns, selection_of
 from loudly.web.tools.steps import NO_HABIT, steps_page
 
@@ -33,8 +34,9 @@ def tools_page(request: Request) -> HTMLResponse:
         selection_of(request),
         request.query_params.get("tool") or None,
     )
-    tallies, since = selection.totals(store), selection.filter.since
-    report = tool_report(SelectedRuns(store, selection, tallies), job=selection.job, since=since)
+    tallies, asked = selection.totals(store), selection.filter
+    report_of = partial(tool_report, job=asked.job, since=asked.since, until=asked.until)
+    report = report_of(SelectedRuns(store, selection, tallies))
     ranking = [tool for tool in report.tools if chosen in (None, tool.tool)]
     troubled = [tool.tool for tool in ranking if tool.habits or tool.nudges]
     opened = set(troubled[:_TOOLS_WITH_HABITS])
@@ -42,7 +44,7 @@ def tools_page(request: Request) -> HTMLResponse:
         tools=[row for row in tallies.tools if row.tool in opened],
         findings=[row for row in tallies.findings if row.tool in opened],
     )
-    return filtered_page(
+    return page(
         request,
         "tools.html",
         selection=selection,
@@ -52,9 +54,7 @@ def tools_page(request: Request) -> HTMLResponse:
         trials_left_out=selection.trials_left_out(store),
         report=report,
         ranking=[(tool, zip(words.figures(tool), _BEHIND, strict=True)) for tool in ranking],
-        opened=tool_report(
-            SelectedRuns(store, selection, tallies, opened), job=selection.job, since=since
-        ).tools,
+        opened=report_of(SelectedRuns(store, selection, tallies, opened)).tools,
         unopened=len(troubled) - len(opened),
         words=words,
         no_habit=NO_HABIT,

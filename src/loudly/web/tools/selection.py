@@ -1,19 +1,18 @@
 """The job and the weeks that the pages of tools and trends ask about."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
 from starlette.requests import Request
 
-from loudly.render.text import one_line
-from loudly.store.base import EVERY_WEEK, Filter, Store, Tallies, Weeks
-from loudly.studies.dates import WEEK_SECONDS, week_holding, week_start
+from loudly.store.base import Filter, Store, Tallies, Weeks
+from loudly.studies.dates import week_end, week_holding, week_start, weeks_between
 from loudly.studies.studied_runs import StoredRuns
 from loudly.trace.report import Report
 from loudly.trace.trials import is_trial
-from loudly.web.pages import refuse
+from loudly.web.pages import one_of, refuse, refuse_value
 from loudly.web.templating import url
 
 # Epoch time starts on a Thursday.
@@ -36,7 +35,7 @@ class Selection:
         return Filter(
             job=self.job,
             since=week_start(first) if first else None,
-            until=week_start(last) + WEEK_SECONDS if last else None,
+            until=week_end(last) if last else None,
             trials=self.trials,
         )
 
@@ -57,9 +56,7 @@ class Selection:
 
     @property
     def span(self) -> Weeks:
-        first, last = self.weeks
-        # Any date sorts after "0", and the week of undated runs before it.
-        return Weeks(first or ("0" if last else ""), last or EVERY_WEEK.last)
+        return weeks_between(self.filter.since, self.filter.until)
 
     def totals(self, store: Store) -> Tallies:
         return store.tallies(self.job, self.span, summed=True, trials=self.trials)
@@ -78,7 +75,7 @@ class SelectedRuns(StoredRuns):
         self, store: Store, selection: Selection, tallies: Tallies, tools: Collection[str] = ()
     ) -> None:
         super().__init__(store, trials=selection.trials)
-        self._until, self._tallies, self._tools = selection.filter.until, tallies, tools
+        self._tallies, self._tools = tallies, tools
 
     def tallies(self, job: str | None) -> Tallies:
         return self._tallies
@@ -86,7 +83,7 @@ class SelectedRuns(StoredRuns):
     def reports(self, filter: Filter, limit: int) -> list[Report]:
         if filter.tool not in self._tools:
             return []
-        return super().reports(replace(filter, until=self._until), limit)
+        return super().reports(filter, limit)
 
 
 def selection_of(request: Request) -> Selection:
@@ -94,17 +91,7 @@ def selection_of(request: Request) -> Selection:
     if since and until and until < since:
         refuse(request, "The date in until must be no earlier than the one in since.")
     job = request.query_params.get("job") or None
-    return Selection(job, since, until, trials=request.query_params.get("trials") == "1" or is_trial(job))
-
-
-def whole_number(request: Request, name: str, most: int) -> int | None:
-    text = request.query_params.get(name, "").strip()
-    if not text:
-        return None
-    if not (text.isdecimal() and len(text) <= len(str(most)) and 1 <= int(text) <= most):
-        _ignore(request, name, f"a whole number from 1 to {most:,}")
-        return None
-    return int(text)
+    return Selection(job, since, until, trials=one_of(request, "trials", ("0", "1")) == "1" or is_trial(job))
 
 
 def _day(request: Request, name: str) -> date | None:
@@ -112,13 +99,8 @@ def _day(request: Request, name: str) -> date | None:
     try:
         return date.fromisoformat(text) if text else None
     except ValueError:
-        _ignore(request, name, "a date such as 2026-01-05")
+        refuse_value(request, name, "a date such as 2026-01-05", text)
         return None
-
-
-def _ignore(request: Request, name: str, expected: str) -> None:
-    given = one_line(request.query_params[name], 80)
-    refuse(request, f"The value of {name} must be {expected}, so {given!r} is not applied.")
 
 
 def _monday(day: date) -> str:

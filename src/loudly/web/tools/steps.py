@@ -12,9 +12,9 @@ from loudly.store.base import Filter, Store
 from loudly.store.keys import WORKAROUNDS, habit_key, name_key
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
-from loudly.web.pages import filtered_page, store_of
+from loudly.web.pages import page, page_number, store_of
 from loudly.web.tools.amounts import Spot, added, call_spots, finding_spot, nudge_spot, spell
-from loudly.web.tools.selection import Selection, selection_of, whole_number
+from loudly.web.tools.selection import Selection, selection_of
 
 # In an address: findings that have no habit, and the findings of any workaround's rule.
 NO_HABIT, ANY_WORKAROUND = "-", "workarounds"
@@ -59,7 +59,7 @@ def steps_page(request: Request) -> HTMLResponse:
         raise HTTPException(400, f"The value of show must be one of {', '.join(_TITLES)}.")
     if show in _OF_ONE_TOOL and not tool:
         raise HTTPException(400, f"{_TITLES[wanted.show]} are listed for one tool: name it with tool=.")
-    number = whole_number(request, "page", _LAST_PAGE) or 1
+    number = page_number(request, _LAST_PAGE)
     offset = (number - 1) * RUNS_A_PAGE
     reports = _newest(store, _searches(store, selection, wanted), RUNS_A_PAGE + 1, offset)
     found = [(report, _spots(store, report, wanted)) for report in reports[:RUNS_A_PAGE]]
@@ -69,7 +69,7 @@ def steps_page(request: Request) -> HTMLResponse:
         return selection.url("tools", "steps", show=show, tool=tool, rule=rule, habit=habit, page=to)
 
     more = len(reports) > RUNS_A_PAGE
-    return filtered_page(
+    return page(
         request,
         "tools_steps.html",
         title=_TITLES[wanted.show],

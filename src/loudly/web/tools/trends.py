@@ -9,9 +9,9 @@ from starlette.routing import Route
 from loudly.render.text import one_line, plural
 from loudly.studies.trend import words
 from loudly.studies.trend.weekly import MAX_WEEKS, Line, Series, Trend, stored_trend
-from loudly.web.pages import filtered_page, store_of
+from loudly.web.pages import one_of, page, store_of, whole_number
 from loudly.web.tools.charts import Chart, Week, chart
-from loudly.web.tools.selection import Selection, selection_of, whole_number
+from loudly.web.tools.selection import Selection, selection_of
 from loudly.web.tools.steps import ANY_WORKAROUND
 
 # A figure such as "~12,500" is twice as wide as a rate.
@@ -75,7 +75,7 @@ def _lines(series: Series) -> dict[str, Line]:
 
 def trends_page(request: Request) -> HTMLResponse:
     selection, tool = selection_of(request), request.query_params.get("tool") or None
-    weeks, per_run = whole_number(request, "weeks", MAX_WEEKS), request.query_params.get("unit") != "count"
+    weeks, per_run = whole_number(request, "weeks", MAX_WEEKS), one_of(request, "unit", ("count",)) is None
     store = store_of(request)
     found = stored_trend(
         store,
@@ -86,7 +86,7 @@ def trends_page(request: Request) -> HTMLResponse:
         trials=selection.trials,
     )
     series = next((each for each in (found.overall, *found.tools) if each.tool == tool), None)
-    return filtered_page(
+    return page(
         request,
         "trends.html",
         selection=selection,
