@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from surface.declared import names
+from surface.exits import exit_codes
 from surface.printed import json_keys
 
 _FOLDER = Path(__file__).with_name("surface")
@@ -54,6 +55,10 @@ def test_names_flags_settings_and_routes():
 
 def test_json_keys(confinable, monkeypatch):
     _compare(json_keys(monkeypatch), _FOLDER / "json.txt", update=os.environ.get("UPDATE_SURFACE") == "1")
+
+
+def test_exit_codes(confinable, monkeypatch):
+    _compare(exit_codes(monkeypatch), _FOLDER / "exits.txt", update=os.environ.get("UPDATE_SURFACE") == "1")
 
 
 @pytest.mark.parametrize("update", [False, True])
