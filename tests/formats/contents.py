@@ -16,6 +16,8 @@ COLLECTOR = "https://collector.invalid/v1/traces"
 COMPARE = ("compare", "shop.py:script", "shop.py:guess", "--task=Three mangoes?", "--answer=21.75")
 COMPARE += ("--job=prices", "--times=2")
 ONE_BLOCK = "--budget-seconds=0.000001"
+DRAFT = "d" * 32
+ALERTS = 'alerts = ["logging"]\n'
 
 
 def command(*argv, statuses=(0,)):

@@ -12,13 +12,15 @@ from typing import get_args
 
 import pytest
 from formats import samples, shop
-from formats.contents import COLLECTOR, COMPARE, HERE, command, contents
+from formats.contents import ALERTS, COLLECTOR, COMPARE, DRAFT, HERE, command, contents
 
 import loudly
 from loudly import values
 from loudly.importers.reading import read_runs
 from loudly.outlets.otlp.delivery import Delivery
 from loudly.outlets.otlp.endpoint import endpoint
+from loudly.receiver.alert_outbox import Outbox
+from loudly.receiver.alerting import Alerter
 from loudly.receiver.assembly import Assembler
 from loudly.receiver.inbox import Inbox
 from loudly.receiver.inbox_databases import database_of
@@ -30,6 +32,7 @@ from loudly.store.opening import open_store
 from loudly.studies import writeups
 from loudly.studies.known_answers import KnownTask
 from loudly.studies.review import schedule
+from loudly.studies.review.draft import parsed
 from loudly.trace import events as ev
 
 # No release made a store with an earlier schema.
@@ -210,6 +213,20 @@ def test_an_old_store_is_searched_in_full(store):
     assert having and {report.id for report in found} == having
 
 
+@pytest.mark.parametrize("kept", STORES[1:], indirect=True)
+def test_tags_drafts_and_waiting_alerts_are_kept(store, kept, caplog):
+    opened = open_store(store[0])
+    [tagged] = opened.reports(Filter(tags=(("user", "u-17"),)))
+    assert tagged.nudges and tagged.cost
+    assert parsed(DRAFT, opened.drafts.unsaved()[DRAFT]).notes == {1: "It asks again."}
+    Path("loudly.toml").write_text(ALERTS)
+    with closing(database_of(opened)) as database:
+        alerter = Alerter(Outbox(database))
+        assert [alerter.deliver_one(), alerter.deliver_one()] == [True, False]
+    [message] = caplog.messages
+    assert message.startswith("no-progress-loop") and expected(kept)["sent"][:8] in message
+
+
 def test_waiting_spans_become_a_run(store, kept):
     opened = open_store(store[0])
     [(run_id, then)] = expected(kept)["waiting"].items()
@@ -297,7 +314,12 @@ def test_a_comparison_goes_on_from_its_journal(kept, monkeypatch):
 
 
 def test_no_fixture_is_hidden_from_git_or_names_a_machine():
-    files = [path for name in (*RUN_FILES, *STORES) for path in (HERE / name).rglob("*") if path.is_file()]
+    files = [
+        path
+        for name in (*RUN_FILES, *STORES, "first-release")
+        for path in (HERE / name).rglob("*")
+        if path.is_file()
+    ]
     assert files and ".gitignore" not in {path.name for path in files}
     for path in files:
         assert not re.search(rb"/(tmp|home|root|Users|var/folders)/", path.read_bytes()), path

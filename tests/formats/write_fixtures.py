@@ -21,7 +21,7 @@ from unittest.mock import patch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from formats import samples, shop
-from formats.contents import COLLECTOR, COMPARE, HERE, ONE_BLOCK, command, contents
+from formats.contents import ALERTS, COLLECTOR, COMPARE, DRAFT, HERE, ONE_BLOCK, command, contents
 from postgres import Postgres, programs
 from smolagents import AgentError, tool
 
@@ -31,6 +31,8 @@ from loudly.importers.reading import read_runs
 from loudly.outlets.otlp.delivery import Delivery
 from loudly.outlets.otlp.endpoint import endpoint
 from loudly.receiver import wire
+from loudly.receiver.alert_outbox import Outbox
+from loudly.receiver.alerting import Alerter
 from loudly.receiver.inbox import Inbox
 from loudly.receiver.inbox_databases import database_of
 from loudly.receiver.intake import Intake
@@ -39,6 +41,7 @@ from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
 from loudly.store import migrations
 from loudly.store.opening import open_store
+from loudly.studies.review.draft import Draft, Entry
 from loudly.trace.events import FORMAT_VERSION
 
 CHAT = [
@@ -190,11 +193,24 @@ def note_as_sent(run):
         delivery.send_batch()
 
 
-def postgres_dump(waiting):
+def leave_work(store, run):
+    """A review that is not saved yet, and a server's alert that has not arrived."""
+    draft = Draft(key=DRAFT, run=run.id, job=run.start.job, reviewer="0" * 16)
+    draft.entries[1] = Entry(note="It asks again.")
+    with store.drafts.editing(DRAFT) as edit:
+        draft.write(edit)
+    Path("loudly.toml").write_text(ALERTS)
+    with closing(database_of(store)) as database:
+        Alerter(Outbox(database, lambda: LONG_AGO)).consider(run, has_root=True)
+    Path("loudly.toml").unlink()
+
+
+def postgres_dump(waiting, stuck):
     with Postgres() as server:
         url = server.new_database()
         command("import", "--store", url)
         leave_spans(open_store(url), waiting)
+        leave_work(open_store(url), stuck)
         stored = {run_id: contents(open_store(url).read(run_id)) for run_id in open_store(url).ids()}
         dump = [programs() / "pg_dump", "--inserts", "--no-owner", "--no-privileges", url]
         text = subprocess.run(dump, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -209,6 +225,7 @@ def write_store(target):
     command("import", torn)
     [sent] = read_runs(stopped())
     note_as_sent(sent)
+    nudged()
     reviewed = finished().stem
     Path("loudly.toml").write_text(f'[[review]]\njob = "prices"\ntask = "{shop.TASK}"\nanswer = 21.75\n')
     verdict = "--verdict=right", "--lesson=One call is enough.", "--note=1=It asks once.", "--author=Reviewer"
@@ -218,8 +235,9 @@ def write_store(target):
     command(*COMPARE, ONE_BLOCK)
     store = open_store()
     leave_spans(store, waiting)
+    leave_work(store, sent)
     runs = {run_id: contents(store.read(run_id)) for run_id in store.ids()}
-    dump, shared = postgres_dump(waiting)
+    dump, shared = postgres_dump(waiting, sent)
     (target / "postgres.sql").write_text(dump, encoding="utf-8")
     shutil.copytree("reviews", target / "reviews")
     # A store tells git to ignore it.

@@ -7,11 +7,12 @@ from typing import Any
 
 from loudly.checking.sources import Sources
 from loudly.cli import flags
-from loudly.cli.output import UsageError, print_json
+from loudly.cli.output import UsageError, note, print_json
 from loudly.cli.reading import Reading
 from loudly.render.text import one_line, plural
 from loudly.settings import store_folder
 from loudly.store.admission import with_start
+from loudly.store.first_imports import first_import_of, has_first_imports
 from loudly.store.opening import open_store
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
@@ -28,14 +29,20 @@ def run(args: argparse.Namespace) -> int:
     if not args.sources and Path(open_store().location).resolve() == store_folder().resolve():
         raise UsageError("name what to import: files, folders, or - for stdin")
     # A store that is out of reach is said once, and not for every run.
-    open_store().matching("last")
+    is_upgraded = has_first_imports(open_store())
     reading = Reading(Sources(args.sources, format=args.from_format, local=not args.sources))
-    runs = []
-    for result in reading.map(partial(_add, args.job)):
+    runs, misread = [], 0
+    for result in reading.map(partial(_add, args.job, is_upgraded)):
         if isinstance(result, Unreadable):
             reading.fail(result)
         else:
+            misread += result.pop("misread", False)
             runs.append(result)
+    if misread:
+        note(
+            f"the store keeps an earlier loudly's reading of {plural(misread, 'run')}. "
+            "For today's reading, import into a new store"
+        )
     if args.format == "json":
         print_json(reading.document({"runs": runs}))
     else:
@@ -43,10 +50,12 @@ def run(args: argparse.Namespace) -> int:
     return 2 if reading.unreadable else 0
 
 
-def _add(job: str | None, run: Run, _: Report) -> dict[str, Any] | Unreadable:
+def _add(job: str | None, is_upgraded: bool, run: Run, _: Report) -> dict[str, Any] | Unreadable:
     if job is not None:
         run = with_start(run, job=job)
     try:
+        if is_upgraded and (old := first_import_of(run, open_store())):
+            return {"id": old.id, "source": run.source, "job": old.start.job, "added": False, "misread": True}
         stored = open_store().add(run)
     except Unreadable as error:
         if error.source == open_store().location:
