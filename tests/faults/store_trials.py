@@ -24,7 +24,9 @@ from loudly.cli.main import COMMANDS, main
 from loudly.rules.checker import check_run
 from loudly.store.base import Filter
 from loudly.store.opening import open_store
+from loudly.store.rows import meets
 
+SAMPLES = Path(__file__).parents[1] / "importers" / "samples"
 SEEDS = int(os.environ.get("FAULT_SEEDS", "2"))
 _CALLS = {"open", "write", "writelines", "flush", "close", "replace", "unlink", "mkdir", "fork", "fork_exec"}
 _CALLS |= {"execute", "executemany"}
@@ -148,6 +150,7 @@ def count_moments(*command, **options):
 
 def fill(folder, count=12, **start):
     """Every second run has a loop. Returns the ids."""
+    start.setdefault("tags", {"env": "prod"})
     runs = [
         (healthy, looping)[number % 2](run_id=f"run{number:04}", time=1000.0 + number, **start)
         for number in range(count)
@@ -161,7 +164,10 @@ def whole(location=None):
     """The ids, once every run has been read to its end, and the index agrees with what was read."""
     store = open_store(location)
     runs = list(map(store.read, store.ids()))
-    assert all(run.end for run in runs) and not store.damaged()
+    assert all(run.end or run.start.origin != "loudly" for run in runs) and not store.damaged()
+    for filter in (Filter(words="note"), Filter(words="test"), Filter(tags=(("env", "prod"),))):
+        met = {run.id for run in runs if meets(filter, run, check_run(run))}
+        assert {report.id for report in store.reports(filter)} == met
     loops = {run.id for run in runs if any(f.rule == "no-progress-loop" for f in check_run(run).findings)}
     assert {report.id for report in store.reports(Filter(rule="no-progress-loop"))} == loops
     assert store.count() == len(store.reports()) == len(runs)

@@ -15,7 +15,7 @@ if sys.platform == "win32":
     pytest.skip("sends POSIX signals", allow_module_level=True)
 
 import review_project
-from faults.store_trials import Trial, count_moments, drafts, fill, loudly, moments, wait_for, whole
+from faults.store_trials import SAMPLES, Trial, count_moments, drafts, fill, loudly, moments, wait_for, whole
 
 from loudly.checking import sources
 from loudly.cli.main import COMMANDS
@@ -33,7 +33,7 @@ LONG = {
     "tools": [],
     "fit": [],
     "publish": ["out"],
-    "run": ["Add up.", *AGENT],
+    "run": ["Add up.", *AGENT, "--tag", "env=prod", "--nudges", "1", "--on-stop", "answer"],
     "resume": ["last", *AGENT],
     "replay": ["last", *review_project.OPT_IN],
     "compare": ["shop.py:build", "shop.py:boxed", "--job", "total", "--times", "1", *review_project.OPT_IN],
@@ -62,13 +62,16 @@ def project(name, monkeypatch, request):
     fill("traces", 4, job="other")
     for path in Path("traces").iterdir():
         path.write_text(path.read_text().replace("run00", "new00"))
+    shutil.copytree(SAMPLES, "traces/samples")
     fill(".loudly/runs", 6)
     if name == "publish":
         loudly("review", *LONG["review"])
     if name in ("resume", "replay"):
         review_project.script(['get_price("pear")'] * 3)
-        assert loudly("run", *LONG["run"]).code == 1
+        assert loudly("run", "Add up.", *AGENT).code == 1
         review_project.script(review_project.RIGHT)
+    if name == "run":
+        review_project.script(['get_price("pear")'])
     shutil.copytree(".loudly", "before", ignore=shutil.ignore_patterns("index"))
 
     def reset():
@@ -112,7 +115,7 @@ def test_ctrl_c(name, project):
 @pytest.mark.parametrize("name", ["run"])
 def test_ctrl_c_while_the_sandbox_is_busy(name, project):
     review_project.script(['get_price("pear")\nwhile True: pass'])
-    trial = Trial("run", *LONG["run"])
+    trial = Trial("run", "Add up.", *AGENT)
     wait_for(lambda: any('"pear"}' in path.read_text() for path in Path(".loudly/runs").glob("*.jsonl")))
     os.killpg(trial.pid, signal.SIGINT)
     ended = trial.end()

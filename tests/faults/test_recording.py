@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -17,35 +18,16 @@ if sys.platform == "win32":
 
 import resource
 
-from agent_makers import code_agent, make_tool
-from faults.store_trials import SEEDS, Trial, count_moments, wait_for
+from faults.recorders import by_trace, steered_team
+from faults.store_trials import SEEDS, Trial, count_moments, moments, wait_for
 
 import loudly
 from loudly.store.opening import open_store
-from loudly.trace.events import Note
+from loudly.trace.events import AgentStop, Note, Nudge
 from loudly.trace.runfile import read_run
 
 RUNS = Path(".loudly/runs")
 EFFECTS = Path("effects")
-
-
-def by_trace(work, times, **options):
-    with loudly.AgentTrace("job", **options) as trace:
-        tool = trace.tool(work)
-        for number in range(times):
-            tool(number)
-        trace.log("answer", text="42")
-    return trace.run_id, "42"
-
-
-def by_watch(work, times, **options):
-    steps = [f"for n in range({times}):\n    work(n)", "final_answer('42')"]
-    agent = loudly.watch(code_agent(steps, [make_tool(work, "work")]), **options)
-    answer = agent.run("Work.")
-    return loudly.last_run(agent).id, answer
-
-
-both_recorders = pytest.mark.parametrize("record", [by_trace, by_watch])
 
 
 def leave_a_mark(number):
@@ -75,7 +57,6 @@ def take_the_killed_run():
     return run
 
 
-@both_recorders
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_kill_at_a_random_time(record, seed):
     chance = random.Random(seed)
@@ -88,6 +69,22 @@ def test_a_kill_at_a_random_time(record, seed):
         os.kill(trial.pid, signal.SIGKILL)
     assert trial.end().code == -signal.SIGKILL
     assert not take_the_killed_run().answer
+
+
+def test_ctrl_c_in_a_tool(record):
+    def work(number):
+        if number == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.5)
+        return f"item {number}"
+
+    def main():
+        with pytest.raises(KeyboardInterrupt):
+            record(work, 30)
+
+    assert Trial(main).end().code == 0
+    (report,) = open_store().reports()
+    assert (report.outcome, report.notes) == ("interrupted", []) and report.tool_calls >= 4
 
 
 def test_a_kill_after_each_touch_of_the_disk():
@@ -138,10 +135,9 @@ def fill_up(room=0):
     return lambda: limit_files(next(RUNS.iterdir()).stat().st_size + room)
 
 
-@both_recorders
 @pytest.mark.parametrize("loops", [False, True])
-def test_a_disk_that_stays_full(record, loops):
-    room = random.Random(f"{record.__name__} {loops}").randrange(2000)
+def test_a_disk_that_stays_full(record, loops, request):
+    room = random.Random(request.node.name).randrange(2000)
     ending, warning = under({10: fill_up(room)}, record, loops=loops)
     assert ending == ("repeated-error" if loops else "42") and "cannot write" in warning
     (path,) = RUNS.iterdir()
@@ -156,7 +152,6 @@ def test_a_disk_that_stays_full(record, loops):
     assert len(kept) + note.data["events"] + 1 == len(read_run(next(RUNS.iterdir())).events)
 
 
-@both_recorders
 @pytest.mark.parametrize(
     "mishaps",
     [
@@ -185,12 +180,79 @@ def test_a_kill_on_a_full_disk_leaves_a_file_that_admits_its_gap(room):
     assert loudly.check(path)[0].outcome == "crashed"
 
 
-@both_recorders
 @pytest.mark.parametrize("loops", [False, True])
 def test_a_store_that_is_deleted_stays_deleted(record, loops):
     ending, warning = under({10: lambda: shutil.rmtree(RUNS.parent)}, record, loops=loops)
     assert ending == ("repeated-error" if loops else "42") and "deleted" in warning
     assert not RUNS.parent.exists()
+
+
+def steer(mishaps=None):
+    """With a mishap during some calls. Gives the closing answer."""
+    numbers = count()
+
+    def look(query):
+        (mishaps or {}).get(next(numbers), lambda: None)()
+        return "nothing"
+
+    return steered_team(look, tags={"env": "prod"}).run("Look.")
+
+
+def kinds(run):
+    return [type(event) for event in run.events]
+
+
+@pytest.fixture
+def steered():
+    """The run when nothing befalls it, and its file's lines. The store is left empty."""
+    steer()
+    (path,) = RUNS.iterdir()
+    run, lines = read_run(path), path.read_bytes().splitlines(keepends=True)
+    assert Nudge in kinds(run) and run.answer.after_stop
+    assert AgentStop in kinds(run)
+    shutil.rmtree(RUNS.parent)
+    return run, lines
+
+
+def test_a_killed_run_keeps_its_nudges_stops_and_tags(steered):
+    def main():
+        steer()
+
+    total = count_moments(main)
+    for at in moments(total, "steered"):
+        shutil.rmtree(RUNS.parent)
+        assert Trial(main, at=at).end().code == -signal.SIGKILL
+        for run in map(read_run, RUNS.glob("*.jsonl")):
+            assert kinds(run) == kinds(steered[0])[: len(run.events)] and run.start.tags == {"env": "prod"}
+        RUNS.mkdir(parents=True, exist_ok=True)
+
+
+def test_a_steered_run_that_is_torn_anywhere_is_never_a_success(steered):
+    whole, lines = steered
+    for kept in range(1, len(lines)):
+        Path("torn.jsonl").write_bytes(b"".join(lines[:kept]) + lines[kept][:20])
+        (report,) = loudly.check("torn.jsonl")
+        assert report.outcome in ("crashed", "stopped"), kept
+        assert len(report.nudges) == kinds(whole)[:kept].count(Nudge)
+
+
+@pytest.mark.parametrize("frees_up", [False, True])
+def test_steering_goes_on_when_the_disk_is_full(steered, frees_up):
+    whole, _ = steered
+
+    def main():
+        with pytest.warns(RuntimeWarning, match="cannot write"):
+            answer = steer({1: fill_up()} | ({len(whole.calls) - 1: limit_files} if frees_up else {}))
+        limit_files()
+        print(answer, end="")
+
+    ended = Trial(main).end()
+    assert (ended.code, ended.out) == (0, whole.answer.text), ended.err
+    (path,) = RUNS.iterdir()
+    (report,) = loudly.check(path)
+    assert (report.outcome, report.tags) == ("stopped", {"env": "prod"})
+    assert ["lost" in note for note in report.notes] == ([] if frees_up else [True])
+    assert (kinds(read_run(path)) == kinds(whole)) == frees_up
 
 
 def test_32_processes_record_into_a_fresh_store_while_it_is_listed():

@@ -25,7 +25,11 @@ import sentry_sdk
 import uvicorn
 from agent_makers import calling_agent, code_agent, make_tool
 from faults.listener import listening
+from faults.recorders import steered_team
+from faults.store_trials import SAMPLES
 from fleet_agents import wait_for
+from frameworks.conftest import NAMES, load
+from frameworks.script import Script, call
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from scripted import code, tool_call
 from span_story import traced
@@ -33,6 +37,7 @@ from span_story import traced
 import loudly
 from loudly.cli.main import main
 from loudly.receiver.inbox_databases import database_of
+from loudly.store.base import Filter
 from loudly.store.opening import open_store
 from loudly.web.app import create_app
 
@@ -119,7 +124,8 @@ def make_agent():
 
 
 def record(outlets):
-    """A watched team that answers, an agent that is stopped, and a hand-written loop that crashes."""
+    """A watched team that answers, an agent that is stopped, a steered team, and a loop that crashes."""
+    outlets = outlets | {"tags": {NAME: NAME}}
     Path("work").mkdir()
     Path("work", f"old {NAME}.txt").write_text("old")
     agent = loudly.watch(make_agent(), job=NAME, workspace="work", **outlets)
@@ -128,6 +134,9 @@ def record(outlets):
     stuck = code_agent([f"print(look({PLANT!r}))"], [make_tool(lambda query: f"Error: {query}", "look")])
     with pytest.raises(loudly.Tripped) as stop:
         loudly.watch(stuck, job=NAME, **outlets).run(PLANT)
+
+    with loudly.tagged(user=NAME):
+        steered_team(lambda query: f"Error: {query}", PLANT, job=NAME, **outlets).run(PLANT)
 
     with pytest.raises(KeyError), loudly.AgentTrace(NAME, task=PLANT, **outlets) as trace:
         trace.log("plan", steps=[PLANT])
@@ -206,13 +215,89 @@ def foreign_traces():
     return request.SerializeToString()
 
 
+@pytest.fixture(autouse=True)
+def known_secrets(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("SHOP_API_KEY", "Plum8Velvet3Otter")
+    Path("loudly.toml").write_text("redact = ['ACCT-\\d{11}']\n")
+
+
+def in_the_store():
+    """What is found in its run files, and then in its index too."""
+    open_store().count()
+    return [found_in(files_in(f".loudly/{part}"), [MARKER, *SECRETS.values()]) for part in ("runs", "index")]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_adapter_stores_a_secret(name, absent):
+    if isinstance(driver := load(name), str):
+        absent(f"{driver} is not installed")
+
+    def look(query: str) -> str:
+        return query
+
+    def fail(why: str) -> str:
+        raise RuntimeError(why)
+
+    look.__doc__ = fail.__doc__ = PLANT
+    turns = [call("look", query=PLANT), *[call("fail", why=PLANT)] * 6, PLANT]
+    agent = driver.build(Script(turns), [look, fail])
+    loudly.watch(agent, job=NAME, tags={NAME: NAME}, nudges=1, on_stop="answer")
+    driver.run(agent, PLANT)
+    assert loudly.last_run(agent).nudges
+    assert in_the_store() == [[MARKER]] * 2
+
+
+def planted(value):
+    """In each text with a space. Other texts are mostly ids and kinds, by which a format is read."""
+    if isinstance(value, dict):
+        return {key: planted(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(planted, value))
+    if not isinstance(value, str) or " " not in value:
+        return value
+    with suppress(ValueError):
+        return json.dumps(planted(json.loads(value)))
+    return f"{value} {PLANT}"
+
+
+# A notebook holds a console's boxes, which further text would break.
+@pytest.mark.parametrize(
+    "folder", sorted({path.parent.name for path in SAMPLES.glob("*/*.json*")} - {"notebook"})
+)
+def test_no_importer_stores_a_secret(folder, capsys):
+    for path in shutil.copytree(SAMPLES / folder, Path("given")).glob("*.json*"):
+        text = path.read_text(encoding="utf-8")
+        documents = text.splitlines() if path.suffix == ".jsonl" else [text]
+        path.write_text("".join(json.dumps(planted(json.loads(each))) + "\n" for each in documents))
+    assert main(["import", "given"]) == 0
+    # loudly's own files are shown as they were recorded, and redacted anew only on their way into a store.
+    main(["check", *([] if folder.startswith("loudly") else ["given"])])
+    assert found_in("".join(capsys.readouterr()).encode(), SECRETS.values()) == []
+    assert in_the_store() == [[MARKER]] * 2
+
+
+def test_a_servers_alert_holds_no_secret():
+    stuck = code_agent([f"print(look({PLANT!r}))"], [make_tool(lambda query: f"Error: {query}", "look")])
+    with traced() as exporter:
+        stuck.run(PLANT, max_steps=4)
+    request = encode_spans(exporter.get_finished_spans())
+    request.resource_spans[0].resource.attributes.add(key="service.name").value.string_value = NAME
+    with listening() as hook:
+        with Path("loudly.toml").open("a") as file:
+            file.write(f'alerts = ["{hook.url}/hook"]\nalert_on = ["*"]')
+        with serving(open_store()) as site:
+            headers = {"Content-Type": "application/x-protobuf"}
+            assert requests.post(f"{site}/v1/traces", request.SerializeToString(), headers=headers).ok
+            wait_for(lambda: hook.posts, "the alert")
+    for data in (b"".join(hook.bodies("/hook")), files_in(".loudly/inbox")):
+        assert found_in(data, [MARKER, *SECRETS.values()]) == [MARKER]
+
+
 @pytest.mark.parametrize("shared", [False, True], ids=["folder", "postgres"])
 def test_a_planted_secret_gets_nowhere(shared, request, monkeypatch, capsys, caplog):
     location = request.getfixturevalue("database_url") if shared else ".loudly"
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setenv("SHOP_API_KEY", "Plum8Velvet3Otter")
     monkeypatch.setattr(sys, "path", list(sys.path))
-    Path("loudly.toml").write_text("redact = ['ACCT-\\d{11}']")
     places = defaultdict(bytes)
 
     def command(*words, place=None):
@@ -258,7 +343,13 @@ def test_a_planted_secret_gets_nowhere(shared, request, monkeypatch, capsys, cap
 
         headers = {"Content-Type": "application/x-protobuf"}
         assert session.post(f"{site}/v1/traces", otlp_request, headers=headers).status_code == 200
-        wait_for(lambda: store.count() == 7, "the received run")
+        wait_for(lambda: store.count() == 8, "the received run")
+        form = {"token": "a" * 32, "step": 0, "note": PLANT, "lesson": PLANT}
+        assert session.post(f"{site}/runs/{ids[0]}/review", form).ok
+        places["drafts"] = b"".join(store.drafts.unsaved().values())
+        places["search"] = fetch(f"/?q={MARKER}")
+        assert [store.reports(Filter(words=secret)) for secret in SECRETS.values()] == [[]] * len(SECRETS)
+        assert len(store.reports(Filter(words=MARKER))) == 8
         places["tables"] = tables_of(store)
         if not shared:
             places["inbox"] = files_in(".loudly/inbox")

@@ -20,7 +20,7 @@ if sys.platform == "win32":
 import resource
 
 import review_project
-from faults.store_trials import SEEDS, Trial, drafts, fill, listed, loudly, wait_for, whole
+from faults.store_trials import SAMPLES, SEEDS, Trial, drafts, fill, listed, loudly, wait_for, whole
 
 from loudly.store.opening import open_store
 
@@ -78,6 +78,14 @@ def test_importing(disk, room):
     assert whole() == ids
 
 
+def test_importing_every_format(disk):
+    with disk.full(but=30_000):
+        refused(loudly("import", SAMPLES, before=disk.limit), disk.cause)
+    kept = whole()
+    assert loudly("import", SAMPLES).code == loudly("import", SAMPLES, "--store", "roomy").code == 0
+    assert set(kept) < set(whole()) == set(whole("roomy"))
+
+
 def test_indexing(disk):
     ids = fill(disk.folder / "store/runs", 4)
     for seed in range(SEEDS):
@@ -126,6 +134,22 @@ def serving(**options):
     finally:
         trial.kill()
     assert ended.code == 0 and "Traceback" not in ended.err, ended.err
+
+
+def test_a_draft_that_cannot_be_written_says_so_and_keeps_its_earlier_words(disk):
+    [run_id] = fill(disk.folder / "store/runs", 1)
+
+    def post(note):
+        form = {"token": "a" * 32, "step": 1, "note": note}
+        return requests.post(f"{address}runs/{run_id}/review", form, timeout=60, allow_redirects=False)
+
+    with serving(before=disk.limit) as address:
+        assert post("Earlier words.").ok
+        with disk.full():
+            answer = post(later := "Later words." * 500)
+        assert answer.status_code >= 500 and disk.cause in answer.text and later in answer.text
+    [body] = open_store().drafts.unsaved().values()
+    assert b"Earlier words." in body and not drafts(disk.folder)
 
 
 def send(address, number):

@@ -1,9 +1,11 @@
 """After `kill -9` at any moment the store is whole, and the same command completes it."""
 
+import json
 import shutil
 import signal
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -12,8 +14,12 @@ import pytest
 if sys.platform == "win32":
     pytest.skip("sends POSIX signals", allow_module_level=True)
 
-from faults.store_trials import count_moments, drafts, fill, loudly, moments, whole
+from faults.listener import listening
+from faults.store_trials import SAMPLES, count_moments, drafts, fill, loudly, moments, whole
+from sample_runs import looping
 
+from loudly.receiver.alert_outbox import LEASE_SECONDS, Outbox
+from loudly.receiver.alerting import Alerter
 from loudly.receiver.inbox import Arrival, Inbox
 from loudly.receiver.inbox_databases import database_of
 from loudly.store import migrations
@@ -42,6 +48,64 @@ def test_importing(new_store):
         assert loudly("import", "traces", "--store", store).code == 0
         assert whole(store) == ids
         assert "://" in store or not drafts(store)
+
+
+def test_importing_every_format(new_store):
+    def contents(store):
+        return {run_id: open_store(store).read(run_id).events for run_id in whole(store)}
+
+    undisturbed = new_store()
+    assert loudly("import", SAMPLES, "--store", undisturbed).code == 0
+    expected = contents(undisturbed)
+    for store in killed(new_store, "import", SAMPLES, "--store"):
+        assert set(open_store(store).ids()) <= expected.keys() and not open_store(store).damaged()
+        assert loudly("import", SAMPLES, "--store", store).code == 0
+        assert contents(store) == expected
+
+
+def write_draft(body, saved, store):
+    with open_store(store).drafts.editing("key") as edit:
+        edit.write(body, saved=saved)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_writing_a_draft(new_store, saved):
+    store, found = new_store(), set()
+    write_draft(b"old", False, store)
+    for at in range(1, count_moments(write_draft, b"old", False, store) + 1):
+        write_draft(b"old", False, store)
+        loudly(write_draft, b"new" * 9000, saved, store, at=at)
+        found.add(open_store(store).drafts.get("key"))
+        with open_store(store).drafts.editing("key") as edit:
+            edit.delete()
+    assert b"old" in found and found <= {b"old", b"new" * 9000}
+
+
+def alert(late, store):
+    """As a server does for a received run. After a kill it is handed the run again."""
+    with closing(database_of(open_store(store))) as database:
+        alerter = Alerter(Outbox(database, lambda: time.time() + late))
+        alerter.consider(looping(), has_root=True)
+        while alerter.deliver_one():
+            pass
+
+
+def test_a_servers_alert_is_not_lost(new_store, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with listening() as hook:
+        Path("loudly.toml").write_text(f'alerts = ["{hook.url}/hook"]\nalert_on = ["no-progress-loop"]')
+
+        def quiet_store():
+            hook.posts.clear()
+            return new_store()
+
+        for store in killed(quiet_store, alert, 0):
+            assert loudly(alert, 2 * LEASE_SECONDS, store).code == 0
+            # Twice if it died between the sending and the note of that.
+            alerted = [json.loads(body)["run_id"] for body in hook.bodies("/hook")]
+            assert alerted in ([looping().id], [looping().id] * 2)
+            assert loudly(alert, 4 * LEASE_SECONDS, store).code == 0
+            assert len(hook.posts) == len(alerted)
 
 
 def test_pruning_removes_what_a_killed_import_left():

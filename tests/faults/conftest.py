@@ -1,0 +1,1 @@
+from faults.recorders import record  # noqa: F401
