@@ -35,6 +35,8 @@ def new_store(request, tmp_path_factory):
 
 def killed(prepare, *command):
     """Yields stores from `prepare`, on each of which the command was killed at another moment."""
+    # Once here, so that what a process reads only once is not among the moments.
+    open_store("nowhere").count()
     for moment in moments(count_moments(*command, prepare()), repr(command[1:])):
         store = prepare()
         assert loudly(*command, store, at=moment).code == -signal.SIGKILL

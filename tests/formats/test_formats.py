@@ -223,7 +223,7 @@ def test_tags_drafts_and_waiting_alerts_are_kept(store, kept, caplog):
     with closing(database_of(opened)) as database:
         alerter = Alerter(Outbox(database))
         assert [alerter.deliver_one(), alerter.deliver_one()] == [True, False]
-    [message] = caplog.messages
+    [message] = [record.message for record in caplog.records if record.name == "loudly.alerts"]
     assert message.startswith("no-progress-loop") and expected(kept)["sent"][:8] in message
 
 
