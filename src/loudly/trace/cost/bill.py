@@ -135,7 +135,7 @@ def no_price(model: str | None) -> tuple[str, str]:
     example = f'prices={{{json.dumps(model or "*")}: {{"input": 1.0, "output": 4.0}}}}'
     help = f"give it in dollars a million tokens, as in {example}"
     if model and not edition():
-        help += ", or get list prices with: pip install 'loudly[prices]'"
+        help += ", or get list prices with: pip install genai-prices"
     return f"the price of the model {model!r} is unknown" if model else "a model call names no model", help
 
 
