@@ -19,6 +19,7 @@ from loudly.trace.runfile import read_run
 
 SEEDS = range(*map(int, os.environ.get("LOUDLY_TEST_SEEDS", "0:150").split(":")))
 TRIPWIRES = {"no-progress-loop", "repeated-error", "silent-success", "budget-burn", "unreported-deletion"}
+FOLDER_NOTE = re.compile(r"\n\nYour code's working folder is [^\n]* a file's full path\.")
 
 
 def plain(value):
@@ -43,9 +44,18 @@ def calls_of(world):
     return calls if all(hasattr(agent, "python_executor") for agent in world.agents) else sorted(calls)
 
 
+def without_folder(content):
+    """The sandbox tells the model its working folder, and must change nothing else."""
+    if not isinstance(content, list):
+        return content
+    return [
+        part | {"text": FOLDER_NOTE.sub("", part["text"])} if "text" in part else part for part in content
+    ]
+
+
 def messages_of(world):
     return [
-        [plain([(message.role, message.content) for message in call]) for call in agent.model.calls]
+        [plain([(each.role, without_folder(each.content)) for each in call]) for call in agent.model.calls]
         for agent in world.agents
     ]
 
