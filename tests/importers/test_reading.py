@@ -7,7 +7,7 @@ import random
 import msgspec
 import pytest
 
-from loudly.importers import unpacking
+from loudly.importers.files import opening
 from loudly.importers.reading import read_runs, read_stream
 from loudly.importers.registry import detect
 from loudly.importers.source import CHUNK, Source
@@ -110,7 +110,7 @@ def test_a_missing_file(tmp_path):
 
 
 def test_the_size_limit(monkeypatch):
-    monkeypatch.setattr(unpacking, "MAX_BYTES", 10)
+    monkeypatch.setattr(opening, "MAX_BYTES", 10)
     with pytest.raises(Unreadable, match="larger than the limit"):
         read(LINES.encode())
     with pytest.raises(NotATrace, match="binary"):

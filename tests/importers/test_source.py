@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sample_runs import healthy
 
-from loudly.importers import source, unpacking
+from loudly.importers import source
+from loudly.importers.files import opening
 from loudly.importers.reading import read_stream
 from loudly.importers.source import Source
 from loudly.trace.errors import Unreadable
@@ -86,7 +87,7 @@ def test_a_large_array_is_never_held_whole():
 def test_piped_content_that_goes_to_disk(monkeypatch):
     data = "\n".join(DOCUMENTS).encode()
     expected = list(read(data))
-    monkeypatch.setattr(unpacking, "IN_MEMORY", 100)
+    monkeypatch.setattr(opening, "IN_MEMORY", 100)
     assert list(read(data)) == list(read(gzip.compress(data))) == expected
 
 

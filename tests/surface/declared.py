@@ -14,7 +14,7 @@ import loudly
 from loudly import settings
 from loudly.cli.main import COMMANDS, _help, parser_of
 from loudly.importers.builder import RunBuilder
-from loudly.importers.json_scan import Record
+from loudly.importers.files.json_stream import Record
 from loudly.importers.source import Source
 from loudly.outlets.alerts.alert import Alert, AlertStep
 from loudly.rules.facts import Facts

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from loudly.importers import agent_homes
+from loudly.importers.files import agent_homes
 from loudly.trace.errors import Unreadable
 
 _NEVER_WALKED = frozenset({"node_modules", "__pycache__", "site-packages"})

@@ -88,12 +88,12 @@ class ItemReader(Generic[T]):
 
     def _restore_notes(self, run: Run, path: Path) -> None:
         """A file out of some store has them beside its events."""
-        from loudly.importers.screening import Screen
+        from loudly.importers.privacy_filter import PrivacyFilter
         from loudly.store import run_files
 
         if path.suffix == run_files.SUFFIX:
             run_files.read_notes(run, path)
-            run.notes = list(map(Screen(self.privacy).scrub, run.notes))
+            run.notes = list(map(PrivacyFilter(self.privacy).scrub, run.notes))
 
     def _found(self, item: File | Piped | Stored) -> Iterator[Run | Skipped | Unreadable]:
         try:

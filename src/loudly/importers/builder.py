@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from loudly.importers import gaps
+from loudly.importers import missing_data
 from loudly.importers.source import Source
 from loudly.importers.timeline import Timeline, sane_time
 from loudly.rules import hints
@@ -303,14 +303,14 @@ class RunBuilder:
     def _account_for_gaps(self) -> None:
         """Say what the events themselves show to be missing, whether the importer noticed it or not."""
         events = self._line.events
-        if tool := gaps.request_without_call(events):
+        if tool := missing_data.request_without_call(events):
             self.unread(f"what became of the model's request for '{tool}'", "tool-calls", "tool-results")
-        if gaps.went_on_without_a_result(events):
+        if missing_data.went_on_without_a_result(events):
             self.lack("tool-results")
         models = [event for event in events if type(event) is ev.ModelCall]
         known = sum(model.tokens or 0 for model in models)
         owed = (e for e in models if e.id not in self._free_calls and e.agent not in self._totalled)
-        if uncounted := gaps.uncounted_replies(owed):
+        if uncounted := missing_data.uncounted_replies(owed):
             self.remark(f"the tokens of {uncounted} model call(s) are missing, and the others used {known:,}")
         if uncounted or not known:
             self.lack("tokens")

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from loudly.importers.mixed_output import without_stderr
+from loudly.importers.files.opening import IN_MEMORY, binary_refusal, is_large_binary, opened
+from loudly.importers.files.stderr_lines import without_stderr
 from loudly.importers.registry import crash, detect, importer
 from loudly.importers.source import HEAD_ITEMS, Source
-from loudly.importers.unpacking import IN_MEMORY, binary_refusal, is_large_binary, opened
 from loudly.settings import Privacy
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run

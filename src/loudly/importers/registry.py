@@ -6,8 +6,8 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
+from loudly.importers.files.opening import is_large_binary
 from loudly.importers.source import Source
-from loudly.importers.unpacking import is_large_binary
 from loudly.settings import SettingsError
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
@@ -37,14 +37,14 @@ class Importer(Protocol):
 # Asked in this order, so the formats that are surest of themselves come first. pyproject.toml declares the
 # same as entry points. Finding those takes longer than checking a run, so it waits until these all decline.
 FORMATS = {
-    "loudly": "loudly.importers.run_file",
-    "loudly-dump": "loudly.importers.dump_document",
+    "loudly": "loudly.importers.formats.run_file",
+    "loudly-dump": "loudly.importers.formats.agent_trace.dump",
     "smolagents": "loudly.importers.formats.smolagents.dump",
     "notebook": "loudly.importers.formats.smolagents.notebook",
     "atif": "loudly.importers.formats.atif.trajectory",
     "swe-agent": "loudly.importers.formats.swe_agent",
-    "openhands": "loudly.importers.formats.openhands",
-    "openhands-logs": "loudly.importers.formats.openhands_logs",
+    "openhands": "loudly.importers.formats.openhands.trajectory",
+    "openhands-logs": "loudly.importers.formats.openhands.completion_logs",
     "mini-swe-agent": "loudly.importers.formats.mini_swe_agent",
     "claude-code": "loudly.importers.formats.claude_code.transcript",
     "codex": "loudly.importers.formats.codex.rollout",

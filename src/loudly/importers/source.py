@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from loudly.decoding import detect_encoding
-from loudly.importers.json_scan import BrokenJson, CutOff, Record, Scanner, document_records
+from loudly.importers.files.json_stream import BrokenJson, CutOff, Record, Scanner, document_records
 from loudly.settings import Privacy
 from loudly.trace.errors import Unreadable
 

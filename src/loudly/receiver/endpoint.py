@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from loudly.importers.inflating import PACKINGS
+from loudly.importers.files.decompression import PACKINGS
 from loudly.receiver import wire
 from loudly.receiver.alert_outbox import Outbox
 from loudly.receiver.alerting import Alerter

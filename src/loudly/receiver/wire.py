@@ -10,7 +10,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from loudly.importers.inflating import inflate
+from loudly.importers.files.decompression import inflate
 from loudly.importers.spans import BadSpans, Span, spans_from_json, spans_from_protobuf
 
 PATH = "/v1/traces"

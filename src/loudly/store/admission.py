@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from loudly import settings
-from loudly.importers.screening import Screen
+from loudly.importers.privacy_filter import PrivacyFilter
 from loudly.store.keys import digest
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
@@ -55,8 +55,8 @@ def _from_outside(run: Run) -> Run:
     # Whatever the file says of its origin, its code is a stranger's, and must never run unconfined.
     run = with_start(run, imported=True)
     # It may have been recorded under other privacy settings.
-    screen = Screen(settings.load().privacy)
-    return replace(run, events=screen.run(run.events), notes=list(map(screen.scrub, run.notes)))
+    privacy = PrivacyFilter(settings.load().privacy)
+    return replace(run, events=privacy.run(run.events), notes=list(map(privacy.scrub, run.notes)))
 
 
 def with_start(run: Run, **changes: Any) -> Run:

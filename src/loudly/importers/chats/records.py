@@ -9,12 +9,8 @@ from typing import Any
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.coding_tools import with_coding_tools
 from loudly.importers.chats.conversation import briefing, play
-from loudly.importers.chats.stored_ids import turns_for_id
-from loudly.importers.chats.streams import assemble
-from loudly.importers.chats.text_calls import with_text_calls
-from loudly.importers.chats.turns import BadChat, is_message, response_turn
-from loudly.importers.histories import simulation, training_sets
-from loudly.importers.histories.envelopes import (
+from loudly.importers.chats.histories import simulated_user, training_sets
+from loudly.importers.chats.histories.any_json import (
     LABELS,
     MESSAGE_KEYS,
     Found,
@@ -23,7 +19,17 @@ from loudly.importers.histories.envelopes import (
     logged_conversations,
     marks_of,
 )
-from loudly.importers.histories.shapes import UNIQUE_ID, framework_of, is_any_message, read_any, thread_of
+from loudly.importers.chats.histories.detection import (
+    UNIQUE_ID,
+    framework_of,
+    is_any_message,
+    read_any,
+    thread_of,
+)
+from loudly.importers.chats.stored_ids import turns_for_id
+from loudly.importers.chats.streams import assemble
+from loudly.importers.chats.text_calls import with_text_calls
+from loudly.importers.chats.turns import BadChat, is_message, response_turn
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.importers.messages import Message, read_reply, read_tools, text_of
 from loudly.importers.source import Source
@@ -178,13 +184,13 @@ def _may_open(message: Any) -> bool:
 
 
 def _chat(found: Found) -> _Chat:
-    messages = training_sets.as_chat(simulation.agents_side(found.messages))
+    messages = training_sets.as_chat(simulated_user.agents_side(found.messages))
     chat = _read_chat(found, messages)
     chat.model = chat.model or found.model or None
     if messages != found.messages and not chat.is_request:
         chat.as_written = _read_chat(found, found.messages).turns
     if found.model:
-        simulation.add_times(chat.turns, messages)
+        simulated_user.add_times(chat.turns, messages)
     if found.left_out and chat.turns:
         keys = ", ".join(repr(key[:40]) for key in found.left_out[:5])
         chat.turns[-1].remarks.append(f"the record's other messages, under {keys}, were left out")
@@ -217,7 +223,7 @@ def _read_chat(found: Found, messages: list[Any]) -> _Chat:
         labels=_labels(found.labels),
         framework=framework_of(messages),
         thread=thread_of(messages),
-        early_ending=simulation.early_ending(record),
+        early_ending=simulated_user.early_ending(record),
         is_request=asks or bool(reply),
         response_id=as_text(response.get("id")),
         previous_response_id=as_text(
@@ -382,7 +388,7 @@ def _build(source: Source, origin: str, chat: _Chat, turns: list[Message], *, fo
         builder.note("record", chat.labels)
     play(builder, turns, answers=for_id or not chat.early_ending, for_id=for_id)
     if chat.early_ending and not for_id:
-        simulation.end_early(builder, chat.early_ending)
+        simulated_user.end_early(builder, chat.early_ending)
     return builder.finish()
 
 

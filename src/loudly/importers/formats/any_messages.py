@@ -15,8 +15,8 @@ crashed.
 
 from collections.abc import Iterator
 
+from loudly.importers.chats.histories.any_json import conversations_in, is_exchange
 from loudly.importers.chats.records import read_chats
-from loudly.importers.histories.envelopes import conversations_in, is_exchange
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 

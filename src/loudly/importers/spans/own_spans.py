@@ -71,11 +71,11 @@ def run_from_own_spans(source: Source, spans: Iterable[_Span]) -> Run | None:
     if not has_all:
         notes.append(_admit_gaps(events, total, _count(ours, TOOL_CALLS)))
     # Only now, since every trace is asked and few are ours.
-    from loudly.importers.screening import Screen
+    from loudly.importers.privacy_filter import PrivacyFilter
     from loudly.trace.upgrading import upgrade
 
     upgrade(events)
-    return Run(Screen(source.privacy).run(events), source.name, notes=notes)
+    return Run(PrivacyFilter(source.privacy).run(events), source.name, notes=notes)
 
 
 def _start(header: str) -> ev.RunStart | None:

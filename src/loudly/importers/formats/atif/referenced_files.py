@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from loudly.importers.files.opening import MAX_BYTES
 from loudly.importers.json_values import as_dict, as_list, as_text, first
 from loudly.importers.source import CHUNK, Source
-from loudly.importers.unpacking import MAX_BYTES
 
 Trajectory = dict[str, Any]
 _REFERENCE_KEYS = (b"trajectory_path", b"continued_trajectory_ref")

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
+from loudly.importers.files.opening import opened
 from loudly.importers.formats.atif.referenced_files import (
     Neighbours,
     Trajectory,
@@ -25,7 +26,6 @@ from loudly.importers.formats.atif.referenced_files import (
 from loudly.importers.json_values import as_dict, as_list, as_text, seconds
 from loudly.importers.messages import Message, Request, add_ending, read_reply, read_tools, text_of
 from loudly.importers.source import Source
-from loudly.importers.unpacking import opened
 from loudly.trace.builder import UNKNOWN
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.events import Lack

@@ -7,9 +7,9 @@ from collections.abc import Container
 from typing import Any
 
 from loudly.importers.chats.coding_tools import shell_result
+from loudly.importers.chats.transcript import ACTIONS, Transcript
 from loudly.importers.json_values import as_dict, as_list, as_text, count, first, seconds
 from loudly.importers.messages import Message, Request, Result, SubAgent, text_of
-from loudly.importers.transcripts import ACTIONS, Transcript
 from loudly.trace.usage import read_cost, read_usage
 
 Line = dict[str, Any]

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from loudly.importers.formats.claude_code import files
+from loudly.importers.chats.transcript import ACTIONS
+from loudly.importers.formats.claude_code import related_files
 from loudly.importers.formats.claude_code.session import BOOKKEEPING, Session
 from loudly.importers.json_values import as_dict, as_text
 from loudly.importers.source import Source
-from loudly.importers.transcripts import ACTIONS
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
 
@@ -29,9 +29,9 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Run]:
     path = source.path.absolute() if source.path else None
-    if path and source.in_folder and (parent := files.parent_of(path)):
+    if path and source.in_folder and (parent := related_files.parent_of(path)):
         raise NotATrace(source.name, f"part of the run in {parent.name}, and read with it")
-    copied = files.copied_replies(path) if path and source.in_folder else {}
+    copied = related_files.copied_replies(path) if path and source.in_folder else {}
     session, printed = Session(copied), ""
     for record in source.items():
         line = as_dict(record.value)
@@ -42,7 +42,7 @@ def read(source: Source) -> Iterator[Run]:
                 session = Session()
             printed = line["session_id"]
         session.add(line)
-    for file in files.subagent_files(path) if path else ():
+    for file in related_files.subagent_files(path) if path else ():
         _add_subagent(session, file)
     transcript, original = session.finish(), copied.get(session.last_copied)
     if original and not transcript.replies:
@@ -68,7 +68,7 @@ def _is_line(value: Any) -> bool:
 
 def _add_subagent(session: Session, path: Path) -> None:
     agent = path.stem.removeprefix("agent-")
-    session.link(agent, files.call_of(path))
+    session.link(agent, related_files.call_of(path))
     try:
         with path.open("rb") as file:
             source = Source(path.name, file)

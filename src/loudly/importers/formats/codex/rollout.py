@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.chats.coding_tools import shell_result
-from loudly.importers.formats.codex import printed
+from loudly.importers.chats.transcript import Transcript
+from loudly.importers.formats.codex import exec_json
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, seconds
 from loudly.importers.messages import Message, Result, text_of
 from loudly.importers.source import Source
-from loudly.importers.transcripts import Transcript
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage, read_usage
 
@@ -50,13 +50,13 @@ _COPYING_TAKES = 1.0
 
 
 def recognises(source: Source) -> bool:
-    return any(_is_line(line) or printed.is_event(line) for line in map(as_dict, source.head))
+    return any(_is_line(line) or exec_json.is_event(line) for line in map(as_dict, source.head))
 
 
 def read(source: Source) -> Iterator[Run]:
     lines = (as_dict(record.value) for record in source.items())
-    if any(printed.is_event(as_dict(line)) for line in source.head):
-        yield from (transcript.run(source, "codex") for transcript in printed.threads(lines))
+    if any(exec_json.is_event(as_dict(line)) for line in source.head):
+        yield from (transcript.run(source, "codex") for transcript in exec_json.threads(lines))
     else:
         yield _Reader(list(lines)).run(source)
 
@@ -172,7 +172,7 @@ class _Reader:
         elif kind == "turn_aborted":
             self._transcript.interrupted = True
         elif kind == "error" or (kind in ("task_complete", "turn_complete") and event.get("error")):
-            self._transcript.crashed = printed.error_text(event)
+            self._transcript.crashed = exec_json.error_text(event)
 
     def _count(self, raw: Any, mark: Any) -> None:
         """A count is written again, with the same `mark`, whenever the rate limits change."""

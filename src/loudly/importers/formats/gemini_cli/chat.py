@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loudly.importers.chats.coding_tools import shell_result
-from loudly.importers.formats.gemini_cli import printed
+from loudly.importers.chats.transcript import ACTIONS, Transcript
+from loudly.importers.formats.gemini_cli import stream_json
 from loudly.importers.json_values import as_dict, as_list, as_text, first, seconds
 from loudly.importers.messages import Message, Result, text_of
 from loudly.importers.source import Source
-from loudly.importers.transcripts import ACTIONS, Transcript
 from loudly.trace.errors import NotATrace
 from loudly.trace.run import Run
 from loudly.trace.usage import read_usage
@@ -31,7 +31,7 @@ _EXIT_CODE = re.compile(r"Exit Code: (-?\d{1,10})")
 
 def recognises(source: Source) -> bool:
     head = list(map(as_dict, source.head))
-    return any(map(_is_header, head)) or printed.is_output(head)
+    return any(map(_is_header, head)) or stream_json.is_output(head)
 
 
 def read(source: Source) -> Iterator[Run]:
@@ -40,8 +40,8 @@ def read(source: Source) -> Iterator[Run]:
     if path and source.in_folder and path.suffix == ".json" and path.with_suffix(".jsonl").is_file():
         raise NotATrace(source.name, f"part of the run in {path.stem}.jsonl, and read with it")
     records = (as_dict(record.value) for record in source.items())
-    if printed.is_output(list(map(as_dict, source.head))):
-        yield from (transcript.run(source, ORIGIN) for transcript in printed.sessions(records))
+    if stream_json.is_output(list(map(as_dict, source.head))):
+        yield from (transcript.run(source, ORIGIN) for transcript in stream_json.sessions(records))
         return
     transcript = Transcript()
     answered: set[str] = set()
@@ -106,7 +106,7 @@ def _add(transcript: Transcript, record: _Record, answered: set[str]) -> None:
         reply.time, reply.model = time, as_text(record.get("model")) or None
         reply.usage = read_usage(record.get("tokens"))
         for request in reply.requests:
-            request.writes = request.name in printed.WRITES
+            request.writes = request.name in stream_json.WRITES
         before = transcript.turns[-1] if transcript.turns else None
         if before and before.role == "assistant" and not (before.parts or before.requests or before.error):
             transcript.unread["what a reply did, since it has neither words nor calls"] = ACTIONS

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from loudly.importers.inflating import inflate
+from loudly.importers.files.decompression import inflate
 from loudly.importers.source import CHUNK, Source
 from loudly.settings import Privacy
 from loudly.trace.errors import NotATrace, Unreadable

@@ -24,7 +24,7 @@ _CHOICES = frozenset({"kind", "purpose", "change", "what", "outcome", "severity"
 _KEPT = _IDS | _VOCABULARY | _CHOICES
 
 
-class Screen:
+class PrivacyFilter:
     def __init__(self, privacy: Privacy) -> None:
         self._capture = Capture(privacy)
         self.scrub = self._capture.scrub

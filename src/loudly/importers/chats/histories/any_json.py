@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from loudly.importers.chats.histories import openai_agents, simulated_user
+from loudly.importers.chats.histories.detection import is_any_message, read_any
 from loudly.importers.chats.turns import BadChat
-from loudly.importers.histories import openai_agents, simulation
-from loudly.importers.histories.shapes import is_any_message, read_any
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.importers.messages import Message
 
@@ -132,7 +132,7 @@ def _in_object(record: dict[str, Any], depth: int) -> list[Found]:
     labels = {key: record[key] for key in LABELS if key in record}
     for one in found:
         one.labels = labels | one.labels
-        one.model = one.model or simulation.agents_model(record)
+        one.model = one.model or simulated_user.agents_model(record)
         if not one.record or (len(found) == 1 and "request" in by_key):
             one.record = record
     return found

@@ -11,7 +11,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.home_made.entries import Entry, parse_entry
+from loudly.importers.formats.agent_trace.home_made_entries import Entry, parse_entry
 from loudly.importers.json_values import first
 from loudly.importers.source import Source
 from loudly.trace.builder import UNKNOWN

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loudly.importers.inflating import inflate
+from loudly.importers.files.decompression import inflate
 
 
 @given(st.lists(st.binary(), min_size=1, max_size=4), st.integers(1, 50))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from loudly.importers.chats import turns
-from loudly.importers.histories import langchain, pydantic_ai, training_sets
+from loudly.importers.chats.histories import langchain, pydantic_ai, training_sets
 from loudly.importers.json_values import as_dict, as_text
 from loudly.importers.messages import Message, unwrapped
 

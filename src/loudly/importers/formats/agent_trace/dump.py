@@ -6,7 +6,7 @@ A file may hold several documents, or only the events.
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers.home_made.document import read_document
+from loudly.importers.formats.agent_trace.home_made import read_document
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 from loudly.trace.runfile import from_document

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from loudly.importers.chats.transcript import ACTIONS, Transcript
 from loudly.importers.json_values import as_dict, as_text, seconds
 from loudly.importers.messages import Message, Request, Result, text_of
-from loudly.importers.transcripts import ACTIONS, Transcript
 from loudly.trace.usage import Usage, read_usage
 
 _Event = dict[str, Any]

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from loudly.importers.chats.coding_tools import shell_result
+from loudly.importers.chats.transcript import Transcript
 from loudly.importers.json_values import as_dict, as_text, first
 from loudly.importers.messages import Message, Request, Result, text_of
-from loudly.importers.transcripts import Transcript
 from loudly.trace.usage import read_usage
 
 _Event = dict[str, Any]

@@ -17,7 +17,7 @@ from typing import Any
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.coding_tools import with_coding_tools
 from loudly.importers.chats.conversation import briefing, play
-from loudly.importers.formats.openhands_events import Conversation, is_event
+from loudly.importers.formats.openhands.events import Conversation, is_event
 from loudly.importers.json_values import as_dict, as_list, as_text, count, decoded
 from loudly.importers.source import Source
 from loudly.trace.run import Run

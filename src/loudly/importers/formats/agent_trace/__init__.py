@@ -1,0 +1,1 @@
+"""The dumps of `AgentTrace`, and of trace classes that people wrote for themselves."""

@@ -1,0 +1,1 @@
+"""OpenHands: its events, and its logs of model calls."""

@@ -1,1 +1,0 @@
-"""The dumps of trace classes that people wrote for themselves."""
