@@ -16,6 +16,7 @@ from formats.contents import ALERTS, COLLECTOR, COMPARE, DRAFT, HERE, command, c
 
 import loudly
 from loudly import values
+from loudly.adapters.smolagents.describe import describe_agent
 from loudly.importers.reading import read_runs
 from loudly.outlets.otlp.delivery import Delivery
 from loudly.outlets.otlp.endpoint import endpoint
@@ -297,7 +298,7 @@ def test_a_released_review_still_holds_for_the_same_agent():
     agent = loudly.watch(shop.agent(shop.LOOK_UP, shop.ANSWER), job="prices")
     agent.run(shop.TASK)
     [run] = read_runs(Path(loudly.last_run(agent).path))
-    for now in (schedule.fingerprint(run), schedule.agent_fingerprint(agent)):
+    for now in (schedule.fingerprint(run), schedule.briefing_fingerprint(describe_agent(agent, ""))):
         assert now.tools == review.meta["fingerprint"]["tools"]
     assert schedule.last_check(KnownTask(job="prices", task=shop.TASK, answer=21.75), [review]) == review
 

@@ -69,7 +69,7 @@ def test_nudges_come_back_from_spans(make, tmp_path):
     run = make()
     report = check_run(run)
     spans = list(spans_of(run, report))
-    moments = {moment.name: moment.attributes for span in spans for moment in span.moments}
+    moments = {moment.name: moment.attributes for span in spans for moment in span.events}
     (nudge,) = report.nudges
     assert moments["nudge"]["rule"] == nudge.finding.rule
     assert moments["nudge_outcome"].get("heeded") == nudge.heeded

@@ -2,7 +2,6 @@ import argparse
 import json
 import random
 
-import msgspec
 import pytest
 from story import Story
 
@@ -32,7 +31,7 @@ def winners(skills, tasks, *, greedy=True, costs=(1, 1, 1), rounds=300):
                     for _ in range(1 if greedy else 3)
                 ]
                 trials += [
-                    Trial(arm=name, task=str(task), outcome="success", right=right, tokens=tokens)
+                    Trial(arm=name, task=str(task), run_id="r", outcome="success", right=right, tokens=tokens)
                     for right, tokens in draws * (3 if greedy else 1)
                 ]
         found.append(compare(trials).winner)
@@ -94,9 +93,8 @@ def test_different_tasks_give_figures_but_no_winner():
     assert comparison.differences[0].measures["right"].low > 0.5
 
 
-def test_a_crash_is_journalled_and_counts_as_wrong():
-    crashes = [trial_of("b", f"t{task}", None, None, None) for task in range(8)]
-    assert msgspec.json.decode(msgspec.json.encode(crashes), type=list[Trial]) == crashes
+def test_a_crash_counts_as_wrong():
+    crashes = [Trial(arm="b", task=f"t{task}", run_id="r", outcome="crashed") for task in range(8)]
     assert compare(arm("a", [True] * 8) + crashes).winner == "a"
     assert compare(crashes).winner is compare([]).winner is None
 

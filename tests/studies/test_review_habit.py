@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from story import Story
 
 import loudly
+from loudly.adapters.smolagents.describe import describe_agent
 from loudly.cli.main import main
 from loudly.importers.reading import read_runs
 from loudly.render.lessons import kind_of
@@ -22,7 +23,7 @@ from loudly.settings import covers
 from loudly.store.opening import open_store
 from loudly.studies.known_answers import KnownTask, add_task
 from loudly.studies.review import lessons, schedule
-from loudly.studies.review.precedents import precedents
+from loudly.studies.review.precedents import new_findings, precedents
 from loudly.studies.review.verdict import Opinion
 from loudly.studies.review.writeup import writeup_of
 from loudly.studies.writeups import Writeup, load_all, save
@@ -79,14 +80,14 @@ def test_a_lesson_is_found_by_words_and_by_rule_and_tool():
     save(review(run, lesson="", notes={1: "## Lesson\nOnly a note"}))
     [finding] = check_run(run).findings
     saved = load_all().writeups
-    taught = lessons.lessons_by_kind(saved)
-    assert lessons.lesson_of(taught[kind_of(finding)]) == LESSON
+    taught = precedents(saved)
+    assert taught[kind_of(finding)].lesson.text == LESSON
     assert len(lessons.search("FLOATS deserve", saved)) == 1
     assert lessons.search("floats durian", saved) == []
     [other] = Story(tools=["cost"]).step(MUNGING.replace("price", "cost")).call("cost", "$1").end().findings()
     assert kind_of(other) not in taught
     both = replace(check_run(run), findings=[finding, other])
-    assert lessons.new_findings(both, schedule.last_review("prices", saved)) == [other]
+    assert new_findings(both, schedule.last_review("prices", saved)) == [other]
 
 
 def test_excerpts_and_notes_are_redacted():
@@ -115,7 +116,11 @@ def test_the_schedule_in_a_fresh_clone():
 
 def test_a_change_is_named():
     def said(agent=None):
-        built = agent and {TASK.identity: schedule.Built(time.time(), schedule.agent_fingerprint(agent))}
+        built = agent and {
+            TASK.identity: schedule.Built(
+                time.time(), schedule.briefing_fingerprint(describe_agent(agent, ""))
+            )
+        }
         found = lapses([TASK], datetime.now(UTC), built)
         return "".join(finding.message for finding in found)
 

@@ -12,7 +12,7 @@ from loudly.cli.tools.text import format_text
 from loudly.cli.tools.ticket import format_markdown
 from loudly.rules.checker import check_run
 from loudly.store.opening import open_store
-from loudly.studies.studied_runs import LooseRuns, gist
+from loudly.studies.studied_runs import InMemoryRuns, studied_run
 from loudly.studies.tools.report import tool_report
 from loudly.trace import events as ev
 from loudly.trace.findings import Finding, Waste
@@ -30,7 +30,9 @@ def indexed():
     made = []
 
     def index(*told):
-        made.append(LooseRuns(gist(run, replace(check_run(run), findings=found)) for run, found in told))
+        made.append(
+            InMemoryRuns(studied_run(run, replace(check_run(run), findings=found)) for run, found in told)
+        )
         return made[-1]
 
     yield index

@@ -12,7 +12,7 @@ from loudly.cli.main import main
 from loudly.cli.trend.text import format_trend
 from loudly.rules.checker import check_run
 from loudly.store.opening import open_store
-from loudly.studies.studied_runs import LooseRuns, gist
+from loudly.studies.studied_runs import InMemoryRuns, studied_run
 from loudly.studies.trend.verdict import Share, halves, judge
 from loudly.studies.trend.weekly import trend
 from loudly.trace.events import ToolSpec
@@ -24,12 +24,12 @@ MUNGING = Finding(rule="output-munging", severity="warning", message="m", help="
 
 def trend_of(*batches):
     """A batch is a week, a job, the runs with a workaround, and all its runs."""
-    gists = []
+    studied = []
     for week, job, hits, runs in batches:
         for n in range(runs):
             run = healthy(run_id=f"{job}{week}-{n}", job=job, time=MONDAY + week * WEEK)
-            gists.append(gist(run, replace(check_run(run), findings=[MUNGING] * (n < hits))))
-    with closing(LooseRuns(gists)) as index:
+            studied.append(studied_run(run, replace(check_run(run), findings=[MUNGING] * (n < hits))))
+    with closing(InMemoryRuns(studied)) as index:
         return trend(index.tallies(None))
 
 

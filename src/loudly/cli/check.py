@@ -12,7 +12,7 @@ from loudly.cli.output import complain, print_json, use_color
 from loudly.cli.reading import Reading
 from loudly.render.documents import finding_document, report_document
 from loudly.render.grouped_findings import GroupedFindings
-from loudly.render.lacks import format_lacks, telling_lacks
+from loudly.render.lacks import format_lacks, lacks_that_matter
 from loudly.render.lessons import Lessons
 from loudly.render.terminal import format_counts, format_finding, format_not_checked, format_verdict
 from loudly.render.text import one_line, paint, plural, short_id
@@ -85,7 +85,7 @@ def _condensed(
     as_text: bool, color: bool, lessons: Lessons, reviewed: set[str], checked: Run, report: Report
 ) -> tuple[_Checked, _Texts]:
     heading = review_hooks.heading_of(checked) if report.job in reviewed else None
-    kept = _Checked(report, telling_lacks(checked), heading)
+    kept = _Checked(report, lacks_that_matter(checked), heading)
     if not as_text or not (report.findings or report.outcome not in ("success", "unknown")):
         return kept, _Texts()
     title = paint(one_line(f"run {short_id(report.id)} ({report.job}), from {report.source}"), "bold", color)

@@ -13,7 +13,7 @@ from loudly.render.text import plural
 from loudly.store.base import EVERY_RUN
 from loudly.store.opening import open_store
 from loudly.studies.dates import weeks_between
-from loudly.studies.studied_runs import LooseRuns, Runs, StoredRuns, gist
+from loudly.studies.studied_runs import InMemoryRuns, Runs, StoredRuns, studied_run
 from loudly.trace.trials import is_trial
 
 
@@ -32,7 +32,7 @@ def asked_runs(args: argparse.Namespace) -> Iterator[tuple[Runs, Reading]]:
     reading = filters.reading(args.sources, args.from_format, EVERY_RUN if is_tallied else timeless)
     trials = args.trials or is_trial(args.job, dict(wanted.tags))
     if args.sources or not is_tallied:
-        with closing(LooseRuns(reading.map(gist), trials=trials)) as runs:
+        with closing(InMemoryRuns(reading.map(studied_run), trials=trials)) as runs:
             # To name nothing but trials is to ask for them.
             runs.trials |= bool(args.sources) and runs.are_all_trials()
             yield runs, reading

@@ -1,1 +1,1 @@
-"""Runs and findings as text. Nothing here reads a file or prints."""
+"""Runs and findings as text. Nothing here opens a store or prints."""

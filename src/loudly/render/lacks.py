@@ -1,4 +1,4 @@
-"""What a source cannot show, where that leaves the rules half blind even though they ran."""
+"""Says that a run was only partly checked, since its source leaves out something that rules read."""
 
 from collections import Counter
 
@@ -18,8 +18,8 @@ _MISSING: dict[Lack, str] = {
 _HELP = "  help: record with `loudly.watch(agent)`, or export OpenInference spans with inputs and outputs"
 
 
-def telling_lacks(run: Run) -> tuple[Lack, ...]:
-    """Tokens and times matter only under a cap, and then `budget-burn` speaks for itself."""
+def lacks_that_matter(run: Run) -> tuple[Lack, ...]:
+    """Not tokens and times, which matter only under a cap. `budget-burn` then reports their lack itself."""
     return tuple(lack for lack in _MISSING if lack in run.start.lacks)
 
 

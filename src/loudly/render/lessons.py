@@ -8,7 +8,7 @@ from loudly.render.text import one_line, plural
 from loudly.trace.findings import Finding
 
 
-class Pointer(NamedTuple):
+class Lesson(NamedTuple):
     path: str
     author: str
     date: str
@@ -62,7 +62,7 @@ class FalseAlarm(NamedTuple):
 
 
 class Precedent(NamedTuple):
-    lesson: Pointer | None = None
+    lesson: Lesson | None = None
     false_alarm: FalseAlarm | None = None
 
     def labelled(self) -> list[tuple[str, str]]:

@@ -49,8 +49,8 @@ def _span(span: ExportedSpan, write_id: Callable[[str], str]) -> dict[str, Any]:
         "endTimeUnixNano": str(span.end),
         "attributes": _pairs(span.attributes),
         "events": [
-            {"timeUnixNano": str(moment.time), "name": moment.name, "attributes": _pairs(moment.attributes)}
-            for moment in span.moments
+            {"timeUnixNano": str(event.time), "name": event.name, "attributes": _pairs(event.attributes)}
+            for event in span.events
         ],
         "status": {"code": _STATUS_CODES[span.status]} | ({"message": span.message} if span.message else {}),
     }

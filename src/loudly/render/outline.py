@@ -1,20 +1,13 @@
 """One run on one screen: the verdict, the findings, then a line a step."""
 
-import shlex
-from contextlib import suppress
 from itertools import groupby
-from pathlib import PurePath
 
 from loudly.render.nudges import format_nudges
 from loudly.render.rows import Row, folded, merged, rows_of
 from loudly.render.terminal import format_figures, format_not_checked, trouble, verdict
 from loudly.render.text import Style, cells, cut, figure, one_line, paint, plural, short_id, wrapped
-from loudly.settings import store_folder
-from loudly.settings.folders import run_file
 from loudly.settings.tags import spell_tag
-from loudly.store.opening import open_store
 from loudly.trace.cost.bill import Bill, dollars
-from loudly.trace.errors import Unreadable
 from loudly.trace.events import Answer
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -27,10 +20,10 @@ _STATUS_STYLES: dict[str, Style] = {"error": "error", "retry": "warning", "open"
 
 
 def format_outline(
-    run: Run, report: Report, *, width: int = 110, whole: bool = False, color: bool = False, store: str = ""
+    run: Run, report: Report, *, width: int = 110, whole: bool = False, color: bool = False
 ) -> str:
-    """With `whole`, nothing is folded or left out. `store` is what the next commands need as `--store`."""
-    findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
+    """With `whole`, nothing is folded or left out."""
+    findings = report.findings
     flagged = list(dict.fromkeys(finding.step for finding in findings if finding.step in run.steps))
     rows = list(rows_of(run))
     if not whole:
@@ -56,7 +49,6 @@ def format_outline(
         ],
         _table(rows, run.bill, set(flagged), width, color),
         [part for line in format_not_checked([report]) for part in wrapped(line, width)],
-        _next_commands(run, flagged[0] if flagged else None, bool(findings), store, color),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -148,25 +140,3 @@ def _story(row: Row, width: int) -> str:
         return indent + cut(action, room)
     action = cut(action, max(room // 2, room - cells(effect) - len(" -> ")))
     return indent + cut(f"{action} -> {effect}", room)
-
-
-def _stored_name(run: Run) -> str | None:
-    """The shortest id that finds the run, if it is in the store that commands work on."""
-    with suppress(Unreadable):
-        store = open_store()
-        # In another folder than the project's, the file's path is better: it needs no `--store`.
-        is_here = PurePath(run.source) == run_file(store_folder(), run.id)
-        if run.source == f"{store.location}#{run.id}" or (is_here and store.location == str(store_folder())):
-            return short_id(run.id) if store.matching(short_id(run.id)) == [run.id] else run.id
-    return None
-
-
-def _next_commands(run: Run, step: int | None, has_findings: bool, store: str, color: bool) -> list[str]:
-    if run.source == "-":
-        return []
-    name = shlex.quote(_stored_name(run) or run.source)
-    where = f" --store {shlex.quote(store)}" if store and run.source.startswith(f"{store}#") else ""
-    commands = [f"loudly check {name}"] if has_findings else []
-    if run.steps:
-        commands.append(f"loudly show {name} --step {step or max(run.steps)}")
-    return [paint(one_line(f"next: {command}{where}"), "dim", color) for command in commands]

@@ -67,7 +67,7 @@ def failure_of(event: ev.Event) -> str | None:
     return None
 
 
-def moment_of(event: ev.Event) -> tuple[str, Attributes] | None:
+def span_event_of(event: ev.Event) -> tuple[str, Attributes] | None:
     """The name and attributes of a span event, for what has no span or attribute of its own."""
     match event:
         case ev.Trip():

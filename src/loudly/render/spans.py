@@ -30,9 +30,7 @@ _TICK = 1000
 _LATEST_SECONDS = 9e9
 
 
-class Moment(NamedTuple):
-    """A span event."""
-
+class SpanEvent(NamedTuple):
     name: str
     time: int
     attributes: Attributes
@@ -49,7 +47,7 @@ class ExportedSpan:
     start: int
     end: int
     attributes: Attributes = field(default_factory=dict)
-    moments: list[Moment] = field(default_factory=list)
+    events: list[SpanEvent] = field(default_factory=list)
     status: Literal["unset", "ok", "error"] = "unset"
     message: str = ""
 
@@ -126,9 +124,11 @@ class SpanMaker:
             own_spans.TOOL_CALLS: self._calls,
             "loudly.outcome": report.outcome,
         }
-        root.moments += [Moment("finding", self._now, shown.finding_attributes(f)) for f in report.findings]
+        root.events += [SpanEvent("finding", self._now, shown.finding_attributes(f)) for f in report.findings]
         # A nudge's own span may have been sent before anything came of it.
-        root.moments += [Moment("nudge_outcome", self._now, shown.nudge_attributes(n)) for n in report.nudges]
+        root.events += [
+            SpanEvent("nudge_outcome", self._now, shown.nudge_attributes(n)) for n in report.nudges
+        ]
         if report.outcome in ("stopped", "crashed"):
             root.status, root.message = "error", shown.gist(report.reason)
         elif report.outcome == "success":
@@ -162,8 +162,9 @@ class SpanMaker:
             owner.span.attributes["llm.cost.total"] = cost
         if _describes(event, owner.events[0][1]):
             owner.span.attributes |= shown.attributes_of(event, owner.model)
-        if moment := shown.moment_of(event):
-            owner.span.moments.append(Moment(moment[0], self._now, moment[1]))
+        if found := shown.span_event_of(event):
+            name, attributes = found
+            owner.span.events.append(SpanEvent(name, self._now, attributes))
 
     def _end(self, owner: _Open, event: ev.Event) -> ExportedSpan:
         self._note(owner, event)

@@ -92,14 +92,6 @@ class KnownTask:
             return judging.by_number(answer, *number)
         return judging.exactly(answer, str(self.answer))
 
-    def build_agent(self) -> Any:
-        """Runs the user's file."""
-        from loudly.adapters.smolagents.loading import load_agent
-
-        if self.agent is None:
-            raise SettingsError(f'the [[review]] of `{self.job}` names no agent: add agent = "FILE.py:NAME"')
-        return load_agent(self.agent, settings.project_folder())
-
     def _number(self) -> tuple[Decimal, Decimal] | None:
         """The number to match and the distance allowed, where the answer is matched as a number."""
         if self.tolerance is None and not isinstance(self.answer, int | float):

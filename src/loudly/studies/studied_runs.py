@@ -53,7 +53,7 @@ class StoredRuns:
         return self._code[report.id]
 
 
-class Gist(NamedTuple):
+class StudiedRun(NamedTuple):
     """All that the studies need of one run."""
 
     rows: Rows
@@ -61,20 +61,20 @@ class Gist(NamedTuple):
     code: dict[int, str]
 
 
-def gist(run: Run, report: Report) -> Gist:
-    return Gist(rows_of(run, report, searchable=False), report.source, _cited_code(run, report))
+def studied_run(run: Run, report: Report) -> StudiedRun:
+    return StudiedRun(rows_of(run, report, searchable=False), report.source, _cited_code(run, report))
 
 
-class LooseRuns:
+class InMemoryRuns:
     """A run that is in two files counts once. Call `close` when done."""
 
-    def __init__(self, gists: Iterable[Gist], *, trials: bool = False) -> None:
+    def __init__(self, runs: Iterable[StudiedRun], *, trials: bool = False) -> None:
         self.trials = trials
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         migrate(self._db, 0, SQLITE_MIGRATIONS, "INTEGER")
         self._tables = SqliteTables(self._db)
         self._kept: dict[str, tuple[str, str, dict[int, str]]] = {}
-        for rows, source, code in gists:
+        for rows, source, code in runs:
             key = digest(rows.report)
             if key not in self._kept:
                 self._kept[key] = rows.id, source, code

@@ -86,7 +86,7 @@ def _job_of(run: Run) -> str:
     return studied_job(run.start.job) or run.start.job
 
 
-def _check_overlap(first: set[str | None], second: set[str | None]) -> None:
+def _check_overlap(first: set[str], second: set[str]) -> None:
     if first == second:
         raise UsageError("both sets hold the very same runs: compare two different sets of runs")
     if shared := first & second:

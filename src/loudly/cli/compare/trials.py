@@ -12,9 +12,9 @@ from loudly.cli.progress import plain_warnings
 from loudly.render.text import duration, figure, one_line
 from loudly.studies.compare.arms import Arm
 from loudly.studies.compare.design import design_of
-from loudly.studies.compare.experiment import Budget, Experiment, Result
+from loudly.studies.compare.experiment import Budget, Experiment
 from loudly.studies.compare.journal import Journal
-from loudly.studies.compare.results import compare
+from loudly.studies.compare.results import Trial, compare
 from loudly.studies.compare.tasks import Task
 
 
@@ -61,9 +61,9 @@ def _carry_out(experiment: Experiment) -> None:
     try:
         for slot in experiment.pending():
             arm = one_line(experiment.arms[slot.arm].name)
-            result = experiment.perform(slot)
+            trial = experiment.perform(slot)
             place = f"[{len(experiment.results)}/{planned}] {arm}, task {slot.task + 1}"
-            print(f"{place}: {_summary(result)}", file=sys.stderr, flush=True)
+            print(f"{place}: {_summary(trial)}", file=sys.stderr, flush=True)
     except KeyboardInterrupt:
         note(f"{len(experiment.results)} of {planned} trials are kept, and the same command goes on")
         raise
@@ -75,9 +75,8 @@ def _carry_out(experiment: Experiment) -> None:
     note(f"the runs are under the jobs {', '.join(map(experiment.job_of, experiment.arms))}")
 
 
-def _summary(result: Result) -> str:
-    report = result.report
-    verdict = {True: "right", False: "wrong", None: "not judged"}[result.right]
-    tokens = "" if report.tokens is None else f"{figure(report.tokens)} tokens, "
-    trouble = "" if report.outcome == "success" else f" ({report.outcome}: {one_line(report.reason, 80)})"
-    return f"{verdict}, {tokens}{duration(report.seconds)}{trouble}"
+def _summary(trial: Trial) -> str:
+    verdict = {True: "right", False: "wrong", None: "not judged"}[trial.right]
+    tokens = "" if trial.tokens is None else f"{figure(trial.tokens)} tokens, "
+    trouble = "" if trial.outcome == "success" else f" ({trial.outcome}: {one_line(trial.reason, 80)})"
+    return f"{verdict}, {tokens}{duration(trial.seconds)}{trouble}"

@@ -4,7 +4,7 @@ import argparse
 from datetime import UTC, datetime
 
 from loudly.cli.output import note, print_json
-from loudly.cli.review.tasks import read_writeups, tasks_of
+from loudly.cli.review.tasks import build_agent, read_writeups, tasks_of
 from loudly.render.text import one_line, plural
 from loudly.settings import SettingsError
 from loudly.store.opening import open_store
@@ -58,8 +58,9 @@ def _agents_today(
 
 def _fingerprint(task: KnownTask, imports: list[str]) -> schedule.Fingerprint:
     from loudly.adapters.smolagents import launching
+    from loudly.adapters.smolagents.describe import describe_agent
 
-    agent = task.build_agent()
+    agent = build_agent(task)
     # Set up as for a review, since the prompt lists the sandbox's imports. No generated code runs.
     launching.guard(agent, {"job": task.job}, {"imports": imports, "unconfined": True}, task.job)
-    return schedule.agent_fingerprint(agent, task.job)
+    return schedule.briefing_fingerprint(describe_agent(agent, ""), task.job)

@@ -87,12 +87,23 @@ def judge_stored(task: KnownTask, run: Run) -> Judged:
     return Judged(task, run, check_run(run), task.judge(stored_answer(run)))
 
 
+def build_agent(task: KnownTask) -> Any:
+    """Runs the user's file."""
+    from loudly.adapters.smolagents.loading import load_agent
+
+    if task.agent is None:
+        raise settings.SettingsError(
+            f'the [[review]] of `{task.job}` names no agent: add agent = "FILE.py:NAME"'
+        )
+    return load_agent(task.agent, settings.project_folder())
+
+
 def run_task(task: KnownTask, sandbox: Mapping[str, Any]) -> Judged:
     """Watched and confined. A crash is an error and not a wrong answer, since it says little of the agent."""
     from loudly.adapters.smolagents import launching
     from loudly.cli.progress import perform
 
-    agent = task.build_agent()
+    agent = build_agent(task)
     launching.guard(agent, {"job": task.job}, sandbox, task.job)
 
     def ask() -> Any:

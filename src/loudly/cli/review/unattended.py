@@ -12,8 +12,7 @@ from loudly.render.text import one_line, plural, short_id
 from loudly.sandbox.errors import SandboxUnavailable
 from loudly.settings import SettingsError
 from loudly.studies.known_answers import KnownTask
-from loudly.studies.review.lessons import new_findings
-from loudly.studies.review.precedents import precedents
+from loudly.studies.review.precedents import new_findings, precedents
 from loudly.studies.review.schedule import last_review
 from loudly.studies.writeups import Writeup, redacted
 from loudly.trace.findings import Finding

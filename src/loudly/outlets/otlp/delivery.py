@@ -86,5 +86,5 @@ class Delivery:
 
 
 def _size(span: ExportedSpan) -> int:
-    groups = (span.attributes, *(moment.attributes for moment in span.moments))
+    groups = (span.attributes, *(event.attributes for event in span.events))
     return sum(len(key) + len(str(value)) for group in groups for key, value in group.items())

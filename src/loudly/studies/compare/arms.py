@@ -2,8 +2,10 @@
 
 import hashlib
 import inspect
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,12 @@ from loudly.adapters.loading import LoadError, load_module, load_object, users_c
 from loudly.adapters.smolagents import copies, launching, prompts, team
 from loudly.adapters.smolagents.launching import Ending
 from loudly.adapters.smolagents.watcher import Watcher
+from loudly.recorder.function_run import record_crash, record_function
 from loudly.recorder.setup import Setup, make_setup
 from loudly.rules.analysis.writes import is_write
-from loudly.studies.compare.arms_function import run_function, takes_task
 
 # The cap on a trial where the user set none, so that an arm that hangs is a result.
-TRIAL_SECONDS = 600.0
+_TRIAL_SECONDS = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +42,24 @@ class Arm:
     name: str
     # Its job is the one under study. Trials take that job's settings, but are recorded under another.
     setup: Setup
-    # Makes one run of a task with this setup.
+    # Makes one run of a task with the given setup.
     perform: Callable[[str, Setup], Ending]
     # Changes when the arm does, as far as can be seen.
     fingerprint: str
     # What it may change in the world, in words.
     writes: tuple[str, ...] = ()
     remark: str | None = None
+
+    def run(self, task: str, job: str) -> Ending:
+        """One trial, recorded under `job`. An arm that fails before it has a run gets a crashed one."""
+        try:
+            return self.perform(task, replace(self.setup, job=job))
+        except (Exception, SystemExit) as error:
+            return self.crashed(task, job, error)
+
+    def crashed(self, task: str, job: str, error: BaseException) -> Ending:
+        recording = record_crash(task, replace(self.setup, job=job), error)
+        return Ending(recording.read(), recording.report(), None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,7 @@ def source_of(spec: str, folder: Path | None = None) -> Source:
         return Source(name, job, fingerprint, build=lambda: found)
     if not callable(found):
         raise LoadError(f"{spec} should be an agent or a function, not {type(found).__name__}")
-    if takes_task(found, spec):
+    if _takes_task(found, spec):
         return Source(name, job, fingerprint, function=found)
 
     def build() -> Any:
@@ -83,6 +96,29 @@ def source_of(spec: str, folder: Path | None = None) -> Source:
         return agent
 
     return Source(name, job, fingerprint, build=build)
+
+
+def _takes_task(function: Callable[..., Any], spec: str) -> bool:
+    """False for a function that needs no argument, which should build an agent."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise LoadError(f"{spec} yields, so a call would run none of it: it should return its result")
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return True
+    if "task" not in signature.parameters and _binds(signature):
+        return False
+    if not _binds(signature, "", **({"trace": None} if "trace" in signature.parameters else {})):
+        raise LoadError(f"{spec} should take the task, and may take `trace`, but it takes {signature}")
+    return True
+
+
+def _binds(signature: inspect.Signature, *args: Any, **kwargs: Any) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def file_hash(place: str, folder: Path | None = None) -> str:
@@ -150,12 +186,17 @@ def _arm(source: Source, conditions: Conditions, role: str | None = None) -> Arm
 
 
 def _function_arm(source: Source, function: Callable[..., Any], conditions: Conditions) -> Arm:
+    def perform(task: str, setup: Setup) -> Ending:
+        with redirect_stdout(sys.stderr):
+            recording, answer = record_function(function, task, setup)
+        return Ending(recording.read(), recording.report(), answer)
+
     setup = make_setup(**{"job": source.default_job, "workspace": None, **conditions.options})
     declared = [f"`{name}`" for name in setup.options.writes or ()]
     return Arm(
         name=source.name,
         setup=_capped(setup),
-        perform=lambda task, setup: run_function(function, task, setup),
+        perform=perform,
         fingerprint=source.fingerprint,
         writes=(*declared, *_other_writes(setup, named=bool(declared))),
     )
@@ -167,5 +208,5 @@ def _other_writes(setup: Setup, *, named: bool) -> list[str]:
 
 
 def _capped(setup: Setup) -> Setup:
-    seconds = setup.options.max_seconds or TRIAL_SECONDS
+    seconds = setup.options.max_seconds or _TRIAL_SECONDS
     return replace(setup, options=msgspec.structs.replace(setup.options, max_seconds=seconds))

@@ -25,19 +25,19 @@ from loudly.trace.report import Report
 from loudly.trace.run import Run
 
 SHARES = ("right", "finished")
-MEASURES = (*SHARES, "steps", "tokens", "cost", "seconds", "review_characters")
+_MEASURES = (*SHARES, "steps", "tokens", "cost", "seconds", "review_characters")
 _FAILED = ("gave-up", "stopped", "crashed", "interrupted")
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    """One arm on one task, once. None is unknown. `Trial(arm=..., task=...)` crashed before it had a run."""
+    """One arm on one task, once. None is unknown."""
 
     arm: str
     # Trials with the same text here are repeats, or pairs. Empty when unknown.
     task: str
-    run_id: str | None = None
-    outcome: Outcome = "crashed"
-    error: str | None = None
+    run_id: str
+    outcome: Outcome
+    reason: str = ""
     right: bool | None = None
     steps: int | None = None
     tokens: int | None = None
@@ -54,7 +54,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
         return None if self.outcome in ("running", "unknown") else self.outcome == "success"
 
 
-class Arm(msgspec.Struct, kw_only=True):
+class ArmFigures(msgspec.Struct, kw_only=True):
     name: str
     trials: int
     tasks: int
@@ -78,21 +78,18 @@ class Comparison(msgspec.Struct, kw_only=True):
     verdict: str
     # Without a winner, what it would take to name one.
     needed: list[str]
-    arms: list[Arm]
+    arms: list[ArmFigures]
     differences: list[Difference]
     notes: list[str]
 
 
-def trial_of(arm: str, task: str, run: Run | None, report: Report | None, right: bool | None) -> Trial:
-    """Without a run and its report, the trial crashed before it had one."""
-    if run is None or report is None:
-        return Trial(arm=arm, task=task, right=right)
+def trial_of(arm: str, task: str, run: Run, report: Report, right: bool | None) -> Trial:
     return Trial(
         arm=arm,
         task=task,
         run_id=report.id,
         outcome=report.outcome,
-        error=report.reason if report.outcome == "crashed" else None,
+        reason=report.reason,
         right=right,
         steps=report.steps,
         tokens=report.tokens,
@@ -109,7 +106,7 @@ def compare(trials: Iterable[Trial]) -> Comparison:
     """Arms keep the order of their first trials. With fewer than two, there are figures but no winner."""
     arms = _by_arm(list(trials))
     rules = sorted({rule for own in arms.values() for trial in own for rule in trial.rules})
-    tables = {name: {key: _by_task(own, attrgetter(key)) for key in MEASURES} for name, own in arms.items()}
+    tables = {name: {key: _by_task(own, attrgetter(key)) for key in _MEASURES} for name, own in arms.items()}
     winner, verdict, needed = decide(tables)
     return Comparison(
         winner=winner,
@@ -163,20 +160,20 @@ def _by_task(trials: list[Trial], read: Callable[[Trial], float | None]) -> dict
     return {task: fmean(repeats) for task, repeats in values.items()}
 
 
-def _arm(name: str, trials: list[Trial], table: Table, rules: list[str]) -> Arm:
+def _arm(name: str, trials: list[Trial], table: Table, rules: list[str]) -> ArmFigures:
     def figure(key: str) -> Estimate:
         values = list(table[key].values())
         return intervals.share(values) if key in SHARES else intervals.mean(values, floor=0)
 
     def failures(rule: str) -> Estimate:
-        checked = [t for t in trials if rule in t.rules or (t.run_id and rule not in t.not_checked)]
+        checked = [t for t in trials if rule in t.rules or rule not in t.not_checked]
         return intervals.share(list(_by_task(checked, lambda trial: rule in trial.rules).values()))
 
-    return Arm(
+    return ArmFigures(
         name=name,
         trials=len(trials),
         tasks=len({trial.task for trial in trials}),
-        measures={key: figure(key) for key in MEASURES},
+        measures={key: figure(key) for key in _MEASURES},
         tokens_estimated=any(trial.tokens_estimated for trial in trials),
         failure_modes={rule: failures(rule) for rule in rules},
     )
@@ -196,16 +193,16 @@ def _difference(
         return unpaired(list(one.values()), list(other.values()))
 
     return Difference(
-        first=first, second=second, paired=paired, measures={key: figure(key) for key in MEASURES}
+        first=first, second=second, paired=paired, measures={key: figure(key) for key in _MEASURES}
     )
 
 
 def _notes(name: str, trials: list[Trial]) -> Iterable[str]:
     if crashed := [trial for trial in trials if trial.outcome == "crashed"]:
-        cause = next((f" The first cause: {trial.error[:200]}" for trial in crashed if trial.error), "")
+        cause = next((f" The first cause: {trial.reason[:200]}" for trial in crashed if trial.reason), "")
         yield f"{name} crashed in {len(crashed):,} of {plural(len(trials), 'trial')}.{cause}"
     if nameless := sum(trial.task.startswith("\0") for trial in trials):
         yield f"{name} has {plural(nameless, 'run')} of unknown task, counted as one task."
-    unknown = {key: sum(getattr(trial, key) is None for trial in trials) for key in MEASURES}
+    unknown = {key: sum(getattr(trial, key) is None for trial in trials) for key in _MEASURES}
     if partly := [f"{key.replace('_', ' ')} in {n:,}" for key, n in unknown.items() if 0 < n < len(trials)]:
         yield f"Unknown, and left out, of the {len(trials):,} trials of {name}: {', '.join(partly)}."

@@ -1,31 +1,14 @@
-"""The lessons of earlier reviews, and the findings that point to them."""
+"""A review's lesson: written as Markdown, read back, and searched for."""
 
 import re
 from collections.abc import Sequence
 
-from loudly.render.lessons import kind_of
 from loudly.render.text import safe
 from loudly.studies.writeups import Writeup
-from loudly.trace.findings import Finding
-from loudly.trace.report import Report
 
 # At the start of a line, these would open a section, a code block or raw HTML.
 _OPENERS = r"(?=#|```|~~~|<)"
 _NEXT_SECTION = "## Next"
-
-
-def kinds_in(review: Writeup) -> list[str]:
-    """Those that it lists under `findings`. One written by hand has each of its rules on each tool."""
-    listed = review.meta.get("findings")
-    if isinstance(listed, list):
-        return [str(kind) for kind in listed]
-    return [*review.rules, *(f"{rule}:{tool}" for rule in review.rules for tool in review.tools)]
-
-
-def new_findings(report: Report, review: Writeup | None) -> list[Finding]:
-    """Those of a kind that the review did not meet. With no review, all are new."""
-    known = kinds_in(review) if review else []
-    return [finding for finding in report.findings if kind_of(finding) not in known]
 
 
 def prose(text: str) -> str:
@@ -93,9 +76,3 @@ def search(words: str, writeups: Sequence[Writeup]) -> list[Writeup]:
         if all(word in text for word in wanted):
             found.append(each)
     return found
-
-
-def lessons_by_kind(writeups: Sequence[Writeup]) -> dict[str, Writeup]:
-    """For each kind of finding, the first of these reviews that met it and drew a lesson."""
-    taught = [each for each in writeups if each.kind == "review" and lesson_of(each)]
-    return {kind: each for each in reversed(taught) for kind in kinds_in(each)}

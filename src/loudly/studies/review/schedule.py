@@ -5,7 +5,7 @@ import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,6 +15,8 @@ from loudly.rules.review_lapsed import ReviewLapsed
 from loudly.store.base import Filter, Store
 from loudly.studies.known_answers import KnownTask
 from loudly.studies.writeups import Writeup
+from loudly.trace.builder import Briefing, stored_spec
+from loudly.trace.capture import Capture, text_hash
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import ToolAdded, ToolSpec
 from loudly.trace.findings import Finding
@@ -65,13 +67,9 @@ def fingerprint(run: Run) -> Fingerprint:
     return _fingerprint(specs, run.start.prompt_hash, run.start.model)
 
 
-def agent_fingerprint(agent: Any, job: str | None = None) -> Fingerprint:
-    """What `fingerprint` would give for a run of this agent. Nothing is run."""
-    from loudly.adapters.smolagents.describe import describe_agent
-    from loudly.trace.builder import stored_spec
-    from loudly.trace.capture import Capture, text_hash
-
-    briefing, capture = describe_agent(agent, ""), Capture(settings.load(job=job).privacy)
+def briefing_fingerprint(briefing: Briefing, job: str | None = None) -> Fingerprint:
+    """What `fingerprint` would give for a run of the agent that `briefing` describes."""
+    capture = Capture(settings.load(job=job).privacy)
     tools = [stored_spec(tool, capture) for tool in briefing.tools]
     return _fingerprint(tools, text_hash(briefing.prompt), capture.scrub(briefing.model or ""))
 
@@ -118,8 +116,8 @@ def due_tasks(
         has_one_agent = len({task.agent for task in own}) == 1
         for number, task in enumerate(own, 1):
             # A run of another task may be another agent's.
-            telling = run if run and (has_one_agent or task.was_given(run)) else None
-            if causes := _causes(task, now, writeups, telling, (built or {}).get(task.identity)):
+            own_run = run if run and (has_one_agent or task.was_given(run)) else None
+            if causes := _causes(task, now, writeups, own_run, (built or {}).get(task.identity)):
                 lapse = Lapse(task, number if len(own) > 1 else None, "; ".join(causes))
                 found.setdefault(job, []).append(lapse)
     return found
@@ -164,7 +162,7 @@ def _causes(
 ) -> list[str]:
     # A slip in a year must not switch the schedule off.
     if review := last_check(task, (each for each in writeups if each.date <= now + _CLOCK_SLACK)):
-        return _overdue(review, task, now) + _changed(review, run, built)
+        return _overdue(review, task, now) + _changes_since(review, run, built)
     if early := last_check(task, writeups):
         return [f"its review is dated {early.date.date()}, in the future"]
     return [
@@ -172,7 +170,7 @@ def _causes(
     ]
 
 
-def _changes(before: Fingerprint, after: Fingerprint) -> list[str]:
+def _differences(before: Fingerprint, after: Fingerprint) -> list[str]:
     """Such as "its model changed from `a` to `b`"."""
     found = []
     if before.tools is not None and after.tools is not None and before.tools != after.tools:
@@ -209,14 +207,14 @@ def _overdue(review: Writeup, task: KnownTask, now: datetime) -> list[str]:
     return [f"it is overdue (the last was {ago} ago, and one is due every {task.every})"]
 
 
-def _changed(review: Writeup, run: Run | None, built: Built | None) -> list[str]:
+def _changes_since(review: Writeup, run: Run | None, built: Built | None) -> list[str]:
     try:
         reviewed = msgspec.convert(review.meta.get("fingerprint", {}), Fingerprint)
     except msgspec.ValidationError as error:
         return [f"the `fingerprint` in {review.slug}.md cannot be read ({error})"]
     # A build or a run from before the review shows what the agent was, not what it has become.
     since = review.date.timestamp()
-    found = _changes(reviewed, built.fingerprint) if built and built.time >= since else []
+    found = _differences(reviewed, built.fingerprint) if built and built.time >= since else []
     if not found and run and (run.start.time or 0) >= since:
-        found = _changes(reviewed, fingerprint(run))
+        found = _differences(reviewed, fingerprint(run))
     return [f"since the review of {review.date.date()}, {' and '.join(found)}"] if found else []
