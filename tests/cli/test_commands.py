@@ -225,3 +225,24 @@ def test_a_pattern_that_the_shell_did_not_expand(loudly, runs):
     save(looping(), runs)
     assert loudly("check", "store/**/*.jsonl")[0] == 1
     assert loudly("check", "store/*.nothing")[0] == 2
+
+
+@pytest.mark.parametrize("argv", [["export", "--output"], ["check", "--store"], ["tools"]])
+def test_a_path_in_the_home_of_an_unknown_user_is_named(loudly, runs, argv):
+    save(healthy(), runs)
+    code, _, err = loudly(*argv, "~no-such-user/a.py")
+    assert code == 2
+    assert "no-such-user" in err
+
+
+def test_a_file_name_in_an_unforeseen_error_stays_text(loudly, monkeypatch):
+    def fail():
+        raise PermissionError(13, "Permission denied", "a\x1b[2J\nb")
+
+    monkeypatch.setattr("loudly.cli.rule.learn_project_rules", fail)
+    assert loudly("rule") == (2, "", "error: a\\x1b[2J b: Permission denied\n")
+
+
+def test_a_task_from_a_closed_stdin_is_empty(loudly, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert loudly("run", "-", "--model", "m") == (2, "", "error: the task is empty\n")

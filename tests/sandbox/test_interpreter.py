@@ -257,3 +257,9 @@ def test_it_imports_nothing_slow():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     foreign = {name for name in loaded if not name.startswith("loudly")}
     assert foreign <= {"_ast", "_json", "math", "__future__"}
+
+
+def test_only_names_are_variables():
+    session = Session()
+    session.run("a = globals()[None] = globals()['b c'] = 1")
+    assert session.interpreter.variables() == {"a": 1}

@@ -361,3 +361,26 @@ def test_code_that_misses_the_users_file_is_told_why(make):
     assert "`workspace`" in blamed(box, "export()\nopen('out.csv')")
     with pytest.raises(CodeError, match="The fault is in your code"):
         box.run("open('other.csv')")
+
+
+def test_names_and_messages_may_be_subclasses_of_str(make, need):
+    pydantic = need("pydantic")
+
+    class Column(enum.StrEnum):
+        total = "Total"
+
+    class Html(str):
+        def __str__(self):
+            return self
+
+    class Order(pydantic.BaseModel):
+        total: int = pydantic.Field(5, serialization_alias=Column.total)
+
+    def fail():
+        raise LookupError(Html("no such order"))
+
+    line = dataclasses.make_dataclass("Line", [Column.total])(7)
+    box = make({"order": Order, "line": lambda: line, "fail": fail})
+    assert box.run("order().model_dump(by_alias=True), line().Total").value == ({"Total": 5}, 7)
+    caught = box.run("try: fail()\nexcept LookupError as error: str(error)")
+    assert caught.value == "no such order"

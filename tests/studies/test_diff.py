@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,15 @@ def states(result):
 
 def changed(fields):
     return [field["name"] for field in fields if field["state"] == "changed"]
+
+
+@pytest.mark.parametrize(
+    ("estimated", "shown"), [("tokens_estimated", "$0.50"), ("cost_estimated", "~$0.50")]
+)
+def test_a_cost_is_marked_as_estimated_only_if_it_is(estimated, shown):
+    run = told(["a"])
+    report = replace(check_run(run), cost=0.5, **{estimated: True})
+    assert f" {shown} in both" in format_diff(diff_runs(run, report, run, report), width=80)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from loudly.settings import SettingsError
+from loudly.settings.folders import user_path
 
 
 class LoadError(SettingsError):
@@ -39,7 +40,7 @@ def load_module(place: str, folder: Path | None = None) -> ModuleType:
         _search_in(folder)
         with users_code(place):
             return importlib.import_module(place)
-    path = (folder / Path(place).expanduser()).resolve()
+    path = (folder / user_path(place)).resolve()
     if not path.is_file():
         raise LoadError(f"{place}: no such file")
     _search_in(path.parent)

@@ -75,8 +75,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         _last_words("")
         return _PIPE_CLOSED
     except OSError as error:
+        from loudly.render.text import one_line
+
         place = f"{error.filename}: " if error.filename else ""
-        _last_words(f"error: {place}{error.strerror or error}\n")
+        _last_words(one_line(f"error: {place}{error.strerror or error}") + "\n")
         return 2
     return code
 

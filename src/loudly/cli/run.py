@@ -23,7 +23,7 @@ def _task(given: str) -> str:
     task = given
     if given == "-":
         try:
-            task = decode_text(sys.stdin.buffer.read())
+            task = decode_text(sys.stdin.buffer.read()) if sys.stdin else ""
         except UnicodeError:
             raise UsageError("the task on stdin is neither UTF-8 nor UTF-16") from None
     if not task.strip():

@@ -54,6 +54,11 @@ def is_allowed(module: str, imports: Iterable[str]) -> bool:
     return False
 
 
+def _is_variable(name: object) -> bool:
+    """Code can put any key into `globals()`."""
+    return isinstance(name, str) and name.isidentifier() and not name.startswith("__")
+
+
 class Interpreter:
     """`confined` only chooses the words for a PermissionError: the sandbox's refusal, or the system's."""
 
@@ -86,7 +91,7 @@ class Interpreter:
     def variables(self) -> dict[str, Any]:
         """Those that the code or the host has set."""
         named = self._globals.items()
-        return {name: value for name, value in named if str(name).isidentifier() and name[:2] != "__"}
+        return {name: value for name, value in named if _is_variable(name)}
 
     def run(self, code: str, step: int | None = None) -> Outcome:
         """Never raises. Errors in later steps call this one `step`: by default, the last one's plus 1."""

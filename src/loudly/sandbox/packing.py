@@ -13,6 +13,7 @@ from typing import Any
 
 from loudly.sandbox.shapes import LIBRARIES, Shape, fields_of, is_row, shape_of
 from loudly.sandbox.stand_ins import enum_member
+from loudly.sandbox.wire import exact_strings
 from loudly.values import TAG
 from loudly.values.encoding import Encoder
 from loudly.values.reprs import safe_repr
@@ -72,7 +73,7 @@ class _Packer(Encoder):
         if shape.kind not in ("row", "namedtuple", "enum"):
             self._records[id(value)] = number
         data = {TAG: "record", "number": number, "shape": plain}
-        data["fields"] = [(name, self.encode(item)) for name, item in fields]
+        data["fields"] = [(str.__str__(name), self.encode(item)) for name, item in fields]
         if shape.kind == "pydantic":
             data["given"] = [
                 str(name) for name in (*value.model_fields_set, *type(value).model_computed_fields)
@@ -82,8 +83,7 @@ class _Packer(Encoder):
     def _untagged(self, part: Any) -> Any:
         if id(part) in self._records:
             return {TAG: "again", "number": self._records[id(part)]}
-        name = type(part).__name__
-        shape = Shape("object", name, (), (), (), (), ())
+        shape = Shape("object", str.__str__(type(part).__name__), (), (), (), (), ())
         with suppress(Exception):
             shape = self._shape(part)[0]._replace(kind="object")
         return {TAG: "object", "number": self._lend(part), "shape": tuple(shape), **_copy_of(part)}
@@ -96,7 +96,7 @@ class _Packer(Encoder):
     def _shape(self, value: object) -> tuple[Shape, tuple[Any, ...]]:
         """Also as one plain tuple, which `marshal` writes only once."""
         if type(value) not in self._shapes:
-            shape = shape_of(value)
+            shape = Shape(*map(exact_strings, shape_of(value)))
             self._shapes[type(value)] = shape, tuple(shape)
         return self._shapes[type(value)]
 

@@ -115,7 +115,9 @@ class CallServer:
             return wire.for_worker("end", call.number)
         except Exception as error:
             blame = blame_on(error) or self._link.files.blame_for(call, error)
-            return wire.for_worker("raised", call.number, describe_exception(error), blame)
+            return wire.for_worker(
+                "raised", call.number, wire.exact_strings(describe_exception(error)), blame
+            )
 
     def _make(self, call: Call) -> Any:
         if call.tool not in self.tools:

@@ -39,6 +39,16 @@ def frame(body: bytes, limit: int, before: bytes = b"") -> bytes:
     return before + len(body).to_bytes(_HEADER, "big") + body
 
 
+def exact_strings(data: "Any") -> "Any":
+    """`marshal` refuses a subclass of `str`, such as a member of a StrEnum, or takes it for bytes."""
+    kind = type(data)
+    if kind is dict:
+        return dict(map(exact_strings, data.items()))
+    if kind is list or kind is tuple:
+        return kind(map(exact_strings, data))
+    return str.__str__(data) if isinstance(data, str) else data
+
+
 def for_worker(*message: object) -> bytes:
     """A large one comes after a notice, which stands for it if the worker has no room to read it.
 

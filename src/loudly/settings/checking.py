@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
+from loudly.settings.folders import user_path
 from loudly.settings.names import is_rule_name, suggestion
 from loudly.settings.options import Labels, Options, Outlets, Prices, Privacy, RuleSource, SettingsError
 from loudly.settings.tags import checked_tags
@@ -90,7 +91,7 @@ def _as_rule(item: Any, where: str, folder: Path | None) -> RuleSource:
     if isinstance(item, type) or (isinstance(item, str) and is_rule_name(item)):
         return item
     if isinstance(item, str | os.PathLike) and str(item) and "\0" not in str(item):
-        return (folder or Path.cwd()) / os.path.expanduser(item)  # noqa: PTH111 - calm about unknown users
+        return (folder or Path.cwd()) / user_path(item)
     raise SettingsError(f"{where}`rules` takes subclasses of `loudly.Rule` and Python files, not {item!r}")
 
 

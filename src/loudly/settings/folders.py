@@ -29,9 +29,14 @@ def _places(here: Path) -> list[tuple[Path, list[str], str]]:
     return [(up, [str(up / mark) for mark in marks], str(up / ".loudly")) for up in (here, *here.parents)]
 
 
+def user_path(named: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. As in a shell, `~name` stays as it is where there is no such user."""
+    return Path(os.path.expanduser(named))  # noqa: PTH111 - Path's own raises for that
+
+
 def store_folder() -> Path:
     named = os.environ.get("LOUDLY_DIR")
-    return Path(named).expanduser().absolute() if named else project_folder() / ".loudly"
+    return user_path(named).absolute() if named else project_folder() / ".loudly"
 
 
 def named_store() -> str:
@@ -58,7 +63,7 @@ def writable_folder(workspace: str | os.PathLike[str] | None) -> Path | None:
     """A workspace, which is made if it is not there."""
     if workspace is None:
         return None
-    folder = Path(workspace).expanduser().resolve()
+    folder = user_path(workspace).resolve()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,11 +1,10 @@
 """What the project's files say of reviews."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from loudly.settings.files import project_tables
-from loudly.settings.folders import project_folder
+from loudly.settings.folders import project_folder, user_path
 from loudly.settings.options import SettingsError
 
 
@@ -33,4 +32,4 @@ def reviews_folder() -> Path:
         named = table.get("reviews_dir", table.get("reviews-dir", named))
         if not isinstance(named, str) or not named or "\0" in named:
             raise SettingsError(f"{path}: `reviews_dir` is the path of a folder, not {named!r}")
-    return project_folder() / os.path.expanduser(named)  # noqa: PTH111 - calm about unknown users
+    return project_folder() / user_path(named)

@@ -2,10 +2,9 @@
 
 import os
 from functools import lru_cache
-from pathlib import Path
 
 from loudly import settings
-from loudly.settings.folders import named_store
+from loudly.settings.folders import named_store, user_path
 from loudly.store.base import Store
 from loudly.store.folder import FolderStore
 from loudly.trace.errors import Unreadable
@@ -19,7 +18,7 @@ def open_store(location: str | os.PathLike[str] | None = None) -> Store:
     # Not repeated in the message, since it may hold a password.
     if "://" in named or "password=" in named or named.lower().startswith(("postgresql:", "postgres:")):
         raise Unreadable("the store", "name a folder, or a URL that starts with postgresql://")
-    return FolderStore(Path(named).expanduser().absolute() if named else settings.store_folder())
+    return FolderStore(user_path(named).absolute() if named else settings.store_folder())
 
 
 @lru_cache(maxsize=4)

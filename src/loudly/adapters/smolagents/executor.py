@@ -22,6 +22,7 @@ from loudly.sandbox.errors import CodeError, PreloadFailed, SandboxUnavailable
 from loudly.sandbox.policy import Policy
 from loudly.sandbox.reaper import close_when_dropped
 from loudly.settings import SettingsError, writable_folder
+from loudly.settings.folders import user_path
 
 Folder = str | os.PathLike[str]
 
@@ -205,7 +206,7 @@ def _module_name(name: Any) -> str:
 
 
 def _existing(folder: Folder) -> Path:
-    path = Path(folder).expanduser().resolve()
+    path = user_path(folder).resolve()
     if not path.exists():
         raise SettingsError(f"`readable` names {path}, which does not exist")
     return path

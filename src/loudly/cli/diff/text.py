@@ -53,7 +53,7 @@ def _summary(diff: Data, whole: bool) -> Iterator[Line]:
         if each["a"] is None and each["b"] is None:
             continue
         if each["name"] == "cost":
-            a, b = (dollars(each[s], estimated=diff[s]["tokens_estimated"]) for s in "ab")
+            a, b = (dollars(each[s], estimated=diff[s]["cost_estimated"]) for s in "ab")
             yield _row("cost", f"{a} in both" if each["change"] == 0 else f"{a} -> {b}"), None
             continue
         if each["name"] == "seconds":

@@ -15,6 +15,7 @@ from loudly.cli.reading import Reading, note_undated
 from loudly.render.otlp import to_otlp_json
 from loudly.render.spans import spans_of
 from loudly.render.text import plural, short_id
+from loudly.settings.folders import user_path
 from loudly.store.base import EVERY_RUN, Filter, count_undated
 from loudly.trace.events import RunEnd
 from loudly.trace.run import Run
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.writelines(lines)
     else:
         try:
-            _save(lines, Path(args.output).expanduser(), reading)
+            _save(lines, user_path(args.output), reading)
         except OSError as error:
             raise UsageError(f"cannot write {args.output}: {error.strerror or error}") from None
     if reading.none_kept:
