@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from loudly.importers.reading import read_runs
-from loudly.render.lacks import telling_lacks
+from loudly.render.lacks import lacks_that_matter
 from loudly.rules.analysis.writes import looks_like_write
 from loudly.rules.checker import check_run
 from loudly.trace.errors import Unreadable
@@ -50,7 +50,7 @@ def verdict(name, data, writes=None):
     reports = [check_run(run, {"writes": writes}) for run in runs]
     assert not [gap for report in reports for gap in report.not_checked if "crashed" in gap.reason]
     findings = [finding for report in reports for finding in report.findings]
-    has_gaps = any(report.not_checked for report in reports) or any(map(telling_lacks, runs))
+    has_gaps = any(report.not_checked for report in reports) or any(map(lacks_that_matter, runs))
     calls = [report.tool_calls for report in reports]
     return Verdict(
         errors=frozenset(finding.rule for finding in findings if finding.severity == "error"),

@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from loudly.render.content import answer_label
-from loudly.render.lacks import format_lacks, telling_lacks
+from loudly.render.lacks import format_lacks, lacks_that_matter
 from loudly.render.lessons import kind_of
 from loudly.render.nudges import format_nudge
 from loudly.render.terminal import format_figures, format_not_checked, trouble, verdict
@@ -102,7 +102,7 @@ class RunView:
             "figures": format_figures(self.report),
             "reason": verdict(self.report)[1],
             "nudges": [(nudge, format_nudge(nudge)) for nudge in self.report.nudges],
-            "gaps": format_not_checked([self.report]) + format_lacks([telling_lacks(self.run)]),
+            "gaps": format_not_checked([self.report]) + format_lacks([lacks_that_matter(self.run)]),
             "precedents": {number: earlier.get(kind_of(finding)) for number, finding in self.findings},
         }
 
