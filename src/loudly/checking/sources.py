@@ -132,11 +132,11 @@ class Sources:
 
     def _work_items(self) -> Iterator[WorkItem]:
         if not self._names:
-            yield from _caught(self.store.location, self._whole_store())
+            yield from _errors_as_items(self.store.location, self._whole_store())
         for name in dict.fromkeys(self._names):
-            yield from _caught(name, self._named(name))
+            yield from _errors_as_items(name, self._items_named(name))
 
-    def _named(self, name: str) -> Iterator[WorkItem]:
+    def _items_named(self, name: str) -> Iterator[WorkItem]:
         if name == "-":
             yield Piped()
         elif name == "last":
@@ -149,16 +149,16 @@ class Sources:
             raise Unreadable("postgresql://...", "a database is no source: name it with --store")
         elif found := matches(name):
             for match in found:
-                yield from _caught(match, self._path(match))
+                yield from _errors_as_items(match, self._items_at(match))
         elif not exists(name):
             yield Stored(self._id_for(name))
         else:
-            yield from self._path(name)
+            yield from self._items_at(name)
 
-    def _path(self, name: str) -> Iterator[WorkItem]:
+    def _items_at(self, name: str) -> Iterator[WorkItem]:
         status = Path(name).stat()
         if stat.S_ISDIR(status.st_mode):
-            yield from self._folder(name)
+            yield from self._items_in_folder(name)
         elif self._is_new(name):
             yield File(name, status.st_size) if stat.S_ISREG(status.st_mode) else Piped(name)
 
@@ -194,14 +194,14 @@ class Sources:
             advice = f"it was recorded here, so add `--store {local.location}`, or import it"
         raise Unreadable(name, f"no such file, and no such run in {self.store.location}: {advice}")
 
-    def _folder(self, name: str) -> Iterator[WorkItem]:
+    def _items_in_folder(self, name: str) -> Iterator[WorkItem]:
         read_before = False
         for entry in walk(name):
             if not isinstance(entry, Path):
                 read_before |= isinstance(entry, Unreadable)
                 yield entry
             elif self._is_new(str(entry)):
-                item = _walked(entry)
+                item = _item_in_folder(entry)
                 read_before |= isinstance(item, Unreadable)
                 yield item
             else:
@@ -216,7 +216,7 @@ class Sources:
         return is_new
 
 
-def _caught(source: str, found: Iterator[WorkItem]) -> Iterator[WorkItem]:
+def _errors_as_items(source: str, found: Iterator[WorkItem]) -> Iterator[WorkItem]:
     try:
         yield from found
     except Unreadable as error:
@@ -229,7 +229,7 @@ def _itself(run: Run) -> Run:
     return run
 
 
-def _walked(path: Path) -> WorkItem:
+def _item_in_folder(path: Path) -> WorkItem:
     try:
         status = path.stat()
     except OSError as error:

@@ -11,7 +11,7 @@ from loudly.trace.errors import Unreadable
 
 _NEVER_WALKED = frozenset({"node_modules", "__pycache__", "site-packages"})
 # The folders of a store that hold no runs, and the file that each is known by.
-_OF_A_STORE = {"index": "runs.sqlite", "inbox": "spans.sqlite", "drafts": "drafts.lock"}
+_STORE_INTERNALS = {"index": "runs.sqlite", "inbox": "spans.sqlite", "drafts": "drafts.lock"}
 
 
 @dataclass(frozen=True)
@@ -42,24 +42,24 @@ def walk(top: str) -> Iterator[Path | Skipped | Unreadable]:
     errors: list[OSError] = []
     for parent, folders, files in os.walk(top, onerror=errors.append):
         folders[:] = sorted(
-            name for name in folders if _is_walked(parent, name) and not _is_a_stores(parent, name)
+            name for name in folders if _is_walked(parent, name) and not _is_store_internal(parent, name)
         )
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
         for folder in [Path(parent, name) for name in folders]:
-            if _calmly(agent_homes.holds_other_files, folder.absolute()):
+            if _false_on_os_error(agent_homes.holds_other_files, folder.absolute()):
                 folders.remove(folder.name)
                 yield Skipped(str(folder), "a coding agent's other files: name the folder to have it read")
-            elif os.path.islink(folder):  # noqa: PTH114 - calm about folders that we may not search
+            elif os.path.islink(folder):  # noqa: PTH114 - does not raise for a folder that we may not search
                 yield Skipped(str(folder), "a link to a folder: name it to have it read")
     for error in errors:
         yield Unreadable(str(error.filename), error.strerror or str(error))
 
 
-def _is_a_stores(parent: str, folder: str) -> bool:
-    return folder in _OF_A_STORE and os.path.lexists(Path(parent, folder, _OF_A_STORE[folder]))
+def _is_store_internal(parent: str, folder: str) -> bool:
+    return folder in _STORE_INTERNALS and os.path.lexists(Path(parent, folder, _STORE_INTERNALS[folder]))
 
 
-def _calmly(test: Callable[[Path], bool], folder: Path) -> bool:
+def _false_on_os_error(test: Callable[[Path], bool], folder: Path) -> bool:
     """A folder that we may not search is reported when the walk comes to it."""
     try:
         return test(folder)
@@ -68,6 +68,6 @@ def _calmly(test: Callable[[Path], bool], folder: Path) -> bool:
 
 
 def _is_walked(parent: str, folder: str) -> bool:
-    if _calmly(agent_homes.is_home, Path(parent, folder)):
+    if _false_on_os_error(agent_homes.is_home, Path(parent, folder)):
         return True
     return folder == ".loudly" or not (folder.startswith(".") or folder in _NEVER_WALKED)

@@ -28,7 +28,7 @@ class Importer(Protocol):
     """A module with these two functions."""
 
     def recognises(self, source: Source) -> bool:
-        """Whether the content is in this format. Quick, and calm about any content."""
+        """Whether the content is in this format. Quick, and never raises, whatever the content."""
 
     def read(self, source: Source) -> Iterator[Run]:
         """The runs, in order. Raises `source.unreadable(cause, line)` for what it cannot make sense of."""

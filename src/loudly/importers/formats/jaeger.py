@@ -12,8 +12,7 @@ from loudly.importers.json_values import as_dict, as_list, as_text, count, first
 from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, Span
 from loudly.importers.spans.fields import hex_id, nanoseconds, status_of
-from loudly.importers.spans.otlp_request import checked
-from loudly.importers.spans.span import SpanEvent
+from loudly.importers.spans.span import SpanEvent, require_ids
 from loudly.importers.spans.traces import runs_from_spans
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
@@ -68,7 +67,7 @@ def _span(raw: dict[str, Any], trace: dict[str, Any]) -> Span:
         resource={"service.name": as_text(as_dict(process).get("serviceName"))},
         dropped_attributes=count(tags.get("otel.dropped_attributes_count")) or 0,
     )
-    return checked(span)
+    return require_ids(span)
 
 
 def _parent(raw: dict[str, Any], trace_id: str) -> str:

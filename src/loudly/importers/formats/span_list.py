@@ -12,8 +12,8 @@ from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, Span
 from loudly.importers.spans.attributes import kind_of
 from loudly.importers.spans.fields import hex_id, nanoseconds, status_of
-from loudly.importers.spans.otlp_request import attributes_from_json, checked
-from loudly.importers.spans.span import SpanEvent
+from loudly.importers.spans.otlp_request import attributes_from_json
+from loudly.importers.spans.span import SpanEvent, require_ids
 from loudly.importers.spans.traces import runs_from_spans
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run
@@ -100,7 +100,7 @@ def _span(raw: dict[str, Any]) -> Span:
         resource=_attributes(resource.get("attributes", resource)),
         dropped_attributes=count(first(raw, *_DROPPED)) or 0,
     )
-    return checked(span)
+    return require_ids(span)
 
 
 def _event(raw: dict[str, Any]) -> SpanEvent:

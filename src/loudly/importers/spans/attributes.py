@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 from loudly.importers import messages
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, literal
 from loudly.importers.messages import Message, Result
-from loudly.importers.spans.span import Span
+from loudly.importers.spans.flattened import unflattened
+from loudly.importers.spans.span import HIDDEN, Span
 from loudly.trace.events import CutShort, ToolSpec
 from loudly.trace.roles import role_of
 from loudly.trace.usage import SPAN_NAMES, Usage, read_usage
@@ -52,8 +53,6 @@ _KIND_SIGNS = (*_TOOL_NAMES, *_MODEL_NAMES, _REPLY_ROLE)
 FINISH_REASONS = ("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason")
 _SDK_ATTRIBUTE_LIMIT = 128
 _STEP = re.compile(r"Step \d+")
-# What OpenInference writes when it is told to hide content. As a value it would make all calls look alike.
-_HIDDEN = "__REDACTED__"
 # After the conventions' keys come those of any-agent, pydantic-ai, Vercel's AI SDK and Google's ADK.
 INPUTS = (
     *("input.value", "gen_ai.tool.call.arguments", "traceloop.entity.input", "gen_ai.prompt"),
@@ -96,7 +95,7 @@ def unknown_kind(span: Span) -> str:
 
 
 def lost_attributes(span: Span) -> bool:
-    """Most exports leave out the count, but a span that is exactly full has hardly lost nothing."""
+    """Most exports leave out the count, so a span that is exactly at the limit is taken to have lost some."""
     is_full = len(span.attributes) == _SDK_ATTRIBUTE_LIMIT and SHORTENED not in span.attributes
     return span.dropped_attributes > 0 or is_full
 
@@ -120,7 +119,7 @@ def _cut_short_by(reason: str) -> CutShort | None:
 
 def first(span: Span, *keys: str) -> Any:
     for key in keys:
-        if (value := span.attributes.get(key)) is not None and value != _HIDDEN:
+        if (value := span.attributes.get(key)) is not None and value != HIDDEN:
             return value
     return None
 
@@ -128,7 +127,7 @@ def first(span: Span, *keys: str) -> Any:
 def text(span: Span, *keys: str) -> str:
     # Not through `first`: this is asked a dozen times of each span.
     for key in keys:
-        if (value := span.attributes.get(key)) is not None and value != _HIDDEN:
+        if (value := span.attributes.get(key)) is not None and value != HIDDEN:
             return value if isinstance(value, str) else ""
     return ""
 
@@ -152,7 +151,7 @@ def output_of(span: Span) -> Any:
 
 
 def arguments_of(span: Span) -> Any:
-    """A tool's. None where the span does not show them."""
+    """The arguments of a tool's span. None where it does not show them."""
     given = input_of(span)
     if not (isinstance(given, dict) and isinstance(given.get("args"), list) and "kwargs" in given):
         return messages.tool_arguments(given)
@@ -175,7 +174,7 @@ def _names_in(schema: str) -> tuple[str, ...]:
 
 
 def result_of(span: Span) -> Result:
-    """A tool's. LangChain wraps a result with the call's id, which would make equal results differ."""
+    """The result of a tool's span, without LangChain's wrapper, whose id would make equal results differ."""
     output = output_of(span)
     failed = span.attributes.get("gen_ai.tool.status") == "error"
     if not isinstance(output, str) or (output.startswith("{") and _WRAPPED_RESULT.search(output)):
@@ -260,9 +259,8 @@ def system_prompt_and_task(span: Span) -> tuple[str, str]:
     """Of a model's input. The task is the user's last turn."""
     prompt = _prompt(span)
     instructions = decoded(first(span, "gen_ai.system_instructions"))
-    return messages.system_prompt(prompt) or messages.read_reply(instructions).text, messages.task_text(
-        prompt
-    )
+    system = messages.system_prompt(prompt) or messages.read_reply(instructions).text
+    return system, messages.task_text(prompt)
 
 
 def results_shown(span: Span) -> dict[str, Result]:
@@ -284,8 +282,8 @@ def results_shown(span: Span) -> dict[str, Result]:
 def offered_tools(span: Span) -> list[ToolSpec]:
     definitions = [
         *as_list(decoded(first(span, TOOL_DEFINITIONS))),
-        *(as_dict(entry.get("tool")).get("json_schema") for entry in _unflattened(span, "llm.tools.")),
-        *_unflattened(span, "llm.request.functions."),
+        *(as_dict(entry.get("tool")).get("json_schema") for entry in unflattened(span, "llm.tools.")),
+        *unflattened(span, "llm.request.functions."),
     ]
     tools = messages.read_tools(definitions) or messages.offered_tools(input_of(span))
     return [tool for tool in tools if role_of(tool.name) != "answer"]
@@ -298,57 +296,8 @@ def _prompt(span: Span) -> Any:
 def _listed_messages(span: Span, side: Literal["input", "output"]) -> Iterator[dict[str, Any]]:
     """As OpenInference, GenAI's early convention or its present one lists them."""
     entries: Iterable[Any] = (
-        _unflattened(span, f"llm.{side}_messages.")
-        or _unflattened(span, "gen_ai.prompt." if side == "input" else "gen_ai.completion.")
+        unflattened(span, f"llm.{side}_messages.")
+        or unflattened(span, "gen_ai.prompt." if side == "input" else "gen_ai.completion.")
         or as_list(decoded(first(span, f"gen_ai.{side}.messages")))
     )
     return (entry for entry in map(messages.unwrapped, entries) if not _MESSAGE_KEYS.isdisjoint(entry))
-
-
-def _unflattened(span: Span, prefix: str) -> Iterable[dict[str, Any]]:
-    """The objects of a list that is spelled out in keys such as `PREFIX.0.message.role`, lazily."""
-    layout = _layout_under(prefix, tuple(span.attributes))
-    return (_filled(entry, span.attributes) for entry in layout if isinstance(entry, dict)) if layout else ()
-
-
-# The same step of each run has the same keys.
-@lru_cache(maxsize=128)
-def _layout_under(prefix: str, keys: tuple[str, ...]) -> list[Any]:
-    return _layout(tuple([key for key in keys if key.startswith(prefix)]), prefix)
-
-
-# And all steps share the keys of their replies and tools.
-@lru_cache(maxsize=128)
-def _layout(keys: tuple[str, ...], prefix: str) -> list[Any]:
-    """The nested lists and objects that dotted keys spell, with each key in the place of its value."""
-    nested: dict[str, Any] = {}
-    for key in keys:
-        *path, leaf = key.removeprefix(prefix).split(".")
-        holder = nested
-        for name in path:
-            if not isinstance(holder.get(name), dict):
-                holder[name] = {}
-            holder = holder[name]
-        holder.setdefault(leaf, key)
-    return as_list(_with_lists({name: inner for name, inner in nested.items() if name.isdecimal()}))
-
-
-def _with_lists(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if value and all(key.isdecimal() for key in value):
-        return [_with_lists(value[key]) for key in sorted(value, key=lambda key: (len(key), key))]
-    return {key: _with_lists(inner) for key, inner in value.items()}
-
-
-def _filled(layout: Any, attributes: dict[str, Any]) -> Any:
-    if type(layout) is list:
-        return [_filled(inner, attributes) for inner in layout]
-    if type(layout) is str:
-        return None if attributes[layout] == _HIDDEN else attributes[layout]
-    filled = {}
-    for name, inner in layout.items():
-        value = attributes[inner] if type(inner) is str else _filled(inner, attributes)
-        if value is not None and value != _HIDDEN:
-            filled[name] = value
-    return filled

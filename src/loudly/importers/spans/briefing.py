@@ -12,7 +12,7 @@ from loudly.trace.events import ToolSpec
 _TEXT_KEYS = ("task", "input", "prompt", "query", "question", "output", "answer", "result", "content")
 
 
-class Briefing(Struct):
+class SpanBriefing(Struct):
     name: str
     task: str
     model: str | None
@@ -25,12 +25,12 @@ class Briefing(Struct):
         return {key: getattr(self, key) for key in self.__struct_fields__ if key != "name"}
 
 
-def briefing_of(agent: Node) -> Briefing:
+def briefing_of(agent: Node) -> SpanBriefing:
     """From the agent's first model call, and else from its own span."""
     span = agent.span
     called = next((model.span for model in agent.of_kind("model")), None)
     prompt, task = read.system_prompt_and_task(called or span)
-    return Briefing(
+    return SpanBriefing(
         name=read.text(span, "gen_ai.agent.name", "agent.name") or span.name,
         task=task or task_in(read.input_of(span)),
         model=read.model_name(called or span),

@@ -17,7 +17,7 @@ _CHOICE = "gen_ai.choice"
 _OWN_WORDS = frozenset(("events", "gen_ai.output", "ai.response.text", "ai.response.toolCalls"))
 
 
-def in_common_words(span: Span, kind: Kind) -> Span:
+def with_standard_attributes(span: Span, kind: Kind) -> Span:
     """The span itself, if it has nothing to move. What its own attributes say is never replaced."""
     if not span.events and span.attributes.keys().isdisjoint(_OWN_WORDS):
         return span

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from loudly.importers.spans.fields import hex_id, nanoseconds, status_of
-from loudly.importers.spans.span import BadSpans, Span, SpanEvent
+from loudly.importers.spans.span import BadSpans, Span, SpanEvent, require_ids
 
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
 _BAD_ATTRIBUTE = "an attribute is not a key with a typed value"
@@ -162,12 +162,6 @@ def attributes_from_json(pairs: Any) -> dict[str, Any]:
     return _attributes(_shaped({"attributes": pairs or None}, _Attributed).attributes)
 
 
-def checked(span: Span) -> Span:
-    if not span.trace_id or not span.span_id:
-        raise BadSpans(f"the span {span.name[:40]!r} has no {'span' if span.trace_id else 'trace'} id")
-    return span
-
-
 def _unwrapped(envelope: dict[str, Any]) -> dict[str, Any]:
     """Tempo's and Jaeger's query APIs put the request under a key."""
     inner = envelope.get("trace") or envelope.get("result")
@@ -216,7 +210,7 @@ def _span(raw: _Span, resource: dict[str, Any]) -> Span:
         resource=resource,
         dropped_attributes=dropped if isinstance(dropped, int) else 0,
     )
-    return checked(span)
+    return require_ids(span)
 
 
 def _event(raw: _Event) -> SpanEvent:
@@ -272,7 +266,7 @@ def _proto_span(raw: Any, resource: dict[str, Any]) -> Span:
         resource=resource,
         dropped_attributes=raw.dropped_attributes_count,
     )
-    return checked(span)
+    return require_ids(span)
 
 
 def _proto_attributes(pairs: Iterable[Any]) -> dict[str, Any]:

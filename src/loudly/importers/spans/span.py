@@ -6,6 +6,9 @@ import msgspec
 
 Status = Literal["unset", "ok", "error"]
 
+# What OpenInference writes when it is told to hide content. As a value it would make all calls look alike.
+HIDDEN = "__REDACTED__"
+
 
 class SpanEvent(msgspec.Struct, kw_only=True):
     name: str = ""
@@ -35,3 +38,9 @@ class Span(msgspec.Struct, kw_only=True):
 
 class BadSpans(ValueError):
     """What was given as spans is not. The message names the cause."""
+
+
+def require_ids(span: Span) -> Span:
+    if not span.trace_id or not span.span_id:
+        raise BadSpans(f"the span {span.name[:40]!r} has no {'span' if span.trace_id else 'trace'} id")
+    return span

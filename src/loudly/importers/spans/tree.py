@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,12 +10,13 @@ from msgspec.structs import replace
 
 from loudly.importers.messages import Message
 from loudly.importers.spans.attributes import Kind, cut_short, kind_of, reply_of, text, tool_name, usage
-from loudly.importers.spans.dialects import in_common_words
+from loudly.importers.spans.dialects import with_standard_attributes
 from loudly.importers.spans.span import BadSpans, Span
 from loudly.trace.events import CutShort
 from loudly.trace.usage import Usage, with_cost
 
 MAX_DEPTH = 200
+_BY_START = attrgetter("start")
 
 
 class Node(Struct):
@@ -72,7 +74,7 @@ def branches(spans: Iterable[Span], *, from_service: bool = False) -> list[Branc
 
 def top_agent(tops: list[Node]) -> tuple[Node, list[Node]]:
     """The run's own agent, made up where no span stands for it, and the application's calls around it."""
-    tops = _under_their_tools(_without_twins(sorted(tops, key=_start)))
+    tops = _under_their_tools(_without_twins(sorted(tops, key=_BY_START)))
     # An application may call its own span an agent. If it has steps in it, they are the real agent's.
     while len(tops) == 1 and _only_wraps(tops[0]):
         tops = tops[0].children
@@ -111,10 +113,6 @@ def _unique(spans: Iterable[Span]) -> list[Span]:
     return sorted(kept.values(), key=lambda span: (span.start or 0, span.end or 0))
 
 
-def _start(node: Node) -> int:
-    return node.span.start or 0
-
-
 def _nodes(parent: str, below: dict[str, list[Span]], depth: int, from_service: bool) -> list[Node]:
     if depth > MAX_DEPTH:
         raise BadSpans(f"spans are nested deeper than the limit of {MAX_DEPTH}")
@@ -126,12 +124,12 @@ def _nodes(parent: str, below: dict[str, list[Span]], depth: int, from_service: 
         if kind == "other":
             nodes += children
             continue
-        node = Node(span := in_common_words(span, kind), kind, children)
+        node = Node(span := with_standard_attributes(span, kind), kind, children)
         if kind == "model":
             node.reply, node.usage = reply_of(span), usage(span)
             node.cut_short = (node.reply.cut_short if node.reply else None) or cut_short(span)
         nodes += _simplified(node, from_service)
-    return _without_twins(nodes if from_service else sorted(nodes, key=_start))
+    return _without_twins(nodes if from_service else sorted(nodes, key=_BY_START))
 
 
 def _simplified(node: Node, from_service: bool) -> list[Node]:
@@ -147,8 +145,6 @@ def _simplified(node: Node, from_service: bool) -> list[Node]:
             _complete(inner[0], node)
         elif not any(model.usage for model in inner):
             inner[-1].usage = node.usage
-        elif len(inner) == 1:
-            inner[0].usage = with_cost(inner[0].usage, inner[0].usage.cost, node.usage.cost)
         return children
     if len(children) == 1 and children[0].kind == node.kind:
         only = children[0]
@@ -205,7 +201,7 @@ def _without_twins(nodes: list[Node]) -> list[Node]:
     own = {id(node) for node in nodes}
     twins: set[int] = set()
     last: Node | None = None
-    for node in sorted([*inside, *(node for node in nodes if node.kind == "model")], key=_start):
+    for node in sorted([*inside, *(node for node in nodes if node.kind == "model")], key=_BY_START):
         if last and id(node) in own and _are_twins(last, node):
             _complete(last, node)
             twins.add(id(node))
@@ -233,7 +229,7 @@ def _under_their_tools(nodes: list[Node]) -> list[Node]:
     kept: list[Node] = []
     free: list[Node] = []
     for node in nodes:
-        while node.kind == "agent" and free and (free[0].span.end or 0) < _start(node):
+        while node.kind == "agent" and free and (free[0].span.end or 0) < node.start:
             del free[0]
         calls = free[:64] if node.kind == "agent" else []
         around = [call for call in calls if not call.children and _covers(call.span, node.span)]

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from loudly.importers.builder import RunBuilder
 from loudly.importers.messages import Request, Result
 from loudly.importers.spans import attributes as read
-from loudly.importers.spans.briefing import Briefing, briefing_of, task_in, words_in
+from loudly.importers.spans.briefing import SpanBriefing, briefing_of, task_in, words_in
 from loudly.importers.spans.span import Span
 from loudly.importers.spans.tree import Node
 from loudly.trace.builder import UNKNOWN
@@ -25,8 +25,8 @@ class Framework(Protocol):
     """Reads the agents of a framework whose spans say more than calls, such as its own steps and plans."""
 
     def claims(self, agent: Node) -> bool: ...
-    def briefing_of(self, agent: Node) -> Briefing: ...
-    def walk(self, walker: "Walker", agent: Node, briefing: Briefing) -> Ending | None: ...
+    def briefing_of(self, agent: Node) -> SpanBriefing: ...
+    def walk(self, walker: "Walker", agent: Node, briefing: SpanBriefing) -> Ending | None: ...
 
 
 class Walker:
@@ -51,7 +51,7 @@ class Walker:
         self._lost_tokens = False
         self._last_shown: tuple[Node | None, dict[str, Result]] = None, {}
 
-    def walk(self, briefing: Briefing) -> Ending | None:
+    def walk(self, briefing: SpanBriefing) -> Ending | None:
         """Write the events of the whole tree, but for the run's ending, which is returned."""
         ending = self._agent(self._top, briefing)
         # A tool that returns nothing shows no result either, so one that is seen speaks for the others.
@@ -159,7 +159,7 @@ class Walker:
         else:
             self._managed(node if node.kind == "agent" else Node(node.span, "agent", [node]))
 
-    def _agent(self, agent: Node, briefing: Briefing) -> Ending | None:
+    def _agent(self, agent: Node, briefing: SpanBriefing) -> Ending | None:
         if self._framework and self._framework.claims(agent):
             return self._framework.walk(self, agent, briefing)
         return self._steps(agent)
@@ -297,7 +297,7 @@ class Walker:
         return self._from_service and not span.end
 
 
-def briefing_for(agent: Node, framework: Framework | None) -> Briefing:
+def briefing_for(agent: Node, framework: Framework | None) -> SpanBriefing:
     return framework.briefing_of(agent) if framework and framework.claims(agent) else briefing_of(agent)
 
 

@@ -11,7 +11,7 @@ from loudly.importers.formats.smolagents.prompts import code_in, text_of, tools_
 from loudly.importers.json_values import literal
 from loudly.importers.messages import Message
 from loudly.importers.spans import attributes as read
-from loudly.importers.spans.briefing import Briefing, words_in
+from loudly.importers.spans.briefing import SpanBriefing, words_in
 from loudly.importers.spans.span import Span
 from loudly.importers.spans.tree import MAX_DEPTH, Branch, Node, stand_in
 from loudly.importers.spans.walk import Ending, Walker, answer_of, is_answer
@@ -63,7 +63,7 @@ def _was_started_by_code(node: Node) -> bool:
     return bool(task) and not _NAMED.match(task)
 
 
-def briefing_of(agent: Node) -> Briefing:
+def briefing_of(agent: Node) -> SpanBriefing:
     span, steps = agent.span, agent.of_kind("step")
     called = next((model.span for holder in steps or [agent] for model in holder.of_kind("model")), None)
     opening = list(takewhile(lambda message: message.role != "assistant", read.prompt_of(called or span)))
@@ -80,10 +80,10 @@ def briefing_of(agent: Node) -> Briefing:
         handed = _HANDED_TASK.search(task[:200_000])
         name, task = named[1], handed[1] if handed else task
     model = read.model_name(called or span)
-    return Briefing(name, task, model, agent_type if called else None, tools_in(prompt) or tools, prompt)
+    return SpanBriefing(name, task, model, agent_type if called else None, tools_in(prompt) or tools, prompt)
 
 
-def walk(walker: Walker, agent: Node, briefing: Briefing) -> Ending | None:
+def walk(walker: Walker, agent: Node, briefing: SpanBriefing) -> Ending | None:
     ending, children, steps = None, agent.children, agent.of_kind("step")
     ended = not agent.missing and agent.span.status != "error"
     later = iter(steps[1:])
@@ -114,7 +114,7 @@ def walk(walker: Walker, agent: Node, briefing: Briefing) -> Ending | None:
 
 
 def _step(
-    walker: Walker, step: Node, briefing: Briefing, after: Node | None, uncounted: int | None
+    walker: Walker, step: Node, briefing: SpanBriefing, after: Node | None, uncounted: int | None
 ) -> Ending | None:
     run, ending, failure = walker.run, None, _failure(step.span)
     walker.move_to(step.span.start)
