@@ -1,7 +1,17 @@
 """What checking costs: `loudly check` beside `tracelint check`, and as its input grows.
 
-The files are OpenInference traces of real CodeAgent runs with a scripted model, and made-up transcripts of a
-coding agent. docs/benchmarks.md has the method and the figures.
+- Real CodeAgent runs with a scripted model are traced by the OpenInference instrumentor, one OTLP JSON file
+  each. A plain run has 3 to 12 steps of one line, one tool and no finding. No two share a task, code or a
+  result. Most rules see at once that they cannot apply, so this is loudly's best case.
+- A realistic run has 5 to 8 steps and five tools, thoughts, code with loops, helpers and `try`, and an answer
+  in prose. Eight scripts are filled in with each run's own numbers. Three have a step that fails, and three
+  have findings.
+- A coding session is a made-up Claude Code transcript. For each failing test the agent runs it, searches,
+  reads two files, edits one, runs the test again and looks at the diff.
+- The tools take turns, with cached bytecode that an uncounted round writes. A figure is a median over the
+  rounds, and covers the whole command. CPU is that of all its processes, and memory the peak of the largest.
+- Each tool runs its own default rules. loudly must find every step and call, and findings only where a fault
+  was planted. tracelint must report on every file. Otherwise the benchmark fails.
 """
 
 import argparse
@@ -178,7 +188,7 @@ def growth_rows(label, arm, other):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=40, help="in the small folder; the others grow with it")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()

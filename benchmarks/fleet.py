@@ -1,6 +1,21 @@
 """Receiving a fleet's spans: `loudly serve` beside Arize Phoenix, and whether Phoenix shows a run of ours.
 
-docs/benchmarks.md has the method and the figures.
+- It needs Linux. Without Phoenix or PostgreSQL's server, it measures the rest and says what it skipped.
+- Phoenix (900 MB) runs on its default SQLite, on loopback, with its telemetry, outside resources, assistant
+  and gRPC port off. First a watched agent sends it a run, whose steps, calls and tokens its API must show.
+- The runs are the plain ones of check.py. Four threads post them as uncompressed protobuf, 128 spans a
+  request, after 40 runs that warm up. Each server starts empty, and they take turns.
+- The clock stops for Phoenix when its database has every span. It stops for loudly when no span waits and the
+  list counts every run, so redaction, rules and indexing are included. `loudly check` must then find every
+  step and call.
+- Memory is that of the whole process tree, read ten times a second: the sum of RSS for a server, and of PSS
+  for PostgreSQL, which counts its shared buffers once. The kernel's file cache counts for nobody. PostgreSQL
+  has its default memory and durability settings.
+- Bytes are the growth of tables and indexes, dead rows included. "KB of spans" is the inbox's content before
+  compression. The load ends before the inbox drops any span.
+- "Own spans" are 100 of the same runs as a watched agent would send them. "Step by step" is 40 runs whose
+  spans come three at a time, every five seconds. It is measured once, while the other runs are recorded, and
+  its CPU includes the idle server's for that minute.
 """
 
 import argparse
@@ -303,7 +318,7 @@ def print_a_day(medians):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "--phoenix",
         metavar="FOLDER",

@@ -1,7 +1,8 @@
 """The CPU that each framework's adapter adds to a step, beside that framework's instrumentor.
 
-Each arm runs the same real agent and scripted model in a process of its own. A cost is that process's CPU
-time, on all threads, less that of the bare agent. docs/benchmarks.md has the method and the figures.
+The arms, the turns and the exporter are those of recorder.py. A run has 10 steps, each with a result of 1 KB,
+so its start and end count too. The OpenAI Agents SDK's instrumentor reads the SDK's own spans, so its arm has
+those switched on, and the other two arms have not.
 """
 
 import argparse
@@ -204,7 +205,7 @@ def compare(args):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeats", type=positive, default=5, help="rounds of all the arms")
     parser.add_argument("--steps", type=positive, default=10, help="model calls in a run")
     parser.add_argument("--runs", type=positive, default=200, help="runs of each arm in a round")

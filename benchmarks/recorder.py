@@ -1,7 +1,21 @@
 """What recording costs: loudly beside OpenTelemetry with the OpenInference instrumentor.
 
-Each arm runs the same real CodeAgent and scripted model in a process of its own. A cost is that process's CPU
-time, on all threads, less that of the bare agent. docs/benchmarks.md has the method and the figures.
+- The arms are the bare agent, OpenTelemetry, and loudly without and with `max_seconds`, which moves model
+  calls and code steps to another thread. Each runs the same real CodeAgent and scripted model in a process
+  of its own. A cost is that process's CPU time, on all threads, less that of the bare agent.
+- The tool returns a different 1 KB of words, numbers, dates and URLs each time. One workload makes 2,000
+  calls in one step and prints none. The other has 100 steps, and each prints the result of one call.
+- Each process warms up, so imports are not counted. The arms take turns on one core, in a new order each
+  time. Two processes that do the same work differ by a few percent, so each round has new ones. Figures are
+  medians over the rounds, and a share is taken within a round.
+- OpenTelemetry uses the stock batch processor, with a queue large enough to drop nothing. Its spans are
+  encoded as OTLP protobuf and counted, but not compressed or sent. loudly's bytes are those of its run file.
+- Both recorders must account for every call and step, or the benchmark fails.
+- The parts of a call are switched off one after another in a run of 300 calls. Each costs what a call then
+  saves, at the best of 15 tries.
+- The very long run has a process of its own, and all its results differ. Under `watch` it is one step, and
+  under `AgentTrace` each call is a step. It is set beside the mean of five short runs before it and five
+  after. Its memory is the process's peak, in the worst round.
 """
 
 import argparse
@@ -351,7 +365,7 @@ def positive(text):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeats", type=positive, default=5, help="rounds of all the arms")
     parser.add_argument("--turns", type=positive, default=7, help="runs of each arm in a round")
     parser.add_argument("--calls", type=positive, default=2000, help="tool calls in the one-step run")

@@ -1,4 +1,13 @@
-"""The sandbox beside smolagents' own interpreter and bare Python. Exits 1 if a ratio misses its target."""
+"""The sandbox beside smolagents' own interpreter and bare Python. Exits 1 if a ratio misses its target.
+
+- The sandbox and its peer take turns. A figure is a median: of 21 rounds for the start, 3 for the threads and
+  7 for the rest. The hang, `9**9**9`, is the slowest of three, and includes the snapshot's taking over.
+- The loop does integer arithmetic 100,000 times. The tool returns its argument, a small integer.
+- A start runs from no process to the value of a first step, with the confinement and its self-check.
+- The threads make eight tool calls of 0.5 s at once.
+- Trivial steps (`x = 1`) run 50 in a row, so each waits for the snapshot after the one before. In an agent
+  that fork happens while the model thinks. It takes longer as the worker holds more memory.
+"""
 
 import subprocess
 import sys

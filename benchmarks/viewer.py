@@ -1,6 +1,14 @@
 """The viewer's pages on a large store beside a small one, and on a long run beside a short one.
 
-Also what the search index costs, beside one of only tasks, answers, tags and findings.
+- A figure is the median time from connecting to a real `loudly serve` until the last byte of the HTML. In
+  Chromium it runs from the start of navigation to the end of `load`. Small and large take turns.
+- The stores hold made-up runs of five jobs, spread over a year. A fifth take a result apart by hand, and a
+  tenth loop. Trends grow with the number of weeks, jobs and tools, which is the same in both.
+- Each step of the long run calls one tool. Every first opening is of a fresh copy that is already indexed.
+  The run has no times and no long texts, so it draws no timeline and has no references. Both cost more.
+- Writing and indexing the stores takes minutes, and is not counted.
+- The search index is set beside one of only tasks, answers, tags and findings. Sizes are of the whole index.
+  CPU is the least of three rounds of reading, checking and indexing in memory.
 """
 
 import argparse
@@ -198,7 +206,7 @@ def measure_index(parent, args):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=100_000, help="in the large store")
     parser.add_argument("--steps", type=int, default=2000, help="in the long run")
     parser.add_argument("--repeats", type=int, default=9)
