@@ -1,8 +1,8 @@
 """Watches one smolagents agent. Every private method of its loop that we wrap is in this file."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -34,6 +34,7 @@ from loudly.adapters.smolagents.stepping import SteppedRun
 from loudly.adapters.smolagents.steps import close_stream, end_step, is_interrupt, latest_task, note_view
 from loudly.adapters.smolagents.team import require_prices
 from loudly.adapters.smolagents.tool_calls import WatchedTool, execute_watched
+from loudly.adapters.smolagents.turns import Turn, Turns, current_turn
 from loudly.recorder.delegation import InsideTool, manager_for
 from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.setup import Setup
@@ -42,10 +43,8 @@ from loudly.recorder.tagging import current_tags, tagged
 from loudly.rerun.playback import CallInterceptor
 from loudly.trace.builder import describe
 
-# The agent and the run that this thread works for. A thread abandoned at a deadline keeps its old run.
-_working_for: ContextVar[tuple["Watcher", LiveAgent] | None] = ContextVar("loudly_working_for", default=None)
-# The managed agent that is being handed a task, and its part in the manager's run.
-_handed_to: ContextVar[tuple["Watcher", LiveAgent] | None] = ContextVar("loudly_handed_to", default=None)
+# Parallel calls may be the first to reach a managed agent, and it must get only one watcher.
+_attaching = threading.Lock()
 
 
 class Watcher(BaseWatcher):
@@ -59,7 +58,7 @@ class Watcher(BaseWatcher):
         # The observation of the latest step, before callbacks changed it.
         self._own_observation: object = None
         self._steering = StepSteering(agent)
-        self._live: LiveAgent | None = None
+        self._turns = Turns()
         self._stepped: SteppedRun | None = None
         wrappers: dict[str, Callable[..., Any]] = {
             "run": self._run_to_result,
@@ -83,7 +82,8 @@ class Watcher(BaseWatcher):
 
     @staticmethod
     def of(agent: Any) -> "Watcher":
-        return Watcher.find(agent) or Watcher(agent)
+        with _attaching:
+            return Watcher.find(agent) or Watcher(agent)
 
     def _reduce(self, _protocol: int) -> tuple[Any, ...]:
         """A copy gets a watcher of its own, since our wrappers would drive the original."""
@@ -118,10 +118,22 @@ class Watcher(BaseWatcher):
         finally:
             self._interceptor = None
 
+    def in_turn(self) -> AbstractContextManager[Turn]:
+        """Keeps other runs off the agent. Raises `RuntimeError` if a run from elsewhere is under way."""
+        own = self._turns.own()
+        if own is not None and own.open_calls and (own.live is None or own.is_hand_over):
+            # It was taken for this very run, by `run`, `resume` or a manager.
+            return nullcontext(own)
+        caller = current_turn.get()
+        return self._turns.take((caller and caller.live) or (self.setup and manager_for(self.setup)))
+
     def find_live(self) -> LiveAgent | None:
-        working = _working_for.get()
+        turn = self._find_turn()
+        return None if turn is None else turn.live
+
+    def _find_turn(self) -> Turn | None:
         # The stock executor's thread does not inherit context variables.
-        return working[1] if working is not None and working[0] is self else self._live
+        return self._turns.own() or self._turns.latest
 
     def call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
         """Every call to a tool or a managed agent comes through here."""
@@ -133,48 +145,50 @@ class Watcher(BaseWatcher):
             raise unwinding(getattr(self._agent, "python_executor", None), halt) from None
 
     def _call(self, tool: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
-        live = self.find_live()
-        if live is None:
+        turn = self._find_turn()
+        if turn is None or (live := turn.live) is None:
             return call()
         if tool.name == "final_answer":
             live.run.gate(live.agent)
             return call()
         # Far quicker than `isinstance`, which runs Python for an abstract class.
         if MultiStepAgent in tool.__class__.__mro__:
-            return _hand_over(live, tool, arguments, call)
-        return live.call_tool(tool.name, arguments, partial(_inside_tool, live, call))
+            return turn.call(partial(_hand_over, live, tool, arguments, call))
+        return live.call_tool(tool.name, arguments, partial(_inside_tool, turn, live, call))
 
     def _run_to_result(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        earlier, result = self.last_recording, original(*args, **kwargs)
-        run = self.last_recording
-        if isinstance(result, RunResult) and run is not None and run is not earlier and run.answered_stop:
+        with self.in_turn() as turn:
+            result = original(*args, **kwargs)
+        if isinstance(result, RunResult) and turn.live is not None and turn.live.run.answered_stop:
             # smolagents calls any run a success that ends in an answer.
             result.state = "stopped"
         return result
 
-    def _run(self, original: Callable[..., Any], task: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        handed = _handed_to.get()
-        live = handed[1] if handed is not None and handed[0] is self else None
-        self._task_hooks = self._run_hooks.begin_task(self._agent, managed=live is not None)
-        stream = self._task_hooks.stream(partial(original, task, *args, **kwargs))
-        if live is not None:
-            return self._follow(live, stream)
+    def _run(self, original: Callable[..., Any], task: str, *args: Any, **kwargs: Any) -> Stream:
+        with self.in_turn() as turn:
+            self._task_hooks = self._run_hooks.begin_task(self._agent, managed=turn.is_hand_over)
+            stream = self._task_hooks.stream(partial(original, task, *args, **kwargs))
+            return self._turns.extend(turn, self._recorded(turn, task, stream))
+
+    def _recorded(self, turn: Turn, task: str, stream: Stream) -> Stream:
+        if turn.live is not None:
+            return self._follow(turn, turn.live, stream)
         if self.setup is None:
             return stream
         manager = manager_for(self.setup)
         # In a tool of another smolagents agent it makes a run of its own: those have managed agents.
         if manager is not None and manager.agent in manager.run.steering.never_cut:
-            return self._join_run(manager, self.setup, task, stream)
-        return self._record_run(self.setup, task, stream, current_tags())
+            return self._join_run(turn, manager, self.setup, task, stream)
+        return self._record_run(turn, self.setup, task, stream, current_tags())
 
-    def _join_run(self, manager: LiveAgent, setup: Setup, task: str, stream: Stream) -> Iterator[Any]:
+    def _join_run(self, turn: Turn, manager: LiveAgent, setup: Setup, task: str, stream: Stream) -> Stream:
         if self.before_run is not None:
             self.before_run(self._agent)
         briefing = describe_agent(self._agent, task, running=True)
         hand_over = manager.begin_agent(self._agent.name or "agent", briefing, options=setup.options)
         self.last_recording, item = manager.run, None
         try:
-            for item in self._follow(hand_over.child, stream):
+            for item in self._follow(turn, hand_over.child, stream):
                 yield item
         except BaseException as error:
             hand_over.end(None, error)
@@ -200,13 +214,15 @@ class Watcher(BaseWatcher):
         self.last_recording = live.run
         return live
 
-    def _record_run(self, setup: Setup, task: str, stream: Stream, tags: Mapping[str, str]) -> Iterator[Any]:
+    def _record_run(
+        self, turn: Turn, setup: Setup, task: str, stream: Stream, tags: Mapping[str, str]
+    ) -> Stream:
         """`tags` are those in force at `run`: a stream may be read later, or on another thread."""
         with tagged(tags):
             live = self._begin_run(setup, task)
         with live.run:
             try:
-                yield from self._follow(live, stream)
+                yield from self._follow(turn, live, stream)
                 return
             except (Halt, Exception):
                 if not live.answers_after_stop or live.run.closed:
@@ -218,23 +234,20 @@ class Watcher(BaseWatcher):
     def _single_step(self, original: Callable[..., Any], memory_step: Any) -> Any:
         """`agent.step()`, called from the user's own loop."""
         agent = self._agent
-        if self.setup is None or self.find_live() is not None:
+        own = self._turns.own()
+        if self.setup is None or (own is not None and own.live is not None):
             return original(memory_step)
-        if self._stepped is None or not self._stepped.covers_next_step(agent):
-            task = getattr(latest_task(agent), "task", "")
-            self._stepped = SteppedRun(agent, self._begin_run(self.setup, task))
-        live = self._live = self._stepped.live
-        token = _working_for.set((self, live))
-        try:
+        with self.in_turn() as turn:
+            if self._stepped is None or not self._stepped.covers_next_step(agent):
+                task = getattr(latest_task(agent), "task", "")
+                self._stepped = SteppedRun(agent, self._begin_run(self.setup, task))
+            turn.live = self._stepped.live
             self.send_watched_tools()
             return self._stepped.take_step(self._steering, memory_step, original)
-        finally:
-            _working_for.reset(token)
-            self._live = None
 
-    def _follow(self, live: LiveAgent, stream: Stream) -> Iterator[Any]:
+    def _follow(self, turn: Turn, live: LiveAgent, stream: Stream) -> Stream:
         """Pass the loop's own stream through, and record each step as it comes out finished."""
-        self._live = live
+        turn.live = live
         self.send_watched_tools()
         try:
             self._task_hooks.started(live)
@@ -251,19 +264,16 @@ class Watcher(BaseWatcher):
                 yield item
         finally:
             close_stream(stream)
-            if self._live is live:
-                self._live, self._steering.has_accepted = None, False
+            if self._turns.latest is turn:
+                self._steering.has_accepted = False
 
     def _advance(self, live: LiveAgent, stream: Iterator[Any]) -> Any:
-        token = _working_for.set((self, live))
         try:
             return next(stream, None)
         except AgentError as error:
             if is_interrupt(self._agent, error) and not live.agent:
                 live.run.interruption = "agent.interrupt() was called"
             raise
-        finally:
-            _working_for.reset(token)
 
     def _answer(self, live: LiveAgent, output: Any) -> None:
         steps = self._agent.memory.steps
@@ -351,21 +361,19 @@ def _original(agent: Any, name: str) -> Callable[..., Any]:
     return own or (lambda *args, **kwargs: getattr(type(agent), name)(agent, *args, **kwargs))
 
 
-def _inside_tool(live: LiveAgent, call: Callable[[], Any]) -> Any:
+def _inside_tool(turn: Turn, live: LiveAgent, call: Callable[[], Any]) -> Any:
     with InsideTool(live) as inside:
-        return call()
+        return turn.call(call)
     return inside.stop_report
 
 
 def _hand_over(live: LiveAgent, agent: Any, arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
-    live.run.gate(live.agent)
     watcher = Watcher.of(agent)
-    resumed = watcher._run_hooks.resumes_hand_over(agent, live.hash_of(arguments))
-    briefing = describe_agent(agent, describe(arguments.get("task", "")))
-    own = watcher.setup.options if watcher.setup else None
-    hand_over = live.begin_agent(agent.name, briefing, arguments, resumed=resumed, options=own)
-    token = _handed_to.set((watcher, hand_over.child))
-    try:
+    with watcher._turns.take(live) as turn:
+        live.run.gate(live.agent)
+        resumed = watcher._run_hooks.resumes_hand_over(agent, live.hash_of(arguments))
+        briefing = describe_agent(agent, describe(arguments.get("task", "")))
+        own = watcher.setup.options if watcher.setup else None
+        hand_over = live.begin_agent(agent.name, briefing, arguments, resumed=resumed, options=own)
+        turn.live, turn.is_hand_over = hand_over.child, True
         return hand_over.make(call)
-    finally:
-        _handed_to.reset(token)

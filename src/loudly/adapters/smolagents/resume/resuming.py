@@ -47,7 +47,7 @@ def prepare(agent: Any, runs: list[Run], tell: Callable[[str], None]) -> Callabl
     resumption = Resumption(runs[-1], Checkpoint(runs), tell)
 
     def run() -> Any:
-        with ExitStack() as stack:
+        with Watcher.of(agent).in_turn(), ExitStack() as stack:
             for member in members.values():
                 stack.enter_context(Watcher.of(member).using_hooks(resumption))
             return agent.run(runs[-1].start.task)
