@@ -380,3 +380,15 @@ def test_a_tool_can_end_the_step_and_keep_what_it_has_set(make, handler):
     ended = box.run(f"x = 2\nprint('so far')\nwhile True:\n    try: end()\n    {handler}\nx = 4")
     assert ended == Result(None, "so far\n", is_final=False)
     assert box.run("try: y = x\nfinally: y += 1\nfinal_answer(y)") == Result(3, "", is_final=True)
+
+
+def test_a_start_waits_for_no_slow_import(confinable):
+    """The worker's first `open` needs the warden's answer, so the warden's imports count too."""
+    modules = ["worker.main", "confinement.selfcheck", "confinement.warden", "confinement.gate"]
+    code = (
+        f"import sys; sys.path.append({str(launch._PACKAGE.parent)!r})\n"
+        + "".join(f"import loudly.sandbox.{module}\n" for module in modules)
+        + "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code], text=True).split()
+    assert {"enum", "re", "typing", "pathlib", "json", "dataclasses"}.isdisjoint(loaded)

@@ -56,7 +56,7 @@ class Site:
         self.lifeline, theirs = socket.socketpair()
         self.lifeline.settimeout(20)
         plan = {"confined": True, "scratch": str(self.scratch), "workspace": None, "max_processes": 4}
-        plan |= {"max_memory_mb": 2048, "max_file_mb": 16, "max_disk_mb": 64} | changes
+        plan |= {"max_memory_mb": 2048, "max_file_mb": 16, "max_disk_mb": 64, "host": os.getpid()} | changes
         source = WORKER.format(library=str(self.root), before=before, plan=plan, lifeline=theirs.fileno())
         with theirs:
             warden = subprocess.Popen(

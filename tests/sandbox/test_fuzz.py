@@ -82,7 +82,7 @@ def test_each_kind_of_fault_is_caught_shrunk_and_grouped(faults_of, fault, kind,
 
 
 def test_an_executor_that_ignores_its_limit_is_killed(faults_of, tmp_path):
-    [fault] = faults_of("hangs", patience=1)
+    [fault] = faults_of("hangs", step_timeout=1)
     assert fault.example.kind == "timeout-ignored"
     assert [(step.code, bool(step.hang)) for step in fault.example.program] == [("", True)]
     if sys.platform != "win32":

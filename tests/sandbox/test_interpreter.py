@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from loudly.sandbox.interpreter import Interpreter, is_allowed
+from loudly.sandbox.worker.interpreter import Interpreter, is_allowed
 
 # Python 3.12 compiles less deep trees, and no setting changes that.
 TERMS = 1400 if sys.version_info[:2] == (3, 12) else 2000
@@ -251,7 +251,7 @@ def test_an_error_in_a_function_of_an_earlier_step():
 def test_it_imports_nothing_slow():
     code = (
         "import sys, loudly.sandbox; before = set(sys.modules)\n"
-        "from loudly.sandbox.interpreter import Interpreter\n"
+        "from loudly.sandbox.worker.interpreter import Interpreter\n"
         "Interpreter([], print).run('1'); print(*set(sys.modules) - before)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
             seed=args.seed,
             programs=args.programs,
             seconds=args.budget_seconds or (None if args.programs else _DEFAULT_SECONDS),
-            patience=args.step_seconds + _GRACE_SECONDS,
+            step_timeout=args.step_seconds + _GRACE_SECONDS,
             progress=_progress(),
         )
     except CannotStart as error:

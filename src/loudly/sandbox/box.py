@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Self
 
-from loudly.sandbox.endings import explain_ending
 from loudly.sandbox.errors import CodeError, SandboxUnavailable
 from loudly.sandbox.files import Files
+from loudly.sandbox.interruptions import explain_interruption
 from loudly.sandbox.link import Interrupted, Link
 from loudly.sandbox.messages import Done, Ready, TookOver, read_message
 from loudly.sandbox.packing import Loans
@@ -57,7 +57,7 @@ class Box:
 
     def start(self) -> None:
         """Starts the worker now, if there is none. Raises SandboxUnavailable."""
-        self._started()
+        self._ensure_worker()
 
     @property
     def files(self) -> Files | None:
@@ -87,7 +87,7 @@ class Box:
             if self._closing:  # Another thread's `close` came just before that.
                 self._aborted.set()
             self._step_number = self._step_number + 1 if step is None else step
-            link = self._started()
+            link = self._ensure_worker()
             with CallServer(link, self._tools, self._loans, self._aborted) as server:
                 return self._step(link, server, str.__str__(code))
         finally:
@@ -115,13 +115,13 @@ class Box:
         finally:
             self._running.release()
 
-    def _started(self) -> Link:
+    def _ensure_worker(self) -> Link:
         with self._starting:
             if self._link is None or self._link.owner != os.getpid():
                 if not hasattr(os, "fork"):
                     raise SandboxUnavailable("the worker needs fork(), even unconfined. On Windows, use WSL.")
                 self._link = Link(self.policy)
-                self._link.send("keep")
+                self._link.send("snapshot")
                 self._unsent = dict(self._variables)
                 self._loans.restart()
             return self._link
@@ -142,12 +142,12 @@ class Box:
                 done = server.serve(self.policy.max_seconds)
                 link.check_disk(free)
                 # The worker forks its next snapshot while the host does other things.
-                link.send("keep")
+                link.send("snapshot")
         except (Interrupted, Malformed) as problem:
-            heir, prints = self._undo(link, problem)
+            takeover, prints = self._undo(link, problem)
             if server.answers:
                 return Result(server.answers[0], prints, is_final=True)
-            error = explain_ending(problem, self.policy, heir, given=self._variables)
+            error = explain_interruption(problem, self.policy, takeover, given=self._variables)
             error.prints = prints
             raise error from None
         except BaseException as problem:
@@ -175,7 +175,7 @@ class Box:
             if problem.cause == "abort":
                 self._unsent = variables | self._unsent
             raise
-        link.send("keep")
+        link.send("snapshot")
         return done
 
     def _await_snapshot(self, link: Link) -> None:
@@ -198,16 +198,18 @@ class Box:
 
     def _undo(self, link: Link, problem: BaseException) -> tuple[TookOver | None, str]:
         lost = isinstance(problem, Interrupted) and problem.cause == "lost"
-        heir = None
+        takeover = None
         try:
-            heir = None if lost else link.roll_back()
-            if heir and heir.restarted:
+            takeover = None if lost else link.roll_back()
+            if takeover and takeover.restarted:
                 # The code cannot define again what the user gave it.
-                self._unsent |= {name: self._variables[name] for name in heir.gone if name in self._variables}
+                self._unsent |= {
+                    name: self._variables[name] for name in takeover.gone if name in self._variables
+                }
                 self._loans.restart()
-            return heir, link.take_prints()
+            return takeover, link.take_prints()
         finally:
-            if heir:
-                link.send("keep")
+            if takeover:
+                link.send("snapshot")
             else:
                 self._drop_link()

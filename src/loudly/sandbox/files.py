@@ -11,8 +11,8 @@ from pathlib import Path, PosixPath, PurePosixPath
 
 from msgspec.structs import replace
 
-from loudly.sandbox.exceptions import REFUSED
 from loudly.sandbox.messages import Call, Failure
+from loudly.sandbox.refusals import REFUSED
 from loudly.sandbox.tracebacks import text_of
 
 _MAX_PATH = 1024
@@ -78,7 +78,7 @@ class Files:
         told, _, _ = failure.message.rpartition("\n")
         return replace(failure, kind="policy", message=f"{told}\n{advice}")
 
-    def doomed_in(self, text: str) -> list[str]:
+    def scratch_files_named_in(self, text: str) -> list[str]:
         """The files of the scratch folder that a text speaks of, and that no tool was given."""
         found = []
         for path in islice(self._scratch_files(), _MOST_FILES):

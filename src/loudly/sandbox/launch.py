@@ -1,6 +1,6 @@
 """Starts a worker's first process, and says what it is given: its environment and the folders it may read.
 
-The process is a fresh Python or, with modules to preload, a fork of a template. Both run `worker.main`.
+The process is a fresh Python or, with modules to preload, a fork of a template. Both run `worker/main.py`.
 """
 
 import os
@@ -18,7 +18,7 @@ from loudly.sandbox.template_link import Fork, TemplateLink, shared_template
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The package's parent comes last, so that nothing beside it hides a module of the standard library.
 _BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); from loudly.sandbox.{module} import main; "
+    "import sys; sys.path.append(sys.argv[1]); from loudly.sandbox.worker.{module} import main; "
     "main(*map(int, sys.argv[2:]))"
 )
 _THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "BLIS", "RAYON")
@@ -34,7 +34,7 @@ def start(policy: Policy, scratch: str, output: int, descriptors: list[int]) -> 
     """The process that becomes the warden. It waits for its plan on the first of `descriptors`."""
     template = template_for(policy)
     forked = template.fork(output, descriptors) if template else None
-    return forked or _spawn("worker", scratch, output, descriptors)
+    return forked or _spawn("main", scratch, output, descriptors)
 
 
 def template_for(policy: Policy) -> TemplateLink | None:

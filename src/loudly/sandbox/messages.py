@@ -55,7 +55,7 @@ class Died(msgspec.Struct, tag="died"):
 
 
 class TookOver(msgspec.Struct, tag="took-over"):
-    """From the snapshot. `stack` is faulthandler's account of where the worker ended."""
+    """From the snapshot. `stack` is faulthandler's dump of where the worker ended."""
 
     stack: str
     lost_threads: bool

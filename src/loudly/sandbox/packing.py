@@ -12,8 +12,8 @@ from itertools import count
 from typing import Any
 
 from loudly.sandbox.shapes import LIBRARIES, Shape, fields_of, is_row, shape_of
-from loudly.sandbox.stand_ins import enum_member
 from loudly.sandbox.wire import exact_strings
+from loudly.sandbox.worker.stand_ins import enum_member
 from loudly.values import TAG
 from loudly.values.encoding import Encoder
 from loudly.values.reprs import safe_repr

@@ -14,10 +14,11 @@ from typing import Any, Self
 
 from loudly.sandbox import wire
 from loudly.sandbox.errors import EndStep
-from loudly.sandbox.exceptions import blame_on, describe_exception, too_large
 from loudly.sandbox.link import Interrupted, Link
 from loudly.sandbox.messages import Call, Done, read_message
 from loudly.sandbox.packing import Loans
+from loudly.sandbox.refusals import blame_on, too_large
+from loudly.sandbox.tool_errors import describe_exception
 
 # As many as confined code can have. Further calls take turns on the caller's thread.
 _MAX_THREADS = 128
@@ -105,7 +106,7 @@ class CallServer:
 
     def _reply_to(self, call: Call) -> bytes:
         try:
-            value = self._make(call)
+            value = self._call_tool(call)
             try:
                 return wire.for_worker("returned", call.number, self._loans.pack(value))
             except wire.TooLarge as error:
@@ -119,7 +120,7 @@ class CallServer:
                 "raised", call.number, wire.exact_strings(describe_exception(error)), blame
             )
 
-    def _make(self, call: Call) -> Any:
+    def _call_tool(self, call: Call) -> Any:
         if call.tool not in self.tools:
             raise NameError(f"there is no tool named {call.tool[:100]!r}")
         if call.tool != wire.ANSWER_TOOL:

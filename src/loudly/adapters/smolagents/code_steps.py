@@ -35,7 +35,7 @@ class WatchedExecutor(Proxy):
         finally:
             recording.on_trip.remove(self._end_running_code)
             if isinstance(self._real, Sandbox) and (files := self._real._box.files):
-                live.scratch_files_in = files.doomed_in
+                live.scratch_files_in = files.scratch_files_named_in
             # Whatever the code made of the stop, even an answer, the step ends as stopped.
             recording.gate(live.agent)
 

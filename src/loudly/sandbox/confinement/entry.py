@@ -23,22 +23,17 @@ def enter(plan: dict[str, Any], lifeline: int) -> None:
     Call it first, while the process has one thread. It raises Unavailable rather than return unconfined.
     The child and its descendants may form process groups, but cannot leave the warden's session.
 
-    `plan` holds `confined`, `scratch`, `workspace`, `readable`, `max_memory_mb`, `max_file_mb`,
-    `max_disk_mb` and `max_processes`. `lifeline` is a stream socket to the host, which is the parent of
-    this process unless `plan` names another as `host`.
-    The warden writes `disk` or `memory` to it when a cap is passed. A byte from the host has it measure the
-    disk at once, and then write `measured`. When the lifeline closes or the host dies, the
-    warden kills every descendant and removes the scratch folder.
+    `plan` is what `launch.plan` makes. `lifeline` is a stream socket to the host. The warden writes `disk`
+    or `memory` to it when a cap is passed. A byte from the host has it measure the disk at once, and then
+    write `measured`. When the lifeline closes or the host dies, the warden kills every descendant and
+    removes the scratch folder.
     """
-    host = plan.get("host") or os.getppid()
-    if not hasattr(os, "fork"):
-        raise Unavailable(f"the worker needs fork, which {sys.platform} lacks")
     offer = probe()
     if plan["confined"] and not offer.available:
         raise Unavailable(offer.why)
     writable = [os.path.realpath(folder) for folder in (plan["scratch"], plan["workspace"]) if folder]
     try:
-        handover = _fork_warden(plan, writable, lifeline, host)
+        handover = _fork_warden(plan, writable, lifeline)
         try:
             _set_rlimits(plan)
             if plan["confined"]:
@@ -49,7 +44,7 @@ def enter(plan: dict[str, Any], lifeline: int) -> None:
         raise Unavailable(f"the kernel refused a step of the set-up: {error}") from error
 
 
-def _fork_warden(plan: dict[str, Any], writable: list[str], lifeline: int, host: int) -> _socket.socket:
+def _fork_warden(plan: dict[str, Any], writable: list[str], lifeline: int) -> _socket.socket:
     """Returns, in the child alone, a socket to the warden."""
     import _socket
 
@@ -71,7 +66,7 @@ def _fork_warden(plan: dict[str, Any], writable: list[str], lifeline: int, host:
         from loudly.sandbox.confinement.warden import Warden
 
         workers_end.close()
-        Warden(plan, lifeline, disk).serve(host, wardens_end)
+        Warden(plan, lifeline, disk).serve(plan["host"], wardens_end)
     except BaseException:
         sys.excepthook(*sys.exc_info())
         os._exit(1)

@@ -18,9 +18,6 @@ class Offer:
         self.why = why
         self.landlock_abi = landlock_abi
 
-    def __repr__(self) -> str:
-        return f"Offer(why={self.why!r}, landlock_abi={self.landlock_abi})"
-
 
 def probe() -> Offer:
     """Ask the kernel for the features that confinement needs. Works on any OS."""

@@ -3,12 +3,13 @@
 
 from __future__ import annotations
 
+# The worker's start waits for this module, and `signal` would bring in `enum` and `collections`.
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import _thread
 import fcntl
 import os
 import select
-import signal
 import sys
 import time
 
@@ -97,10 +98,10 @@ class Warden:
         """Each has a thread, so that walking a large workspace delays neither forks nor the other."""
         memory = int(self._plan["max_memory_mb"] * _MB)
         disk = int(self._plan["max_disk_mb"] * _MB)
-        _thread.start_new_thread(self._hold, ("memory", memory, lambda pids: usage.memory(pids, memory)))
-        _thread.start_new_thread(self._hold, ("disk", disk, self._disk.growth))
+        _thread.start_new_thread(self._enforce, ("memory", memory, lambda pids: usage.memory(pids, memory)))
+        _thread.start_new_thread(self._enforce, ("disk", disk, self._disk.growth))
 
-    def _hold(self, name: str, cap: int, measure: Callable[[list[int]], int]) -> None:
+    def _enforce(self, name: str, cap: int, measure: Callable[[list[int]], int]) -> None:
         """Raise an alarm when use passes the cap, and again only if it grows further."""
         allowed, ticks, cost, measured = cap, 0, 0.0, 0.0
         try:

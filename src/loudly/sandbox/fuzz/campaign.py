@@ -88,7 +88,7 @@ def fuzz(
     seed: int = 0,
     programs: int | None = None,
     seconds: float | None = None,
-    patience: float = 3,
+    step_timeout: float = 3,
     progress: Callable[[Report], None] = lambda report: None,
 ) -> Report:
     """Fuzzes the `Target` that `factory` makes, until either limit. See `TargetProcess` for the rest."""
@@ -96,7 +96,7 @@ def fuzz(
     deadline = started + (math.inf if seconds is None else seconds)
     with (
         closing(TargetProcess("loudly.sandbox.fuzz.reference:Reference", [], _REFERENCE_SECONDS)) as cpython,
-        closing(TargetProcess(factory, arguments, patience)) as executor,
+        closing(TargetProcess(factory, arguments, step_timeout)) as executor,
     ):
         session = _Session(cpython, executor)
         for index in itertools.count():

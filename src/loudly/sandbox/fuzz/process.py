@@ -22,11 +22,11 @@ class CannotStart(Exception):
 
 
 class TargetProcess:
-    """`factory` is `MODULE:NAME` of what makes a `Target` from `arguments`. `patience` is in seconds."""
+    """`factory` is `MODULE:NAME` of what makes a `Target` from `arguments`. `step_timeout` is in seconds."""
 
-    def __init__(self, factory: str, arguments: list[object], patience: float) -> None:
-        self._setup = json.dumps([factory, arguments, patience + 5])
-        self._patience = patience
+    def __init__(self, factory: str, arguments: list[object], step_timeout: float) -> None:
+        self._setup = json.dumps([factory, arguments, step_timeout + 5])
+        self._step_timeout = step_timeout
         self._process: subprocess.Popen[bytes] | None = None
 
     def reset(self) -> None:
@@ -37,7 +37,7 @@ class TargetProcess:
             raise CannotStart(outcome.message or outcome.error_type)
 
     def run(self, step: Step) -> Outcome:
-        return self._ask(step, self._patience)
+        return self._ask(step, self._step_timeout)
 
     def close(self, wait: float = _CLOSE_SECONDS) -> None:
         process, self._process = self._process, None

@@ -4,8 +4,8 @@ import io
 from contextlib import suppress
 from typing import Any
 
-from loudly.sandbox import stand_ins
-from loudly.sandbox.borrowing import borrowed
+from loudly.sandbox.worker import stand_ins
+from loudly.sandbox.worker.borrowing import borrowed
 from loudly.values.decoding import Decoder
 
 

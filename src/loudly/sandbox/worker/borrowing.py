@@ -30,7 +30,7 @@ class Borrowed:
     def __init__(self) -> None:
         self._loans: dict[int, _Loan] = {}
         self._released: list[int] = []
-        self._told: set[type] = set()
+        self._noted: set[type] = set()
         self._tidy_at = 0
         self._lock = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
 
@@ -74,9 +74,9 @@ class Borrowed:
         with self._lock, suppress(Exception):
             for loan in islice(reversed(self._loans.values()), _MOST_WATCHED):
                 # An object without fields may be large, and is checked only when it is passed on.
-                is_watched = "" not in loan.marks and type(loan.copy) not in self._told
+                is_watched = "" not in loan.marks and type(loan.copy) not in self._noted
                 if is_watched and (change := self.change_in(loan.copy, checked)):
-                    self._told.add(type(loan.copy))
+                    self._noted.add(type(loan.copy))
                     sys.stdout.write(f"Note: you changed {change} only in the sandbox, and not for tools.\n")
 
     def tidy(self, *, now: bool = False) -> None:

@@ -11,9 +11,10 @@ import io
 import math
 import sys
 
-from loudly.sandbox import rewrite
-from loudly.sandbox.last_value import KEEPER, LastValue
-from loudly.sandbox.toolbox import Toolbox
+from loudly.sandbox.refusals import blamed
+from loudly.sandbox.worker import rewrite
+from loudly.sandbox.worker.last_value import KEEPER, LastValue
+from loudly.sandbox.worker.toolbox import Toolbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from loudly.sandbox.toolbox import CallTool
+    from loudly.sandbox.worker.toolbox import CallTool
 
 # What smolagents lets code use without an import.
 _MATH = "ceil floor log exp sin cos tan asin acos atan atan2 degrees radians sqrt"
@@ -36,9 +37,6 @@ class Outcome:
         self.value = value
         self.error = error
         self.is_final = is_final
-
-    def __repr__(self) -> str:
-        return f"Outcome(value={self.value!r}, error={self.error!r}, is_final={self.is_final})"
 
 
 def is_allowed(module: str, imports: Iterable[str]) -> bool:
@@ -105,7 +103,7 @@ class Interpreter:
         try:
             program = rewrite.compile_step(code, filename, self._tools.names)
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
-            from loudly.sandbox.explain import explain_syntax
+            from loudly.sandbox.worker.explain import explain_syntax
 
             return Outcome(error=explain_syntax(error, code))
 
@@ -131,7 +129,7 @@ class Interpreter:
 
     def _explain(self, error: BaseException, filename: str) -> dict[str, Any]:
         try:
-            from loudly.sandbox.explain import explain
+            from loudly.sandbox.worker.explain import explain
 
             return explain(error, filename, self._sources, self._tools.raiser_of(error), self.confined)
         except Exception as trouble:
@@ -157,11 +155,11 @@ class Interpreter:
         # C code, such as `strptime`, imports through its caller's builtins, and always in this way.
         from_library = globals is not None and fromlist == []
         if not (from_library or level or name == "__future__" or is_allowed(name, self.imports)):
-            refusal = ImportError(
+            error = ImportError(
                 f"Import of {name} is not allowed. Authorized imports are: {sorted(self.imports)}", name=name
             )
-            vars(refusal)["refused_by_sandbox"] = True
-            raise refusal
+            advice = "This is the user's rule, and will not change. Use the allowed modules or your tools."
+            raise blamed(error, "policy", advice)
         module = builtins.__import__(name, globals, locals, fromlist, level)
         self._publish_sources()
         return module

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-from loudly.sandbox.borrowing import STANDS_IN, borrowed
-from loudly.sandbox.exceptions import refusal
+from loudly.sandbox.refusals import refusal
+from loudly.sandbox.worker.borrowing import STANDS_IN, borrowed
 
 _ADVICE = "Read the object's fields, or pass it to a tool, which gets the real object."
 

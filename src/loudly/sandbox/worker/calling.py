@@ -5,8 +5,9 @@ from __future__ import annotations
 import _thread
 
 from loudly.sandbox import wire
-from loudly.sandbox.exceptions import blamed, rebuild_exception, refusal, too_large
-from loudly.sandbox.toolbox import Ended
+from loudly.sandbox.refusals import blamed, refusal, too_large
+from loudly.sandbox.tool_errors import rebuild_exception
+from loudly.sandbox.worker.toolbox import Ended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ class Caller:
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         as_text: list[str] = []
         if not all(map(is_plain, (*args, *kwargs, *kwargs.values()) if kwargs else args)):
-            args, kwargs, as_text = _loaded("loudly.sandbox.arguments").encode_arguments(name, args, kwargs)
+            args, kwargs, as_text = _loaded("loudly.sandbox.worker.arguments").encode_arguments(
+                name, args, kwargs
+            )
         reply = self._exchange(name, args, kwargs)
         if reply[0] == "returned":
             return unpack(reply[2])
@@ -126,7 +129,7 @@ def is_plain(value: Any) -> bool:
 def unpack(data: Any) -> Any:
     if not isinstance(data, (list, dict)):
         return data
-    return _loaded("loudly.sandbox.unpacking").unpack(data)
+    return _loaded("loudly.sandbox.worker.unpacking").unpack(data)
 
 
 def _loaded(name: str) -> Any:

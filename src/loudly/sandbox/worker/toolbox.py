@@ -5,9 +5,9 @@ from __future__ import annotations
 import _thread
 import sys
 
-from loudly.sandbox import rewrite
-from loudly.sandbox.exceptions import is_stand_in, stand_ins_of
+from loudly.sandbox.tool_errors import is_stand_in, stand_ins_of
 from loudly.sandbox.wire import ANSWER_TOOL
+from loudly.sandbox.worker import rewrite
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _MISSING = object()
 # What fails in these, such as drawing a chart or finding memory, failed on the way to a tool or back.
-_CARRIERS = ("loudly.sandbox.arguments", "loudly.sandbox.unpacking", "loudly.sandbox.wire")
+_CARRIERS = ("loudly.sandbox.worker.arguments", "loudly.sandbox.worker.unpacking", "loudly.sandbox.wire")
 
 
 class Answered(BaseException):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import _ast
 import sys
 
-from loudly.sandbox.last_value import keep_last_value
-from loudly.sandbox.nodes import blocks, call, load, make, statement, walk
 from loudly.sandbox.wire import ANSWER_TOOL
+from loudly.sandbox.worker.last_value import keep_last_value
+from loudly.sandbox.worker.nodes import blocks, call, load, make, statement, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

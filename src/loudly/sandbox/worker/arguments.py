@@ -4,8 +4,8 @@ import io
 import sys
 from typing import Any
 
-from loudly.sandbox.borrowing import borrowed
-from loudly.sandbox.exceptions import refusal
+from loudly.sandbox.refusals import refusal
+from loudly.sandbox.worker.borrowing import borrowed
 from loudly.values import TAG, encode
 from loudly.values.encoding import Encoder
 from loudly.values.tags import CONTAINERS, cleaned

@@ -17,15 +17,15 @@ _POOLED_LIBRARIES = ("duckdb", "polars")
 _EXIT_SECONDS = 0.2
 
 
-class Census:
+class ThreadCensus:
     """The threads of the worker, taken before each fork."""
 
     def __init__(self) -> None:
         # By thread id: whether a library may wait for it.
         self._native: dict[str, bool] = {}
 
-    def has_pool_beyond_repair(self) -> bool:
-        """Whether a library would wait for ever in a fork of this process."""
+    def fork_would_hang(self) -> bool:
+        """Whether a library in a fork of this process would wait for ever for its threads."""
         try:
             # The folder has two links, and one for each thread.
             if os.stat(_TASKS).st_nlink == 3:

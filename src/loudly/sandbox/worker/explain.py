@@ -5,10 +5,10 @@ The first line has the form that smolagents gives it, which models and readers o
 
 from __future__ import annotations
 
-from loudly.sandbox.blame import blame
-from loudly.sandbox.exceptions import blame_on
-from loudly.sandbox.rewrite import lines_of
+from loudly.sandbox.refusals import blame_on
 from loudly.sandbox.tracebacks import MAX_TEXT, cut, entries_of, text_of
+from loudly.sandbox.worker.blame import blame
+from loudly.sandbox.worker.rewrite import lines_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

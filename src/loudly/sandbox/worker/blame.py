@@ -60,11 +60,6 @@ def blame(
             f"The call to the tool `{tool}` raised this. Check your arguments against its description; if "
             f"they are right, the tool is at fault, so try another way. {_KEPT}"
         )
-    if isinstance(error, ImportError) and getattr(error, "refused_by_sandbox", False):
-        return (
-            "policy",
-            "This is the user's rule, and will not change. Use the allowed modules or your tools.",
-        )
     for cause in _causes(error):
         if not _was_raised_on_purpose(cause) and (verdict := _blame_sandbox(cause, confined)):
             return verdict

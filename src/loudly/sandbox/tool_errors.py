@@ -8,36 +8,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-REFUSED = "The sandbox refused this."
-
 _MAX_DEPTH = 6
 # Built-in exceptions keep these outside their `__dict__`.
 _FIELDS = ("errno", "strerror", "filename", "filename2", "name", "path")
 
 _stand_ins: dict[tuple[Any, ...], type[Exception]] = {}
-
-
-def blamed(error: Exception, kind: str, advice: str) -> Exception:
-    """Marks an error whose cause is the sandbox, and not the code or a tool."""
-    vars(error)["_sandbox_blame"] = kind, advice
-    return error
-
-
-def refusal(error: Exception, advice: str) -> Exception:
-    return blamed(error, "policy", f"{REFUSED} {advice}")
-
-
-def too_large(text: str, advice: str) -> Exception:
-    limit = "The code reached the limit on what can cross between the sandbox and its tools."
-    return blamed(ValueError(text), "limit", f"{limit} {advice}")
-
-
-def blame_on(error: BaseException | None) -> tuple[str, str] | None:
-    """The kind and advice that `blamed` gave this error, or one that a library raised it from."""
-    for _ in range(_MAX_DEPTH):
-        if error is not None and "_sandbox_blame" not in vars(error):
-            error = error.__cause__
-    return None if error is None else vars(error).get("_sandbox_blame")
 
 
 def describe_exception(error: BaseException, _depth: int = 0) -> dict[str, Any]:

@@ -32,7 +32,7 @@ import importlib.util, sys
 spec = importlib.util.spec_from_file_location("loudly", sys.argv[1])
 sys.modules["loudly"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["loudly"])
-from loudly.sandbox.worker import resume
+from loudly.sandbox.worker.main import resume
 resume(int(sys.argv[2]))
 """
 
@@ -92,7 +92,7 @@ def _length(value: Any) -> int:
 
 
 def restart(settings: object, variables: dict[str, Any], descriptors: tuple[int, ...]) -> NoReturn:
-    """The new Python calls `worker.resume`, while a copy of the old one feeds it through a pipe."""
+    """The new Python calls `main.resume`, while a copy of the old one feeds it through a pipe."""
     try:
         source, sink = os.pipe()
         if os.fork() == 0:

@@ -13,8 +13,9 @@ import signal
 import socket
 import sys
 
-from loudly.sandbox import wire, worker
+from loudly.sandbox import wire
 from loudly.sandbox.confinement import usage
+from loudly.sandbox.worker.main import main as run_worker
 
 _WATCH_SECONDS = 0.2
 _MAX_DESCRIPTORS = 16
@@ -34,7 +35,7 @@ def main(descriptor: int) -> None:
     # A collection in a copy would otherwise write to every page that it shares.
     gc.freeze()
     line.sendall(report)
-    worker.main(*_fork_on_request(line, host, rights))
+    run_worker(*_fork_on_request(line, host, rights))
 
 
 def _preload(modules: list[str]) -> bytes:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import _ast
 
-from loudly.sandbox.nodes import blocks, call, load, make, statement
+from loudly.sandbox.worker.nodes import blocks, call, load, make, statement
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

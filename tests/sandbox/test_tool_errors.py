@@ -5,8 +5,8 @@ import urllib.error
 
 import pytest
 
-from loudly.sandbox.exceptions import describe_exception, rebuild_exception
-from loudly.sandbox.interpreter import Interpreter
+from loudly.sandbox.tool_errors import describe_exception, rebuild_exception
+from loudly.sandbox.worker.interpreter import Interpreter
 
 
 def carried(error):

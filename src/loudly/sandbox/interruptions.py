@@ -13,29 +13,24 @@ _FRAME = re.compile(r'^  File "<step[^"\n]{0,40}>", line (\d{1,9}) in (.{1,100})
 _FATAL = re.compile(r"Fatal Python error: ([A-Za-z -]{1,60})")
 
 
-def _is_too_full(problem: BaseException, policy: Policy, heir: TookOver) -> bool:
-    ran_out = isinstance(problem, Interrupted) and problem.cause == "memory"
-    return ran_out and 2 * heir.held_mb > policy.max_memory_mb
-
-
-def explain_ending(
-    problem: Interrupted | Malformed, policy: Policy, heir: TookOver | None, given: Container[str]
+def explain_interruption(
+    problem: Interrupted | Malformed, policy: Policy, takeover: TookOver | None, given: Container[str]
 ) -> CodeError:
     """`given` has the names of the user's variables, which a restart gets again."""
-    stack = heir.stack if heir else ""
+    stack = takeover.stack if takeover else ""
     kind, error_type, what = _what_happened(problem, policy, stack)
     sentences = [f"{error_type}: {what}" if error_type else what]
     line = None
     if frame := _FRAME.search(stack):
         line = int(frame[1])
         sentences.append(f"It was at line {line}{'' if frame[2] == '<module>' else f', in {frame[2]}'}.")
-    if heir is None:
+    if takeover is None:
         sentences.append("The variables, functions and imports of earlier steps are lost: define them again.")
     else:
-        sentences.append(_what_is_kept(heir, given))
-        if _is_too_full(problem, policy, heir):
-            sentences.append(f"They hold {heir.held_mb} MB: `del` the large ones in your next step.")
-        if heir.lost_threads and not heir.restarted:
+        sentences.append(_what_is_kept(takeover, given))
+        if error_type == "MemoryError" and 2 * takeover.held_mb > policy.max_memory_mb:
+            sentences.append(f"They hold {takeover.held_mb} MB: `del` the large ones in your next step.")
+        if takeover.lost_threads and not takeover.restarted:
             sentences.append(
                 "Threads of earlier steps have ended, and their unfinished jobs: start them again."
             )
@@ -46,17 +41,19 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _what_is_kept(heir: TookOver, given: Container[str]) -> str:
-    if not heir.restarted:
+def _what_is_kept(takeover: TookOver, given: Container[str]) -> str:
+    if not takeover.restarted:
         return "Variables are as they were before this step. Its files and tool calls stay."
-    names = _listed(name for name in heir.gone if name not in given)
-    reset = _listed(name for name in heir.gone if name in given)
-    more = f" and {heir.gone_count - len(heir.gone)} more" if heir.gone_count > len(heir.gone) else ""
+    names = _listed(name for name in takeover.gone if name not in given)
+    reset = _listed(name for name in takeover.gone if name in given)
+    unnamed = takeover.gone_count - len(takeover.gone)
+    more = f" and {unnamed} more" if unnamed > 0 else ""
+    rest = "The other variables" if takeover.gone else "Variables"
     return (
         "A library's threads ended with the step, so the sandbox restarted Python. "
         + (f"These variables are gone, so define them again: {names}{more}. " if names else "")
         + (f"These are again as the user gave them: {reset}. " if reset else "")
-        + f"{'The other variables' if heir.gone else 'Variables'} and the imports are as they were before "
+        + f"{rest} and the imports are as they were before "
         "this step. Its files and tool calls stay. What libraries held themselves is gone: settings, random "
         "seeds, open charts and in-memory tables."
     )

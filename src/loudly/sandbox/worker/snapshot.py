@@ -17,7 +17,7 @@ import sys
 
 from loudly.sandbox import wire
 from loudly.sandbox.confinement.usage import SNAPSHOT_MARK
-from loudly.sandbox.lost_threads import Census, revive_executors
+from loudly.sandbox.worker.lost_threads import ThreadCensus, revive_executors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,18 +29,18 @@ _STACK_SECONDS = 0.02
 # A child of the worker may hold its pipe open, so the snapshot also asks who its parent is.
 _WATCH_SECONDS = 0.1
 _STACK_BYTES = 1 << 14
-_NAMES_TOLD, _NAME_LENGTH = 40, 60
+_MAX_NAMES, _NAME_LENGTH = 40, 60
 
 
 class Snapshots:
-    """`variables` gives those of the generated code. After a restart, `worker.resume` gets `settings`."""
+    """`variables` gives those of the generated code. After a restart, `main.resume` gets `settings`."""
 
     def __init__(
         self, channel: int, control: int, variables: "Callable[[], dict[str, Any]]", settings: object
     ) -> None:
         self._channel, self._control = channel, control
         self._variables, self._settings = variables, settings
-        self._census = Census()
+        self._census = ThreadCensus()
         self._pid: int | None = None
         self._stack: int | None = None
 
@@ -52,7 +52,7 @@ class Snapshots:
         """Replaces the snapshot. Returns False at once, and True in the snapshot if it ever takes over."""
         self._discard()
         worker, threads = os.getpid(), _thread._count()
-        must_restart = self._census.has_pool_beyond_repair()
+        must_restart = self._census.fork_would_hang()
         # A fork reseeds `random`.
         random = sys.modules.get("random")
         state = random.getstate() if random and hasattr(random, "getstate") else None
@@ -76,13 +76,13 @@ class Snapshots:
             # A collection here would run finalizers a second time, and remove the worker's temporary files.
             collecting = gc.isenabled()
             gc.disable()
-            account = self._stand_by(worker, stack)
+            dump = self._stand_by(worker, stack)
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
             if must_restart:
-                self._restart(account)
+                self._restart(dump)
             if threads:
                 revive_executors()
-            self._announce(account, lost_threads=threads > 0)
+            self._announce(dump, lost_threads=threads > 0)
             if collecting:
                 gc.enable()
             if random and state:
@@ -105,10 +105,10 @@ class Snapshots:
             os.close(stack)
 
     def _stand_by(self, worker: int, stack: int) -> str:
-        """Returns once the worker has ended, with faulthandler's account of where."""
+        """Returns once the worker has ended, with the stack that faulthandler wrote for it."""
         self._discard()
         _let_go_of_pipes()
-        account = b""
+        dump = b""
         watched = [self._control, stack]
         while os.getppid() == worker:
             ready = select.select(watched, [], [], _WATCH_SECONDS if stack in watched else 0.001)[0]
@@ -118,7 +118,7 @@ class Snapshots:
                 break
             if ready:
                 data = os.read(stack, _STACK_BYTES)
-                account = (account + data)[:_STACK_BYTES]
+                dump = (dump + data)[:_STACK_BYTES]
                 if not data:
                     watched.remove(stack)
         else:
@@ -127,26 +127,26 @@ class Snapshots:
             _signal_to(worker, _signal.SIGKILL)
         if not os.read(self._control, 1) or not _wait_for_end(worker, 10):
             os._exit(0)
-        _end_the_others()
-        account += _read_waiting(stack)
+        _end_children()
+        dump += _read_waiting(stack)
         os.close(stack)
         while _read_waiting(self._channel):
             pass
-        return account[:_STACK_BYTES].decode(errors="replace")
+        return dump[:_STACK_BYTES].decode(errors="replace")
 
-    def _announce(self, account: str, **losses: object) -> None:
-        wire.write_all(self._control, wire.for_host("took-over", stack=account, held_mb=_held_mb(), **losses))
+    def _announce(self, dump: str, **losses: object) -> None:
+        wire.write_all(self._control, wire.for_host("took-over", stack=dump, held_mb=_held_mb(), **losses))
 
-    def _restart(self, account: str) -> None:
-        from loudly.sandbox import restart
+    def _restart(self, dump: str) -> None:
+        from loudly.sandbox.worker import restart
 
         kept, gone = restart.sort_variables(self._variables())
-        names = [name[:_NAME_LENGTH] for name in gone[:_NAMES_TOLD]]
-        self._announce(account, lost_threads=True, restarted=True, gone=names, gone_count=len(gone))
+        names = [name[:_NAME_LENGTH] for name in gone[:_MAX_NAMES]]
+        self._announce(dump, lost_threads=True, restarted=True, gone=names, gone_count=len(gone))
         restart.restart(self._settings, kept, (self._channel, self._control))
 
 
-def _end_the_others() -> None:
+def _end_children() -> None:
     """The worker's children share a group with the snapshot, so this takes a signal that it can ignore.
 
     Programs rarely handle this one. A child that does lives on under the caps, until the warden ends it.

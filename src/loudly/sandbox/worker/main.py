@@ -6,10 +6,10 @@ import os
 import sys
 
 from loudly.sandbox import confinement, wire
-from loudly.sandbox.calling import Caller, is_plain, unpack
-from loudly.sandbox.exceptions import refusal
-from loudly.sandbox.interpreter import Interpreter
-from loudly.sandbox.snapshot import Snapshots
+from loudly.sandbox.refusals import refusal
+from loudly.sandbox.worker.calling import Caller, is_plain, unpack
+from loudly.sandbox.worker.interpreter import Interpreter
+from loudly.sandbox.worker.snapshot import Snapshots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def main(*descriptors: int) -> None:
 
 def resume(source: int) -> None:
     """Goes on in a Python that a snapshot has restarted, inside the same confinement."""
-    from loudly.sandbox import restart
+    from loudly.sandbox.worker import restart
 
     settings, variables = restart.receive(source)
     worker = _Worker(**settings)
@@ -68,9 +68,9 @@ class _Worker:
         settings = {"channel": channel, "control": control, "imports": imports, "confined": confined}
         self._snapshots = Snapshots(channel, control, self._interpreter.variables, settings)
         self._tools: list[str] = []
-        self._take_the_line()
+        self._connect()
 
-    def _take_the_line(self) -> None:
+    def _connect(self) -> None:
         self._host = wire.HostLine(self._channel)
         self._pid = os.getpid()
         self._caller = Caller(self._host)
@@ -79,13 +79,13 @@ class _Worker:
         while True:
             # Any other message is the reply to a call that an exception has cut short.
             match self._host.receive():
-                case ("keep",):
+                case ("snapshot",):
                     released = borrowed.take_released() if (borrowed := _borrowed()) else []
                     if self._snapshots.renew():
-                        self._take_the_line()
+                        self._connect()  # This is the snapshot, and it has taken over.
                     else:
-                        kept = self._snapshots.exists
-                        self._host.send(wire.for_host("ready", snapshot=kept, released=released))
+                        exists = self._snapshots.exists
+                        self._host.send(wire.for_host("ready", snapshot=exists, released=released))
                 case ("set", variables):
                     self._host.send(self._set(variables))
                 case ("run", code, tools, step):
@@ -187,4 +187,4 @@ def _encode(value: "Any") -> "Any":
 
 def _borrowed() -> "Any":
     """The copies of the host's objects. None before the first value that could hold one."""
-    return getattr(sys.modules.get("loudly.sandbox.borrowing"), "borrowed", None)
+    return getattr(sys.modules.get("loudly.sandbox.worker.borrowing"), "borrowed", None)
