@@ -157,6 +157,15 @@ def test_a_broken_conversation_loses_no_other():
         next(runs)
 
 
+def test_broken_json_loses_no_conversation_before_it():
+    lines = [json.dumps({"messages": [TASK, say("assistant", answer)]}) for answer in "abc"]
+    text = "\n".join([*lines, '{"messages": oops}', lines[0]])
+    runs = read_stream(io.BytesIO(text.encode()), "-")
+    assert [next(runs).answer.text for _ in lines] == ["a", "b", "c"]
+    with pytest.raises(Unreadable, match="line 4, column 14: not valid JSON"):
+        next(runs)
+
+
 def test_prompts_alone_are_no_run():
     with pytest.raises(Unreadable, match="without any reply"):
         read([TASK])

@@ -126,6 +126,34 @@ def test_the_totals_of_several_printed_turns_are_known(tmp_path):
     assert figures(saved(tmp_path / "out.jsonl", CODEX_PRINTED + again)) == [(4, 4, 400, "success")]
 
 
+CLAUDE_CHAINED = [line | {"parentUuid": f"u{at - 1}" if at else None} for at, line in enumerate(CLAUDE[1:])]
+
+
+def of_session(name, lines):
+    return json.loads(json.dumps(lines).replace('"one"', f'"{name}"'))
+
+
+@pytest.mark.parametrize("lines", [CLAUDE_CHAINED, CLAUDE_PRINTED, CODEX, GEMINI, [GEMINI_DOCUMENT]])
+def test_sessions_joined_with_cat_read_as_they_do_apart(tmp_path, lines):
+    one, two = saved(tmp_path / "a.jsonl", lines), saved(tmp_path / "b.jsonl", of_session("two", lines))
+    joined = saved(tmp_path / "joined.jsonl", lines + of_session("two", lines))
+    assert figures(joined) == [FIXED, FIXED]
+    assert [run.id for run in read_runs(joined)] == [run.id for run in (*read_runs(one), *read_runs(two))]
+
+
+@pytest.mark.parametrize(("lines", "opening"), [(CODEX, 3), (GEMINI, 1)])
+def test_an_empty_session_hides_none_after_it(tmp_path, lines, opening):
+    assert figures(saved(tmp_path / "all.jsonl", of_session("empty", lines[:opening]) + lines)) == [FIXED]
+
+
+def test_a_resumed_session_that_has_two_ids_is_one_run(tmp_path):
+    claude = CLAUDE_CHAINED[:3] + of_session("two", CLAUDE_CHAINED[3:])
+    codex = of_session("two", CODEX[:1]) + CODEX
+    for lines in (claude, codex):
+        (report,) = loudly.check(saved(tmp_path / "two.jsonl", lines))
+        assert (report.id, report.steps, report.tokens) == ("two", 2, 200)
+
+
 def test_the_oldest_rollouts_have_bare_items(tmp_path):
     items = [line["payload"] for line in CODEX if line["type"] == "response_item"]
     lines = [

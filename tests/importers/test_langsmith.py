@@ -59,6 +59,11 @@ def test_a_tool_that_runs_an_agent_is_a_hand_over():
     assert (run.tool_calls, run.tokens) == (1, 20)
 
 
+def test_a_row_of_no_type_may_have_been_a_call():
+    (run,) = read([*FLAT, {"id": "9", "parent_run_id": FLAT[0]["id"]}])
+    assert {"tool-calls", "tool-results", "actions"} <= set(run.start.lacks)
+
+
 @given(st.data())
 def test_damage_never_crashes_or_adds_calls(data):
     assert all(len(run.calls) <= 1 for run in read_damaged(FLAT, data))

@@ -174,11 +174,12 @@ def test_a_completion_log_reads_in_either_of_its_forms(read):
         assert (run.outcome, run.steps, run.tool_calls, run.findings) == ("success", 2, 1, [])
 
 
-def test_a_folder_of_completion_logs_is_one_run(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_folder_of_completion_logs_is_one_run(tmp_path, encoding):
     messages = chat("Add a.py.", CREATE, "EXECUTION RESULT of [str_replace_editor]:\nok", FINISH)
     for at in (1, 3):
         log = {"messages": messages[:at], "response": response(messages[at]), "kwargs": {}}
-        (last := tmp_path / f"gpt-4o-173000000{at}.25.json").write_text(json.dumps(log))
+        (last := tmp_path / f"gpt-4o-173000000{at}.25.json").write_text(json.dumps(log), encoding)
     (run,), (alone,) = loudly.check(tmp_path), loudly.check(last)
     assert (run.id, run.outcome, run.steps, run.tool_calls, run.tokens) == (alone.id, "success", 2, 1, 200)
 
@@ -266,6 +267,14 @@ def test_openhands_tokens_are_the_total_or_unknown_where_a_reply_has_none(read):
     metrics = {"accumulated_token_usage": {"prompt_tokens": 200, "completion_tokens": 30}}
     assert read({"history": events, "metrics": metrics}).tokens == 230
     assert read(events).tokens is None
+
+
+def test_openhands_total_covers_replies_in_the_middle_and_says_what_was_cached(read):
+    said = [{"source": who, "action": "message", "args": {"content": "Well?"}} for who in ("agent", "user")]
+    total = {"prompt_tokens": 300, "completion_tokens": 30, "cache_read_tokens": 80}
+    run = read({"history": [*EVENTS[:4], *said, EVENTS[4]], "metrics": {"accumulated_token_usage": total}})
+    assert run.tokens == 330
+    assert [call.cached_tokens for call in of(run, ev.ModelCall)][-1] == 80
 
 
 def test_openhands_errors_and_unknown_events(read):

@@ -24,6 +24,12 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
+def rows_of(value: Any) -> list[dict[str, Any]]:
+    """The objects on an API's page, which lists them under `data`. Anything else is one row."""
+    page = as_dict(value).get("data")
+    return [as_dict(row) for row in (page if isinstance(page, list) else [value])]
+
+
 def first(mapping: Mapping[str, Any], *keys: str) -> Any:
     for key in keys:
         if (value := mapping.get(key)) is not None:

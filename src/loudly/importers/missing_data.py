@@ -9,6 +9,9 @@ from itertools import dropwhile
 from loudly.trace import events as ev
 from loudly.trace.roles import role_of
 
+# What is unknown after a part that was not understood, if that may have held a call.
+CALLS_AND_RESULTS: tuple[ev.Lack, ...] = ("tool-calls", "tool-results")
+
 
 def went_on_without_a_result(events: Iterable[ev.Event]) -> bool:
     """Whether an agent began another step after a call whose result is nowhere."""

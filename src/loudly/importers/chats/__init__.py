@@ -1,4 +1,4 @@
-"""Conversations, for the importers of OpenAI's and Anthropic's messages and of mini-swe-agent.
+"""Conversations as runs, for every format that holds messages. `reading` is the way in for a file of chats.
 
 A step is a reply. The answer is a last reply that waits for no tool, or the argument of its call to
 `final_answer` or `final_result`. A reply that was cut off, refused or paused is not an answer.

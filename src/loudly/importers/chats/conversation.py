@@ -5,23 +5,41 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from msgspec.structs import replace
+
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.unknown_notation import seems_to_act, shows_results
 from loudly.importers.json_values import as_dict
 from loudly.importers.messages import Message, Request, Result, SubAgent
 from loudly.trace.builder import UNKNOWN
 from loudly.trace.events import ErrorKind, ToolCall
+from loudly.trace.usage import Usage
 
 
-def briefing(turns: Sequence[Message]) -> dict[str, Any]:
-    """The task, prompt and model, as `RunBuilder` takes them."""
+def briefing(turns: Sequence[Message], model: str | None = None) -> dict[str, Any]:
+    """The task, prompt and model, as `RunBuilder` takes them. `model` stands in if no turn names one."""
     opening = turns[: _first_reply(turns)]
     return {
         "task": "\n\n".join(turn.text for turn in opening if turn.role == "user"),
         # A message of unknown role adds only a blank line, which is part of stored runs' ids.
         "prompt": "\n\n".join(turn.text for turn in opening if turn.role in ("system", "unknown")),
-        "model": next((turn.model for turn in turns if turn.model), None),
+        "model": next((turn.model for turn in turns if turn.model), model or None),
     }
+
+
+def add_total(replies: Sequence[Message], total: Usage) -> None:
+    """Give the last reply the tokens that `total` has beyond the replies' own counts."""
+    counted = sum((reply.usage for reply in replies), Usage())
+    if replies and (beyond := (total.tokens or 0) - (counted.tokens or 0)) > 0:
+        parts = ("input", "output", "cached", "cache_written", "reasoning")
+        rest = {part: max(getattr(total, part) - getattr(counted, part), 0) for part in parts}
+        replies[-1].usage += replace(Usage(total=beyond), **rest)
+        for reply in replies:
+            reply.is_in_total = True
+        if len(replies) > 1:
+            replies[-1].remarks.append(
+                "tokens that are given only as a total are counted with the last reply"
+            )
 
 
 def play(run: RunBuilder, turns: Sequence[Message], *, answers: bool = True, for_id: bool = False) -> None:
@@ -55,7 +73,7 @@ def _play(player: "_Player", run: RunBuilder, turns: Sequence[Message], answers:
             is_last_word = at == last and not (acts or turn.unread or _is_acted_on(turn, following))
             player.reply(turn, may_answer=answers and is_last_word)
         elif turn.role == "tool":
-            player.settle(turn)
+            player.add_results(turn)
         elif turn.role == "rejection" or at in reminders:
             player.end_step(turn.text, "parsing")
         elif turn.role == "user" and at > first:
@@ -166,7 +184,7 @@ class _Player:
         for sub_agent in sub_agents:
             self.hand_over(sub_agent)
         self.steps_with_calls += bool(self._open)
-        self.settle(turn)
+        self.add_results(turn)
         if turn.error:
             self.end_step(turn.error, "model")
         elif may_answer and not self._open and (final or turn.text.strip()):
@@ -174,7 +192,7 @@ class _Player:
         elif may_answer and not self._for_id:
             self._answer = final
 
-    def settle(self, turn: Message) -> None:
+    def add_results(self, turn: Message) -> None:
         self.date(turn)
         for result in turn.results:
             call = self._call_of(result)

@@ -1,20 +1,24 @@
 """What the importers of coding agents share: a session's turns, what was not understood, and how it ended."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
-
-from msgspec.structs import replace
+from typing import Any, TypeVar
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.chats.conversation import briefing, play
-from loudly.importers.messages import Message, read_message, text_of
+from loudly.importers.chats.conversation import add_total, briefing, play
+from loudly.importers.chats.turns import with_text_content
+from loudly.importers.messages import Message, read_message
+from loudly.importers.missing_data import CALLS_AND_RESULTS
 from loudly.importers.source import Source
 from loudly.trace.errors import NotATrace
 from loudly.trace.events import Lack
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage
 
-ACTIONS: tuple[Lack, ...] = ("tool-calls", "tool-results")
+T = TypeVar("T")
+
+COMPACTED = "the context was compacted, and the steps before and after are one run"
+STEPS_NOT_PRINTED = "the steps, which only `--output-format stream-json` prints"
 
 
 @dataclass
@@ -44,34 +48,21 @@ class Transcript:
             self.cost = None
         return turn
 
-    def skip(self, what: str, kind: Any) -> None:
+    def add_unknown(self, what: str, kind: Any) -> None:
         """Something of an unknown kind, which may have held actions."""
-        self.unread[f"{what} {str(kind)[:40]!r}"] = (*ACTIONS, "tokens")
+        self.unread[f"{what} {str(kind)[:40]!r}"] = (*CALLS_AND_RESULTS, "tokens")
 
     def read(self, value: Any, time: float | None = None) -> Message:
         """One message, with all its content as text. What is wrong with it is accounted for here."""
         message = read_message(value)
         for what in message.unread + [fault.replace("message 1", "a message") for fault in message.faults]:
-            self.unread[what] = ACTIONS
+            self.unread[what] = CALLS_AND_RESULTS
         message.unread, message.faults, message.remarks, message.time = [], [], [], time
-        message.parts = [text_of(message.parts)] if message.parts else []
-        for result in message.results:
-            if result.content is not None:
-                result.content = text_of(result.content)
-        return message
+        return with_text_content(message)
 
     def add_total(self, total: Usage, since: int = 0) -> None:
-        """Give the last reply what `total` has beyond the replies from turn number `since` on."""
-        replies = [turn for turn in self.turns[since:] if turn.role == "assistant"]
-        counted = sum((reply.usage for reply in replies), Usage())
-        if replies and (beyond := (total.tokens or 0) - (counted.tokens or 0)) > 0:
-            parts = ("input", "output", "cached", "cache_written", "reasoning")
-            rest = {part: max(getattr(total, part) - getattr(counted, part), 0) for part in parts}
-            replies[-1].usage += replace(Usage(total=beyond), **rest)
-            for reply in replies:
-                reply.is_in_total = True
-            if len(replies) > 1:
-                self.remarks.append("tokens that are given only as a total are counted with the last reply")
+        """The tokens of all the replies from turn number `since` on."""
+        add_total([turn for turn in self.turns[since:] if turn.role == "assistant"], total)
 
     def run(self, source: Source, origin: str, *, run_id: str = "", continues: str | None = None) -> Run:
         spoken = [turn for turn in self.turns if turn.role in ("user", "assistant")]
@@ -96,3 +87,18 @@ class Transcript:
         elif self.cut_off:
             run.remark("the file ends before the last turn did")
         return run.finish()
+
+
+def runs_of(sessions: Iterable[T], make_run: Callable[[T], Run]) -> Iterator[Run]:
+    """A file may hold several sessions, as after `cat`. One that is no run is reported only if all are so."""
+    refusal, found = None, False
+    for session in sessions:
+        try:
+            run = make_run(session)
+        except NotATrace as error:
+            refusal = error
+        else:
+            found = True
+            yield run
+    if refusal and not found:
+        raise refusal

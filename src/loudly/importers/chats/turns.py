@@ -40,6 +40,10 @@ def response_turn(body: dict[str, Any]) -> Message | None:
 def _as_turn(message: Message) -> Message:
     if message.faults:
         raise BadChat(message.faults[0])
+    return with_text_content(message)
+
+
+def with_text_content(message: Message) -> Message:
     if message.parts:
         message.parts = [text_of(message.parts)]
     for result in message.results:

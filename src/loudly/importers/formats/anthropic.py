@@ -8,7 +8,8 @@ Cannot show: tokens and times, in bare messages.
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers.chats.records import messages_of, read_chats, request_of, response_of
+from loudly.importers.chats.reading import read_chats
+from loudly.importers.chats.records import messages_of, request_of, response_of
 from loudly.importers.json_values import as_dict, as_list, as_text
 from loudly.importers.source import Source
 from loudly.trace.run import Run

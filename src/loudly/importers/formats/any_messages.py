@@ -16,7 +16,7 @@ crashed.
 from collections.abc import Iterator
 
 from loudly.importers.chats.histories.any_json import conversations_in, is_exchange
-from loudly.importers.chats.records import read_chats
+from loudly.importers.chats.reading import read_chats
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 

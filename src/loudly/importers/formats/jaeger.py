@@ -8,7 +8,7 @@ One trace out of either is read too.
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers.json_values import as_dict, as_list, as_text, count, first
+from loudly.importers.json_values import as_dict, as_list, as_text, count, first, rows_of
 from loudly.importers.source import Source
 from loudly.importers.spans import BadSpans, Span
 from loudly.importers.spans.fields import hex_id, nanoseconds, status_of
@@ -19,7 +19,7 @@ from loudly.trace.run import Run
 
 
 def recognises(source: Source) -> bool:
-    spans = (raw for item in source.head for trace in _traces(item) for raw in _listed(trace)[:8])
+    spans = (raw for item in source.head for trace in rows_of(item) for raw in _listed(trace)[:8])
     return any("spanID" in raw and "operationName" in raw for raw in map(as_dict, spans))
 
 
@@ -29,18 +29,13 @@ def read(source: Source) -> Iterator[Run]:
     for item in source.items():
         for error in as_list(as_dict(item.value).get("errors")):
             source.remark(f"Jaeger reported an error with this download: {as_dict(error).get('msg')}")
-        for trace in _traces(item.value):
+        for trace in rows_of(item.value):
             for raw in _listed(trace):
                 try:
                     spans.append(_span(as_dict(raw), trace))
                 except BadSpans as error:
                     fault = fault or source.unreadable(str(error), item.line)
     yield from runs_from_spans(source, spans, "jaeger", fault=fault)
-
-
-def _traces(item: Any) -> list[dict[str, Any]]:
-    page = as_dict(item).get("data")
-    return [as_dict(trace) for trace in (page if isinstance(page, list) else [item])]
 
 
 def _listed(trace: dict[str, Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, rows_of
 from loudly.importers.source import Source
 from loudly.importers.spans import Span
 from loudly.importers.spans.attributes import (
@@ -55,7 +55,7 @@ class _Trace:
 
 
 def recognises(source: Source) -> bool:
-    return any(_is_observation(row) or _is_trace(row) for item in source.head for row in _rows(item))
+    return any(_is_observation(row) or _is_trace(row) for item in source.head for row in rows_of(item))
 
 
 def read(source: Source) -> Iterator[Run]:
@@ -67,11 +67,6 @@ def read(source: Source) -> Iterator[Run]:
         source.notes.append(f"traces without observations were left out ({bare}): {_NO_OBSERVATIONS}")
     whole = {trace_id: trace for trace_id, trace in traces.items() if trace.observations}
     yield from each_run(source, whole, lambda trace_id: _run(source, trace_id, whole[trace_id]))
-
-
-def _rows(item: Any) -> list[_Row]:
-    page = as_dict(item).get("data")
-    return [as_dict(row) for row in (page if isinstance(page, list) else [item])]
 
 
 def _is_observation(row: _Row) -> bool:
@@ -90,7 +85,7 @@ def _is_trace(row: _Row) -> bool:
 def _traces(source: Source) -> dict[str, _Trace]:
     traces: dict[str, _Trace] = {}
     left_out = 0
-    for row in (row for record in source.items() for row in _rows(record.value)):
+    for row in (row for record in source.items() for row in rows_of(record.value)):
         observations, own_id = [row], ""
         if _is_trace(row):
             fields = as_dict(row.get("trace")) or row

@@ -8,6 +8,7 @@ from typing import Any
 
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.importers.messages import unwrapped
+from loudly.importers.missing_data import CALLS_AND_RESULTS
 from loudly.importers.source import Source
 from loudly.importers.spans import Span
 from loudly.importers.spans.attributes import KIND, TOOL_DEFINITIONS, usage_attributes
@@ -51,7 +52,7 @@ def _run(source: Source, trace_id: str, rows: list[_Row]) -> Run:
     )
     if any("run_type" not in row for row in rows):
         run.notes.append("rows without a `run_type`, such as a `patch` without its `post`, are not counted")
-        run.start.lacks = tuple(dict.fromkeys((*run.start.lacks, "tool-calls", "tool-results")))
+        run.start.lacks = tuple(dict.fromkeys((*run.start.lacks, *CALLS_AND_RESULTS, "actions")))
     return run
 
 

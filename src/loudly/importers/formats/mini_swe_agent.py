@@ -75,9 +75,8 @@ def _run(source: Source, record: dict[str, Any]) -> Run:
         info, messages = {**as_dict(messages[-1].get("extra")), **info}, messages[:-1]
     status = as_text(info.get("exit_status"))
     turns = _turns(messages, status)
-    known = briefing(turns)
     configured = as_dict(as_dict(info.get("config")).get("model")).get("model_name")
-    known["model"] = known["model"] or as_text(configured) or None
+    known = briefing(turns, as_text(configured))
     builder = RunBuilder(source, _NAME, job=_NAME, agent_type=_NAME, tools=[_BASH], **known)
     builder.total_cost(as_dict(info.get("model_stats")).get("instance_cost"))
     play(builder, turns, answers=False)

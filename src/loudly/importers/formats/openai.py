@@ -8,7 +8,8 @@ how messages become a run.
 
 from collections.abc import Iterator
 
-from loudly.importers.chats.records import messages_of, read_chats
+from loudly.importers.chats.reading import read_chats
+from loudly.importers.chats.records import messages_of
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 

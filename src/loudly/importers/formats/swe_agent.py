@@ -13,7 +13,7 @@ from typing import Any
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.coding_tools import swe_agent_request, tool_result
-from loudly.importers.chats.conversation import play
+from loudly.importers.chats.conversation import add_total, play
 from loudly.importers.json_values import as_dict, as_list, as_text, count, decoded
 from loudly.importers.messages import Message, Request, Result, read_message, text_of
 from loudly.importers.source import Source
@@ -64,10 +64,8 @@ def _run(source: Source, record: dict[str, Any]) -> Run:
     turns = [turn for step in record["trajectory"] for turn in _turns(as_dict(step), native)]
     stats = as_dict(info.get("model_stats"))
     builder.total_cost(stats.get("instance_cost"))
-    sent, received = count(stats.get("tokens_sent")), count(stats.get("tokens_received"))
-    if (sent or received) and (replies := [turn for turn in turns if turn.role == "assistant"]):
-        replies[-1].usage = Usage(input=sent or 0, output=received or 0)
-        builder.remark("the file has only the run's total of tokens, which stands at its last step")
+    total = Usage(input=count(stats.get("tokens_sent")) or 0, output=count(stats.get("tokens_received")) or 0)
+    add_total([turn for turn in turns if turn.role == "assistant"], total)
     if len(as_list(record.get("attempts"))) > 1:
         builder.remark("of several attempts, only the one that was chosen is read")
     play(builder, turns, answers=False)

@@ -25,7 +25,7 @@ _NOT_A_RUN = re.compile(r"few.?shot|^demo(nstration)?s?$|template|^initial_state
 
 
 @dataclass
-class Found:
+class FoundChat:
     messages: list[Any]
     # The object that holds them, with their model, tools and ending.
     record: dict[str, Any] = field(default_factory=dict)
@@ -45,16 +45,16 @@ class Found:
             return []
 
     @cached_property
-    def marks(self) -> str:
-        return marks_of(self.turns)
+    def hashes(self) -> str:
+        return turn_hashes(self.turns)
 
     @property
     def has_reply(self) -> bool:
         return not self.turns or any(turn.role == "assistant" for turn in self.turns)
 
 
-def marks_of(turns: Iterable[Message]) -> str:
-    """A word for each turn, so that a part of a conversation is a substring of the whole."""
+def turn_hashes(turns: Iterable[Message]) -> str:
+    """One after the other, so that a part of a conversation is a substring of the whole."""
     said = (
         ascii((turn.role, turn.text, [(r.name, r.arguments) for r in turn.requests], len(turn.results)))
         for turn in turns
@@ -63,7 +63,7 @@ def marks_of(turns: Iterable[Message]) -> str:
     return "".join(hashlib.blake2b(turn.encode(), digest_size=8).hexdigest() + " " for turn in said)
 
 
-def conversations_in(value: Any, depth: int = 0) -> list[Found]:
+def conversations_in(value: Any, depth: int = 0) -> list[FoundChat]:
     if isinstance(value, str) and ('"content' in value or "content\\" in value):
         value = decoded(value)
     if depth > _DEEPEST or not isinstance(value, dict | list):
@@ -71,13 +71,13 @@ def conversations_in(value: Any, depth: int = 0) -> list[Found]:
     if isinstance(value, dict):
         return _in_object(value, depth)
     if any(map(is_any_message, value[:8])):
-        return [Found(value)]
+        return [FoundChat(value)]
     if is_log(value[:8]):
         return logged_conversations(value)
     return _without_snapshots([found for entry in value for found in conversations_in(entry, depth + 1)])
 
 
-def is_exchange(found: Found) -> bool:
+def is_exchange(found: FoundChat) -> bool:
     """Whether someone asks and a model replies, which other JSON does not show by chance."""
     roles: set[str] = {turn.role for turn in found.turns}
     roles = roles or {as_text(as_dict(m).get("role")) for m in found.messages}
@@ -89,20 +89,20 @@ def is_exchange(found: Found) -> bool:
 def is_log(entries: list[Any]) -> bool:
     """Whether these wrap one message each, as the rows of a table or the lines of a log do."""
     messages = [message for message in map(_wrapped_message, entries) if message]
-    found = Found(messages)
+    found = FoundChat(messages)
     return len(messages) > 1 and bool(found.turns) and is_exchange(found)
 
 
-def logged_conversations(entries: Iterable[Any]) -> list[Found]:
+def logged_conversations(entries: Iterable[Any]) -> list[FoundChat]:
     """One for each session that the entries name. An entry without a message is kept, to be reported."""
-    sessions: dict[str, Found] = {}
+    sessions: dict[str, FoundChat] = {}
     name = ""
     for entry in entries:
         fields = as_dict(entry)
         session = first(fields, "session_id", "conversation_id", "thread_id", "run_id")
         name = name if session is None else str(session)
         if name not in sessions:
-            sessions[name] = Found([], labels={"session_id": name} if name else {})
+            sessions[name] = FoundChat([], labels={"session_id": name} if name else {})
         kind = as_text(first(fields, "type", "event", "kind"))
         sessions[name].messages.append(_wrapped_message(entry) or {"type": f"log entry {kind}".strip()})
     return list(sessions.values())
@@ -117,9 +117,9 @@ def _wrapped_message(entry: Any) -> Any:
     return messages[0] if len(messages) == 1 and not holds_a_list else None
 
 
-def _in_object(record: dict[str, Any], depth: int) -> list[Found]:
+def _in_object(record: dict[str, Any], depth: int) -> list[FoundChat]:
     if openai_agents.is_state(record):
-        return [Found(openai_agents.items_of(record))]
+        return [FoundChat(openai_agents.items_of(record))]
     by_key = {
         key: inside
         for key, value in record.items()
@@ -138,7 +138,7 @@ def _in_object(record: dict[str, Any], depth: int) -> list[Found]:
     return found
 
 
-def _each_once(by_key: dict[str, list[Found]]) -> list[Found]:
+def _each_once(by_key: dict[str, list[FoundChat]]) -> list[FoundChat]:
     """An object often holds a conversation several times: whole, as input and output, and step by step."""
     everything = [found for inside in by_key.values() for found in inside]
     # Keys such as "trial_1" and "trial_2", or ids, list runs as an array does.
@@ -148,22 +148,22 @@ def _each_once(by_key: dict[str, list[Found]]) -> list[Found]:
         joined := _input_and_output(*everything) or _input_and_output(*everything[::-1])
     ):
         return [joined]
-    kept: dict[str, list[Found]] = {}
+    kept: dict[str, list[FoundChat]] = {}
     # The fullest first, and among equals the one under a usual key.
-    fullness = {key: sum(len(found.marks) for found in inside) for key, inside in by_key.items()}
-    longest = {key: max(len(found.marks) for found in inside) for key, inside in by_key.items()}
-    # The kept conversations, by the mark of each of their turns.
+    fullness = {key: sum(len(found.hashes) for found in inside) for key, inside in by_key.items()}
+    longest = {key: max(len(found.hashes) for found in inside) for key, inside in by_key.items()}
+    # The kept conversations, by the hash of each of their turns.
     holding: dict[str, set[str]] = defaultdict(set)
 
-    def is_new(found: Found) -> bool:
-        rarest = min((holding[mark] for mark in found.marks.split()), key=len, default=set[str]())
-        return not any(found.marks in whole for whole in rarest)
+    def is_new(found: FoundChat) -> bool:
+        rarest = min((holding[each] for each in found.hashes.split()), key=len, default=set[str]())
+        return not any(found.hashes in whole for whole in rarest)
 
     for key in sorted(by_key, key=lambda key: (-longest[key], -fullness[key], key not in MESSAGE_KEYS)):
         kept[key] = list(filter(is_new, by_key[key]))
         for found in kept[key]:
-            for mark in found.marks.split():
-                holding[mark].add(found.marks)
+            for each in found.hashes.split():
+                holding[each].add(found.hashes)
     for key in MESSAGE_KEYS:
         if len(kept.get(key, ())) == 1 and (main := kept[key][0]).has_reply:
             main.left_out += [k for k in kept if k != key and any(found.has_reply for found in kept[k])]
@@ -171,19 +171,19 @@ def _each_once(by_key: dict[str, list[Found]]) -> list[Found]:
     return [found for key in by_key for found in kept.get(key, ())]
 
 
-def _input_and_output(given: Found, made: Found) -> Found | None:
+def _input_and_output(given: FoundChat, made: FoundChat) -> FoundChat | None:
     asks = bool(given.turns) and given.turns[-1].role == "user"
-    if asks and made.turns and made.turns[0].role == "assistant" and given.marks not in made.marks:
-        return Found([*given.messages, *made.messages], given.record, given.labels)
+    if asks and made.turns and made.turns[0].role == "assistant" and given.hashes not in made.hashes:
+        return FoundChat([*given.messages, *made.messages], given.record, given.labels)
     return None
 
 
-def _without_snapshots(listed: list[Found]) -> list[Found]:
+def _without_snapshots(listed: list[FoundChat]) -> list[FoundChat]:
     """Without those that a neighbour goes on with. Equal ones stay, since two trials can go alike."""
     if len(listed) < 2:
         return listed
     # Each snapshot may have an id of its own.
-    alike = [list(group) for _, group in groupby(listed, lambda f: (f.marks, f.labels | {"id": None}))]
+    alike = [list(group) for _, group in groupby(listed, lambda f: (f.hashes, f.labels | {"id": None}))]
     return [
         found
         for at, group in enumerate(alike)
@@ -192,9 +192,9 @@ def _without_snapshots(listed: list[Found]) -> list[Found]:
     ]
 
 
-def _goes_on(shorter: Found, longer: Found) -> bool:
+def _goes_on(shorter: FoundChat, longer: FoundChat) -> bool:
     # Recorded requests are joined later, so that each keeps its tokens.
-    if "response" in shorter.record or not 0 < len(shorter.marks) < len(longer.marks):
+    if "response" in shorter.record or not 0 < len(shorter.hashes) < len(longer.hashes):
         return False
     same_run = shorter.labels | {"id": None} == longer.labels | {"id": None}
-    return same_run and longer.marks.startswith(shorter.marks)
+    return same_run and longer.hashes.startswith(shorter.hashes)

@@ -35,7 +35,7 @@ def _names_a_reference(path: Path) -> bool:
     return False
 
 
-class Neighbours:
+class ReferencedFiles:
     def __init__(self, source: Source, remark: Callable[[str], None]) -> None:
         # The files that were read, by their names as they were referred to.
         self.joined: dict[str, Path] = {}

@@ -18,22 +18,21 @@ from typing import Any
 from loudly.importers.builder import RunBuilder
 from loudly.importers.files.opening import opened
 from loudly.importers.formats.atif.referenced_files import (
-    Neighbours,
+    ReferencedFiles,
     Trajectory,
     is_trajectory,
     referring_files,
 )
 from loudly.importers.json_values import as_dict, as_list, as_text, seconds
 from loudly.importers.messages import Message, Request, add_ending, read_reply, read_tools, text_of
+from loudly.importers.missing_data import CALLS_AND_RESULTS
 from loudly.importers.source import Source
 from loudly.trace.builder import UNKNOWN
 from loudly.trace.errors import NotATrace, Unreadable
-from loudly.trace.events import Lack
 from loudly.trace.run import Run
 from loudly.trace.usage import read_usage
 
 _Step = dict[str, Any]
-_WORK: tuple[Lack, ...] = ("tool-calls", "tool-results")
 
 
 def recognises(source: Source) -> bool:
@@ -43,7 +42,7 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Run]:
     if source.in_folder and source.path and len(source.head) == 1:
         folder = source.path.parent.resolve()
-        if whole := _wholes(folder, folder.stat().st_mtime_ns).get(folder / source.path.name):
+        if whole := _joined_to(folder, folder.stat().st_mtime_ns).get(folder / source.path.name):
             raise NotATrace(source.name, f"part of the run in {whole.name}, and read with it")
     found = False
     for record in source.items():
@@ -57,18 +56,18 @@ def read(source: Source) -> Iterator[Run]:
 
 
 @lru_cache(maxsize=4)
-def _wholes(folder: Path, modified: int) -> dict[Path, Path]:
+def _joined_to(folder: Path, modified: int) -> dict[Path, Path]:
     """For each file that is joined to another of its folder, that other. `modified` keeps the cache fresh."""
     parts = {path: _parts_of(path) for path in referring_files(folder)}
     joined = {part for listed in parts.values() for part in listed}
-    wholes: dict[Path, Path] = {}
+    joined_to: dict[Path, Path] = {}
     kept: set[Path] = set()
     # Of files that refer to each other in a ring, the first is kept.
     for path in sorted(parts, key=lambda path: path in joined):
-        if path not in wholes:
+        if path not in joined_to:
             kept.add(path)
-            wholes |= {part: path for part in parts[path] if part not in kept}
-    return wholes
+            joined_to |= {part: path for part in parts[path] if part not in kept}
+    return joined_to
 
 
 def _parts_of(path: Path) -> list[Path]:
@@ -79,7 +78,7 @@ def _parts_of(path: Path) -> list[Path]:
             for record in source.items() if recognises(source) else ():
                 if _has_steps(record.value):
                     (reader := _Reader(source, record.value)).read()
-                    parts += reader.neighbours.joined.values()
+                    parts += reader.referenced.joined.values()
     except (Unreadable, OSError, RecursionError):
         return []
     return parts
@@ -96,7 +95,7 @@ class _Reader:
         name = as_text(as_dict(trajectory.get("agent")).get("name"))
         # Not the session's id: sub-agents share it, and scrubbed data sets give every run the same.
         self._run = RunBuilder(source, "atif", job=name, **_briefing(trajectory))
-        self.neighbours = Neighbours(source, self._run.remark)
+        self.referenced = ReferencedFiles(source, self._run.remark)
         self._saw_calls = self._saw_bare_results = self._saw_answer_tool = False
 
     def read(self) -> Run:
@@ -112,7 +111,7 @@ class _Reader:
             # The answer may speak of what those calls did.
             self._run.lack("tool-calls")
             self._run.remark("steps copied from another trajectory were left out, with their tool calls")
-        if joined := self.neighbours.joined:
+        if joined := self.referenced.joined:
             self._run.remark(f"includes {', '.join(joined)}, whose steps count twice if listed as runs too")
         run = self._run.finish()
         if self._saw_answer_tool:
@@ -126,7 +125,7 @@ class _Reader:
         begun = False
         part: Trajectory | None = trajectory
         while part is not None:
-            self.neighbours.add_embedded(part)
+            self.referenced.add_embedded(part)
             for step in map(as_dict, as_list(part.get("steps"))):
                 if step.get("is_copied_context") is True:
                     continue
@@ -137,7 +136,9 @@ class _Reader:
                         answer, begun = self._step(step, as_dict(part.get("agent"))), True
                     continue
                 if speaker not in ("user", "system"):
-                    self._run.unread("steps whose `source` is not agent, user or system", *_WORK, "tokens")
+                    self._run.unread(
+                        "steps whose `source` is not agent, user or system", *CALLS_AND_RESULTS, "tokens"
+                    )
                     answer = ""
                 elif speaker == "user" and begun:
                     self._run.message(_text(step.get("message")))
@@ -146,16 +147,16 @@ class _Reader:
                     self._hand_over(result)
             following = as_text(part.get("continued_trajectory_ref"))
             with self._needing_every_file():
-                part = self.neighbours.file(following) if following else None
+                part = self.referenced.file(following) if following else None
             answer = "" if following else answer
         return answer
 
     @contextmanager
     def _needing_every_file(self) -> Iterator[None]:
         """Around the reading of files that hold the agent's work, which a harness's summaries do not."""
-        before = self.neighbours.missing
+        before = self.referenced.missing
         yield
-        if self.neighbours.missing > before:
+        if self.referenced.missing > before:
             self._run.lack("tool-calls", "actions")
 
     def _step(self, step: _Step, agent: dict[str, Any]) -> Any:
@@ -172,7 +173,7 @@ class _Reader:
             if (name := as_text(call.get("function_name")))
         ]
         if len(requests) < len(listed) or (step.get("tool_calls") and not listed):
-            run.unread("tool calls without a `function_name`", *_WORK)
+            run.unread("tool calls without a `function_name`", *CALLS_AND_RESULTS)
         run.start_step()
         if step.get("llm_call_count") != 0:
             run.model(
@@ -202,7 +203,7 @@ class _Reader:
             if not self._hand_over(result) and result.get("source_call_id"):
                 run.unread("the call that a tool result belongs to", "tool-calls")
         if step.get("observation") and not isinstance(as_dict(step["observation"]).get("results"), list):
-            run.unread("an observation without a list of `results`", *_WORK)
+            run.unread("an observation without a list of `results`", *CALLS_AND_RESULTS)
         shown = "\n".join(filter(None, (_shown(result.get("content")) for result in results)))
         run.end_step(shown)
         self._saw_calls |= bool(requests)
@@ -216,7 +217,7 @@ class _Reader:
         """Plays the sub-agents that a result refers to, and says whether any was found."""
         found = False
         for reference in as_list(result.get("subagent_trajectory_ref")):
-            if trajectory := self.neighbours.subagent(as_dict(reference)):
+            if trajectory := self.referenced.subagent(as_dict(reference)):
                 name = as_text(as_dict(trajectory.get("agent")).get("name")) or "sub-agent"
                 self._run.start_agent(name, **_briefing(trajectory))
                 report = self._play(trajectory)

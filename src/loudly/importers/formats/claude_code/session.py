@@ -7,9 +7,10 @@ from collections.abc import Container
 from typing import Any
 
 from loudly.importers.chats.coding_tools import shell_result
-from loudly.importers.chats.transcript import ACTIONS, Transcript
+from loudly.importers.chats.transcript import COMPACTED, STEPS_NOT_PRINTED, Transcript
 from loudly.importers.json_values import as_dict, as_list, as_text, count, first, seconds
 from loudly.importers.messages import Message, Request, Result, SubAgent, text_of
+from loudly.importers.missing_data import CALLS_AND_RESULTS
 from loudly.trace.usage import read_cost, read_usage
 
 Line = dict[str, Any]
@@ -74,7 +75,7 @@ class Session:
         elif kind == "result" and not agent:
             self._add_ending(line)
         elif kind not in BOOKKEEPING and not (kind and _CONTENT_KEYS.isdisjoint(line)):
-            self.main.skip("lines of the type", kind)
+            self.main.add_unknown("lines of the type", kind)
 
     def link(self, agent: str, call: str) -> None:
         if agent and call:
@@ -118,9 +119,9 @@ class Session:
         body = as_dict(line.get("message"))
         message = into.read({"role": line["type"], **body}, seconds(line.get("timestamp")))
         if any("type" not in as_dict(block) for block in as_list(body.get("content"))):
-            into.unread["a block without a type"] = ACTIONS
+            into.unread["a block without a type"] = CALLS_AND_RESULTS
         if "content" not in body:
-            into.unread["a line whose message is missing"] = (*ACTIONS, "tokens")
+            into.unread["a line whose message is missing"] = (*CALLS_AND_RESULTS, "tokens")
         elif message.role == "assistant":
             self._add_reply(message, line, into)
         else:
@@ -167,7 +168,7 @@ class Session:
             if into.turns and into.turns[-1].role == "user" and into.turns[-1].text.startswith(_COMMANDS):
                 into.turns.pop()
         elif line.get("isCompactSummary") and into.turns:
-            into.remarks.append("the context was compacted, and the steps before and after are one run")
+            into.remarks.append(COMPACTED)
         elif text and not (message.results or line.get("isMeta") or text.startswith(_LOCAL_OUTPUT)):
             into.add(Message("user", message.parts, time=message.time))
 
@@ -195,7 +196,7 @@ class Session:
         if not any(turn.role == "assistant" for turn in main.turns[self._turns_totalled :]):
             main.add(Message("assistant", [] if failed else [text], model=_main_model(line)))
             if (count(line.get("num_turns")) or 0) > 1:
-                main.unread["the steps, which only `--output-format stream-json` prints"] = ACTIONS
+                main.unread[STEPS_NOT_PRINTED] = CALLS_AND_RESULTS
         elif text and not failed and not (last := main.replies[-1]).text and not last.requests:
             last.parts = [text]
         # Here `iterations` covers only the last call, and the rest the whole turn.
@@ -220,7 +221,10 @@ class Session:
                 self._add_message(line, agent)
         calls = sum(len(reply.requests) for reply in agent.replies)
         if calls != report.get("totalToolUseCount"):
-            agent.unread["all steps of a sub-agent, since its file is missing"] = (*ACTIONS, "tokens")
+            agent.unread["all steps of a sub-agent, since its file is missing"] = (
+                *CALLS_AND_RESULTS,
+                "tokens",
+            )
         self._hand_over(call, agent)
 
     def _hand_over(self, call: Request, agent: Transcript) -> None:

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from loudly.importers.chats.transcript import ACTIONS
+from loudly.importers.chats.transcript import runs_of
 from loudly.importers.formats.claude_code import related_files
-from loudly.importers.formats.claude_code.session import BOOKKEEPING, Session
+from loudly.importers.formats.claude_code.session import BOOKKEEPING, Line, Session
 from loudly.importers.json_values import as_dict, as_text
+from loudly.importers.missing_data import CALLS_AND_RESULTS
 from loudly.importers.source import Source
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
@@ -32,18 +33,38 @@ def read(source: Source) -> Iterator[Run]:
     if path and source.in_folder and (parent := related_files.parent_of(path)):
         raise NotATrace(source.name, f"part of the run in {parent.name}, and read with it")
     copied = related_files.copied_replies(path) if path and source.in_folder else {}
-    session, printed = Session(copied), ""
+    yield from runs_of(_sessions(source, path, copied), lambda session: _run(source, session, copied))
+
+
+def _sessions(source: Source, path: Path | None, copied: dict[str, Path]) -> Iterator[Session]:
+    session, current = Session(copied), None
     for record in source.items():
         line = as_dict(record.value)
-        # The output of several commands, one after the other in one file.
-        if "session_id" in line and "sessionId" not in line and not line.get("parent_tool_use_id"):
-            if printed and printed != line["session_id"] and session.main.turns:
-                yield session.finish().run(source, ORIGIN)
-                session = Session()
-            printed = line["session_id"]
+        if (named := _session_id(line)) and current and named != current and _may_open(line):
+            yield session
+            session = Session(copied)
+        current = named or current
         session.add(line)
     for file in related_files.subagent_files(path) if path else ():
         _add_subagent(session, file)
+    yield session
+
+
+def _session_id(line: Line) -> Any:
+    """None for a sub-agent's line, and for bookkeeping that stands outside a transcript's chain of lines."""
+    if line.get("isSidechain") or line.get("parent_tool_use_id"):
+        return None
+    if "sessionId" in line:
+        return line["sessionId"] if "parentUuid" in line else None
+    return line.get("session_id")
+
+
+def _may_open(line: Line) -> bool:
+    """A resumed or compacted session may change its id, and still goes on from an earlier line."""
+    return not any(map(line.get, ("parentUuid", "logicalParentUuid", "isCompactSummary")))
+
+
+def _run(source: Source, session: Session, copied: dict[str, Path]) -> Run:
     transcript, original = session.finish(), copied.get(session.last_copied)
     if original and not transcript.replies:
         raise NotATrace(source.name, f"a copy of the session in {original.name}")
@@ -51,7 +72,7 @@ def read(source: Source) -> Iterator[Run]:
         transcript.remarks.append(f"the steps that it repeats from {original.name} are counted there")
     continues = original.stem if original else None
     run_id = "" if session.id == continues else session.id
-    yield transcript.run(source, ORIGIN, run_id=run_id, continues=continues)
+    return transcript.run(source, ORIGIN, run_id=run_id, continues=continues)
 
 
 def _is_line(value: Any) -> bool:
@@ -77,4 +98,4 @@ def _add_subagent(session: Session, path: Path) -> None:
         session.main.remarks += [f"{path.name}: {note}" for note in source.notes]
     except (OSError, Unreadable) as error:
         cause = error.reason if isinstance(error, Unreadable) else error.strerror
-        session.main.unread[f"all of {path.name} ({cause})"] = (*ACTIONS, "tokens")
+        session.main.unread[f"all of {path.name} ({cause})"] = (*CALLS_AND_RESULTS, "tokens")

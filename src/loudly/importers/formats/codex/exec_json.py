@@ -71,7 +71,7 @@ class _Thread:
         elif kind in ("turn.failed", "error"):
             self.transcript.crashed = error_text(event)
         elif kind not in _BOOKKEEPING:
-            self.transcript.skip("events of the type", kind)
+            self.transcript.add_unknown("events of the type", kind)
         self._in_turn |= kind == "turn.started"
 
     def _add_item(self, item: _Event, *, has_ended: bool) -> None:
@@ -94,7 +94,7 @@ class _Thread:
                 self.transcript.add(Message("tool", results=[_result(key, item)]))
                 self._open = None
         elif kind != "reasoning":
-            self.transcript.skip("items of the type", kind)
+            self.transcript.add_unknown("items of the type", kind)
         if kind == "file_change":
             # Only the paths are printed, so two different patches would pass for the same.
             self.transcript.unread["the text of patches, which only rollouts hold"] = ("tool-arguments",)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.chats.coding_tools import shell_result
-from loudly.importers.chats.transcript import Transcript
+from loudly.importers.chats.transcript import COMPACTED, Transcript, runs_of
 from loudly.importers.formats.codex import exec_json
 from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, seconds
 from loudly.importers.messages import Message, Result, text_of
@@ -56,9 +56,30 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Run]:
     lines = (as_dict(record.value) for record in source.items())
     if any(exec_json.is_event(as_dict(line)) for line in source.head):
-        yield from (transcript.run(source, "codex") for transcript in exec_json.threads(lines))
+        yield from runs_of(exec_json.threads(lines), lambda transcript: transcript.run(source, "codex"))
     else:
-        yield _Reader(list(lines)).run(source)
+        yield from runs_of(_rollouts(lines), lambda rollout: _Reader(rollout).run(source))
+
+
+def _rollouts(lines: Iterator[_Line]) -> Iterator[list[_Line]]:
+    """Each begins with a header. A fork or a resumed session repeats its ancestors' after its own."""
+    rollout: list[_Line] = []
+    ancestry: set[str] = set()
+    for line in lines:
+        if meta := _meta(line):
+            if as_text(meta.get("id")) not in ancestry and rollout and not _meta(rollout[-1]):
+                yield rollout
+                rollout, ancestry = [], set()
+            ancestry.update((as_text(meta.get("id")), _parent(meta)))
+        rollout.append(line)
+    yield rollout
+
+
+def _meta(line: _Line) -> _Line:
+    """What a header says of its session. Empty for any other line."""
+    if line.get("type") == "session_meta":
+        return as_dict(line.get("payload"))
+    return line if _is_old_header(line) else {}
 
 
 def _is_line(line: _Line) -> bool:
@@ -87,9 +108,7 @@ class _Reader:
         self._has_counts = any(_info(line).get("last_token_usage") for line in lines)
 
     def run(self, source: Source) -> Run:
-        opening = self._lines[0] if self._lines else {}
-        meta = as_dict(opening.get("payload")) if opening.get("type") == "session_meta" else {}
-        meta = opening if _is_old_header(opening) else meta
+        meta = _meta(self._lines[0]) if self._lines else {}
         if prompt := as_dict(meta.get("base_instructions")).get("text") or meta.get("instructions"):
             self._transcript.add(Message("system", [text_of(prompt)]))
         parent = _parent(meta)
@@ -115,15 +134,13 @@ class _Reader:
         elif kind == "turn_context":
             self._model = as_text(payload.get("model")) or self._model
         elif kind == "compacted":
-            self._transcript.remarks.append(
-                "the context was compacted, and the steps before and after are one run"
-            )
+            self._transcript.remarks.append(COMPACTED)
         elif kind == "token_usage_record" and not self._has_counts:
             self._count(payload.get("usage"), payload.get("response_id") or payload)
         elif kind in _BOOKKEEPING or "record_type" in line or _is_old_header(line):
             pass
         elif "payload" in line:
-            self._transcript.skip("lines of the type", kind)
+            self._transcript.add_unknown("lines of the type", kind)
         else:
             self._add_item(line, None)
 
@@ -221,12 +238,12 @@ def _parent(meta: _Line) -> str:
 
 def _copied_lines(lines: list[_Line], meta: _Line) -> int:
     """How many lines open a fork with its parent's history. Their times are new, but their turns' ids not."""
-    forked = _minted(meta.get("id")) or seconds(meta.get("timestamp")) or 0
+    forked = _uuid_time(meta.get("id")) or seconds(meta.get("timestamp")) or 0
     written = seconds(lines[0].get("timestamp")) or forked
     copied, turn = 0, None
     for number, line in enumerate(lines, 1):
         payload = as_dict(line.get("payload"))
-        turn = _minted(payload.get("turn_id")) or turn
+        turn = _uuid_time(payload.get("turn_id")) or turn
         if turn:
             copied = number if turn < forked else copied
         elif payload.get("role") == "assistant" or "call_id" in payload or _info(line):
@@ -235,7 +252,7 @@ def _copied_lines(lines: list[_Line], meta: _Line) -> int:
     return copied
 
 
-def _minted(uuid: Any) -> float | None:
+def _uuid_time(uuid: Any) -> float | None:
     """The time within a UUID of version 7."""
     found = _UUID_7.match(as_text(uuid))
     return int(found[1] + found[2], 16) / 1000 if found else None

@@ -8,13 +8,15 @@ sub-agent is a run of its own.
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from loudly.importers.chats.coding_tools import shell_result
-from loudly.importers.chats.transcript import ACTIONS, Transcript
+from loudly.importers.chats.transcript import Transcript, runs_of
 from loudly.importers.formats.gemini_cli import stream_json
 from loudly.importers.json_values import as_dict, as_list, as_text, first, seconds
 from loudly.importers.messages import Message, Result, text_of
+from loudly.importers.missing_data import CALLS_AND_RESULTS
 from loudly.importers.source import Source
 from loudly.trace.errors import NotATrace
 from loudly.trace.run import Run
@@ -41,18 +43,33 @@ def read(source: Source) -> Iterator[Run]:
         raise NotATrace(source.name, f"part of the run in {path.stem}.jsonl, and read with it")
     records = (as_dict(record.value) for record in source.items())
     if stream_json.is_output(list(map(as_dict, source.head))):
-        yield from (transcript.run(source, ORIGIN) for transcript in stream_json.sessions(records))
-        return
+        yield from runs_of(stream_json.sessions(records), lambda transcript: transcript.run(source, ORIGIN))
+    else:
+        yield from runs_of(_chats(records), lambda chat: _run(source, *chat))
+
+
+def _chats(records: Iterable[_Record]) -> Iterator[tuple[str, Iterator[_Record]]]:
+    """Each chat's run id, and its records from its header on."""
+    run_id = ""
+
+    def latest_id(record: _Record) -> str:
+        nonlocal run_id
+        run_id = _run_id(record) if _is_header(record) else run_id
+        return run_id
+
+    return groupby(records, latest_id)
+
+
+def _run(source: Source, run_id: str, records: Iterable[_Record]) -> Run:
     transcript = Transcript()
     answered: set[str] = set()
     for message in _latest(records, transcript):
         _add(transcript, message, answered)
-    yield transcript.run(source, ORIGIN, run_id=_run_id(source.head))
+    return transcript.run(source, ORIGIN, run_id=run_id)
 
 
-def _run_id(head: list[Any]) -> str:
+def _run_id(header: _Record) -> str:
     """A session goes on in a new file once it has been compressed, so its id alone is not enough."""
-    header = next(filter(_is_header, map(as_dict, head)), {})
     session, started = as_text(header.get("sessionId")), seconds(header.get("startTime"))
     return f"{session}-{int(started)}" if session and started else ""
 
@@ -109,7 +126,7 @@ def _add(transcript: Transcript, record: _Record, answered: set[str]) -> None:
             request.writes = request.name in stream_json.WRITES
         before = transcript.turns[-1] if transcript.turns else None
         if before and before.role == "assistant" and not (before.parts or before.requests or before.error):
-            transcript.unread["what a reply did, since it has neither words nor calls"] = ACTIONS
+            transcript.unread["what a reply did, since it has neither words nor calls"] = CALLS_AND_RESULTS
         transcript.add(reply)
         answered.clear()
         for call in calls:
@@ -132,9 +149,9 @@ def _add(transcript: Transcript, record: _Record, answered: set[str]) -> None:
     elif kind in ("info", "warning"):
         transcript.interrupted |= text_of(content).startswith("Request cancelled")
     else:
-        transcript.skip("messages of the type", kind)
+        transcript.add_unknown("messages of the type", kind)
     if kind == "gemini" and not (record.keys() & {"content", "toolCalls"}):
-        transcript.unread["a reply whose content is missing"] = ACTIONS
+        transcript.unread["a reply whose content is missing"] = CALLS_AND_RESULTS
 
 
 def _responses(parts: list[Any]) -> list[_Record]:

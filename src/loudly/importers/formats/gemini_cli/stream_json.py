@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from loudly.importers.chats.transcript import ACTIONS, Transcript
+from loudly.importers.chats.transcript import STEPS_NOT_PRINTED, Transcript
 from loudly.importers.json_values import as_dict, as_text, seconds
 from loudly.importers.messages import Message, Request, Result, text_of
+from loudly.importers.missing_data import CALLS_AND_RESULTS
 from loudly.trace.usage import Usage, read_usage
 
 _Event = dict[str, Any]
@@ -70,7 +71,7 @@ def _add(transcript: Transcript, event: _Event, model: str | None) -> None:
     elif kind == "error":
         transcript.remarks.append(f"Gemini CLI warned: {text_of(event.get('message'))[:200]}")
     else:
-        transcript.skip("events of the type", kind)
+        transcript.add_unknown("events of the type", kind)
 
 
 def _add_summary(transcript: Transcript, summary: _Event) -> None:
@@ -84,7 +85,7 @@ def _add_summary(transcript: Transcript, summary: _Event) -> None:
     said = [text_of(summary.get("response"))]
     transcript.add(Message("assistant", said, model=model, usage=sum(usages.values(), Usage())))
     if as_dict(stats["tools"]).get("totalCalls") != 0:
-        transcript.unread["the steps, which only `--output-format stream-json` prints"] = ACTIONS
+        transcript.unread[STEPS_NOT_PRINTED] = CALLS_AND_RESULTS
     _end(transcript, as_dict(summary.get("error")))
 
 

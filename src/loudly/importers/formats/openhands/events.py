@@ -7,7 +7,6 @@ from loudly.importers.chats.coding_tools import with_coding_tools
 from loudly.importers.json_values import as_dict, as_text, decoded, first, seconds
 from loudly.importers.messages import Message, Request, Result, SubAgent, read_response, read_tools, text_of
 from loudly.trace.events import ToolSpec
-from loudly.trace.usage import Usage
 
 Event = dict[str, Any]
 
@@ -60,7 +59,6 @@ class Conversation:
         self._waiting: set[str] = set()
         # Actions that are not the agent's, such as a command that the user ran.
         self._not_asked: set[str] = set()
-        self.delegates_usage = Usage()
         # In dollars, so far.
         self.cost: Any = None
         # What follows a delegation is the delegate's, up to the observation of its result.
@@ -104,7 +102,7 @@ class Conversation:
         self._waiting.add(request.id)
         self.error = ""
 
-    def _settle(self, event: Event, result: Result) -> None:
+    def _add_result(self, event: Event, result: Result) -> None:
         self._waiting.discard(result.id)
         self._add(event, Message("tool", results=[result]))
 
@@ -146,11 +144,10 @@ class Conversation:
         delegate = Conversation(inner)
         if any(turn.role == "assistant" for turn in delegate.turns):
             request.sub_agent = SubAgent(name, with_coding_tools(delegate.turns), tools=delegate.tools)
-            self.delegates_usage += sum((turn.usage for turn in delegate.turns), delegate.delegates_usage)
         else:
             self._unread("a delegate's steps, which the history leaves out")
         if result:
-            self._settle(result, Result(text_of(result.get("content")), request.id))
+            self._add_result(result, Result(text_of(result.get("content")), request.id))
         else:
             self.error = delegate.error
 
@@ -167,7 +164,7 @@ class Conversation:
         elif cause not in self._not_asked:
             cause = cause or (self._reply.requests[-1].id if self._reply.requests else "")
             failed = kind in ("error", "user_rejected") or extras.get("error") is True
-            self._settle(
+            self._add_result(
                 event, Result(text, cause, ok=False if failed else None, exit_code=_exit_code(extras))
             )
 
@@ -195,7 +192,7 @@ class Conversation:
             code = _exit_code(seen)
             failed = kind != "ObservationEvent" or seen.get("is_error") is True or seen.get("error")
             text = text_of((seen or None) if shown is None else shown or "")
-            self._settle(event, Result(text, call_id, ok=False if failed else None, exit_code=code))
+            self._add_result(event, Result(text, call_id, ok=False if failed else None, exit_code=code))
         elif kind == "ConversationErrorEvent":
             self.error = f"{text_of(event.get('code'))}: {text_of(event.get('detail'))}"
         else:

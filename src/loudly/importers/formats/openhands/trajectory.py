@@ -16,12 +16,13 @@ from typing import Any
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.chats.coding_tools import with_coding_tools
-from loudly.importers.chats.conversation import briefing, play
+from loudly.importers.chats.conversation import add_total, briefing, play
 from loudly.importers.formats.openhands.events import Conversation, is_event
-from loudly.importers.json_values import as_dict, as_list, as_text, count, decoded
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded
+from loudly.importers.messages import Message
 from loudly.importers.source import Source
 from loudly.trace.run import Run
-from loudly.trace.usage import Usage
+from loudly.trace.usage import read_usage
 
 _NAME = "openhands"
 _KEYS = ("history", "trajectory", "events", "items")
@@ -84,23 +85,18 @@ def _events_of(record: Any) -> list[Any]:
 def _run(source: Source, events: list[Any], record: dict[str, Any]) -> Run:
     conversation = Conversation(events)
     turns = with_coding_tools(conversation.turns)
-    known = briefing(turns)
     configured = as_dict(as_dict(record.get("metadata")).get("llm_config")).get("model")
-    known["model"] = known["model"] or as_text(configured) or None
+    known = briefing(turns, as_text(configured))
     builder = RunBuilder(source, _NAME, job=_NAME, agent_type=_NAME, tools=conversation.tools, **known)
     if instance := as_text(record.get("instance_id")):
         builder.note("record", {"instance_id": instance})
     replies = [turn for turn in turns if turn.role == "assistant"]
-    # Not every reply's usage is among the events, so the last reply takes what is missing from the total.
-    total = as_dict(as_dict(record.get("metrics")).get("accumulated_token_usage")) or conversation.total
-    builder.total_cost(as_dict(record.get("metrics")).get("accumulated_cost") or conversation.cost)
-    earlier = [conversation.delegates_usage, *(reply.usage for reply in replies[:-1])]
-    sent = (count(total.get("prompt_tokens")) or 0) - sum(usage.input for usage in earlier)
-    received = (count(total.get("completion_tokens")) or 0) - sum(usage.output for usage in earlier)
-    if replies and min(sent, received) >= 0 and sent + received > (replies[-1].usage.tokens or 0):
-        replies[-1].usage = Usage(input=sent, output=received)
-        builder.remark("tokens that only the run's total shows stand at its last step")
-    elif not total and len({bool(reply.usage.tokens) for reply in replies}) > 1:
+    metrics = as_dict(record.get("metrics"))
+    builder.total_cost(metrics.get("accumulated_cost") or conversation.cost)
+    # Not every reply's usage is among the events.
+    if total := read_usage(metrics.get("accumulated_token_usage"), conversation.total):
+        add_total(list(_with_delegates(replies)), total)
+    elif len({bool(reply.usage) for reply in replies}) > 1:
         builder.unread("the tokens of replies that called no tool", "tokens")
     error = as_text(record.get("error")) or conversation.error
     finished = bool(replies) and any(request.is_answer for request in replies[-1].requests)
@@ -108,3 +104,12 @@ def _run(source: Source, events: list[Any], record: dict[str, Any]) -> Run:
     if error and not finished:
         (builder.give_up if _LIMIT.search(error) else builder.crash)(error)
     return builder.finish()
+
+
+def _with_delegates(turns: list[Message]) -> Iterator[Message]:
+    """Each reply, after those of the delegates that it started."""
+    for turn in turns:
+        for request in turn.requests:
+            yield from _with_delegates(request.sub_agent.turns if request.sub_agent else [])
+        if turn.role == "assistant":
+            yield turn

@@ -1,6 +1,5 @@
 """A ToolCallingAgent's calls, as a dump and a console log both show them."""
 
-import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -9,11 +8,9 @@ from loudly.trace.builder import UNKNOWN
 from loudly.trace.roles import role_of
 
 ANSWER_TOOL = "final_answer"
-# Errors that end a step before any of its code or tools can run.
-BEFORE_ACTING = re.compile(r"Error (?:in|while) (?:code parsing|parsing|generating)|Code parsing failed")
 
 
-class Gaps(NamedTuple):
+class Remarks(NamedTuple):
     """How a format tells its reader what it leaves out."""
 
     managed_agent: str
@@ -22,7 +19,7 @@ class Gaps(NamedTuple):
 
 def add_call(
     run: RunBuilder,
-    gaps: Gaps,
+    remarks: Remarks,
     name: str,
     arguments: Any,
     *,
@@ -40,7 +37,7 @@ def add_call(
         run.start_agent(name, task=_lone_argument(arguments, "task"))
         run.end_agent(result, error=error)
         run.lack("tool-calls", "tool-results")
-        run.remark(gaps.managed_agent)
+        run.remark(remarks.managed_agent)
     else:
         call = run.tool_call(name, arguments)
         if error is not None:
@@ -49,7 +46,7 @@ def add_call(
             run.tool_result(call, result)
         elif ended:
             run.tool_result_unknown(call)
-            run.remark(gaps.parallel_results)
+            run.remark(remarks.parallel_results)
 
 
 def _is_hand_over(name: str, outcome: str) -> bool:

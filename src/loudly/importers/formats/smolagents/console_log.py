@@ -13,20 +13,25 @@ from itertools import zip_longest
 from typing import Any
 
 from loudly.importers.builder import RunBuilder
-from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, BEFORE_ACTING, Gaps, add_call
+from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, Remarks, add_call
 from loudly.importers.formats.smolagents.console.blocks import blocks, clean_rows
 from loudly.importers.formats.smolagents.console.step_outcome import Outcome, outcome_of
 from loudly.importers.formats.smolagents.console.steps import Agent, Call, Step, runs_in
+from loudly.importers.formats.smolagents.step_errors import (
+    BEFORE_ACTING,
+    MODEL_FAILED,
+    NO_CALL,
+    NO_CODE,
+)
 from loudly.importers.formats.smolagents.tool_use import may_call_tools
 from loudly.importers.source import Source
 from loudly.trace.capture import text_hash
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage
 
-_TELLING = re.compile(r"[─-] New run |━ Step \d|Executing (?:parsed|this) code:|\[Step \d+: Duration ")
+_BANNER = re.compile(r"[─-] New run |━ Step \d|Executing (?:parsed|this) code:|\[Step \d+: Duration ")
 _LONGEST_BANNER = 10_000
-_MODEL_FAILED = ("Error in generating", "Error while generating")
-_GAPS = Gaps(
+_REMARKS = Remarks(
     managed_agent="a managed agent printed nothing, so its steps are missing",
     parallel_results="the results of calls made in parallel cannot be told apart in a log",
 )
@@ -51,7 +56,7 @@ def is_log(text: str) -> bool:
     # The words alone are sought first, since most large text is no log.
     if not any(word in text for word in ("Step", "New", "code:")):
         return False
-    return any(_TELLING.search(row) for row in clean_rows(text))
+    return any(_BANNER.search(row) for row in clean_rows(text))
 
 
 def read_log(source: Source, text: str, origin: str) -> Iterator[Run]:
@@ -74,7 +79,7 @@ def read_log(source: Source, text: str, origin: str) -> Iterator[Run]:
     for agent, first_read in zip_longest(agents, as_first_read[: len(agents)]):
         steps = agent.steps
         # With `reset=False`, the count of steps and the sums of tokens go on from the run before.
-        count = steps[0].count or 0 if steps else 0
+        count = agent.first_count
         before = last if last and count > 1 and last.count == count - 1 else None
         continues = last_id if before else None
         run = identified = _run(source, origin, agent, before, continues)
@@ -97,9 +102,9 @@ def _run(source: Source, origin: str, agent: Agent, before: Step | None, continu
 def _briefing(agent: Agent) -> dict[str, Any]:
     steps = agent.steps
     kind = None
-    if any(step.code is not None or "Error in code parsing" in "".join(step.printed) for step in steps):
+    if any(step.code is not None or NO_CODE in "".join(step.printed) for step in steps):
         kind = "CodeAgent"
-    elif any(step.actions or "Error while parsing tool call" in "".join(step.printed) for step in steps):
+    elif any(step.actions or NO_CALL in "".join(step.printed) for step in steps):
         kind = "ToolCallingAgent"
     return {"task": agent.task, "model": agent.model, "agent_type": kind}
 
@@ -126,7 +131,7 @@ class _LogBuilder(RunBuilder):
                 self.remark("the log leaves out the answer that was made up after the last step")
         elif outcome.answer is not None:
             self.answer(outcome.answer)
-        elif outcome.error and outcome.error.startswith(_MODEL_FAILED):
+        elif outcome.error and outcome.error.startswith(MODEL_FAILED):
             self.crash(outcome.error)
 
     def _turns(self, agent: Agent, before: Step | None = None) -> Outcome:
@@ -134,7 +139,7 @@ class _LogBuilder(RunBuilder):
         if _briefing(agent)["agent_type"] != "ToolCallingAgent" and (before or _hides_calls(agent)):
             self.lack("tool-calls", "tool-results")
         steps = agent.steps
-        first = steps[0].count or 0 if steps else 0
+        first = agent.first_count
         from_start = first <= 1 and (agent.has_banner or first == 0 or steps[0].code is not None)
         sums = before.sums if before else (0, 0) if from_start else None
         outcome = Outcome()
@@ -159,7 +164,7 @@ class _LogBuilder(RunBuilder):
         text = "\n".join(step.printed)
         outcome = outcome_of(text if ended else text.rstrip("\n"), ran_code=ended and step.code is not None)
         calls = [action for action in step.actions if isinstance(action, Call)]
-        failure = outcome.error if outcome.error and outcome.error.startswith(_MODEL_FAILED) else None
+        failure = outcome.error if outcome.error and outcome.error.startswith(MODEL_FAILED) else None
         requests = [{"name": call.name, "arguments": call.arguments} for call in calls]
         self.start_step()
         self.model(step.reply, requests=requests, error=failure, usage=usage)
@@ -180,7 +185,13 @@ class _LogBuilder(RunBuilder):
                 blamed = unanswered and (len(step.waiting) == 1 or _names(outcome.error or "", action, calls))
                 error = outcome.error if blamed else None
                 add_call(
-                    self, _GAPS, action.name, action.arguments, result=action.result, error=error, ended=ended
+                    self,
+                    _REMARKS,
+                    action.name,
+                    action.arguments,
+                    result=action.result,
+                    error=error,
+                    ended=ended,
                 )
         if ended or outcome != Outcome():
             shown = "\n".join(step.observations) if calls else outcome.observation
@@ -191,7 +202,7 @@ class _LogBuilder(RunBuilder):
         self.start_agent(agent.name or "agent", **_briefing(agent))
         outcome = self._turns(agent)
         if ended or agent.open is None:
-            failed = outcome.error and outcome.error.startswith(_MODEL_FAILED)
+            failed = outcome.error and outcome.error.startswith(MODEL_FAILED)
             self.end_agent(report or outcome.answer or agent.made_up, error=outcome.error if failed else None)
 
 

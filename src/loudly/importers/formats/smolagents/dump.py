@@ -23,16 +23,16 @@ from loudly.importers.formats.smolagents.dump_entries import (
     Entry,
     is_action,
     is_entry,
-    is_telling,
+    is_unmistakable,
     parse_entry,
 )
-from loudly.importers.formats.smolagents.dump_tasks import Setting, run_of_task
+from loudly.importers.formats.smolagents.dump_tasks import TaskContext, run_of_task
 from loudly.importers.formats.smolagents.memory_messages import (
     entries_of_messages,
     is_message,
-    is_telling_message,
+    is_unmistakable_message,
 )
-from loudly.importers.formats.smolagents.prompts import text_of
+from loudly.importers.formats.smolagents.prompts import plain_text
 from loudly.importers.formats.smolagents.reprs import Unparsed, is_repr, parse_items
 from loudly.importers.source import Record, Source
 from loudly.trace.run import Run
@@ -55,7 +55,7 @@ class _Memory:
     def output(self) -> Any:
         return self.holder.get("output") if "state" in self.holder else None
 
-    def said(self, *keys: str) -> str | None:
+    def text_under(self, *keys: str) -> str | None:
         return next((value for key in keys if isinstance(value := self.holder.get(key), str)), None)
 
 
@@ -85,18 +85,18 @@ def read(source: Source) -> Iterator[Run]:
         summary = Summary() if memory.is_json else summary_of(memory.holder)
         for entries in tasks:
             prompt = _system_prompt(entries) or prompt
-            setting = Setting(
+            context = TaskContext(
                 prompt,
                 continues=previous,
-                task=memory.said("task", "question")
+                task=memory.text_under("task", "question")
                 if memory.is_json
-                else memory.said("question", "original_question", "task"),
-                model=memory.said("model_id", "model"),
+                else memory.text_under("question", "original_question", "task"),
+                model=memory.text_under("model_id", "model"),
                 output=memory.output if entries is tasks[-1] else None,
                 summary=summary if entries is tasks[-1] else Summary(),
                 is_chat=memory.is_chat,
             )
-            run = run_of_task(source, entries, setting)
+            run = run_of_task(source, entries, context)
             previous = run.id
             yield run
 
@@ -104,7 +104,7 @@ def read(source: Source) -> Iterator[Run]:
 def _memories(source: Source) -> Iterator[_Memory]:
     """Each memory in the file. Entries at the top level are one memory for each array, or all together."""
     loose = _Memory([], 1)
-    strangers, last_line, in_array = 0, 0, False
+    left_out, last_line, in_array = 0, 0, False
     for record, is_json in _items(source):
         same_line, last_line = record.line == last_line, record.line
         is_part = is_entry(record.value) or is_message(record.value) or isinstance(record.value, Unparsed)
@@ -119,9 +119,9 @@ def _memories(source: Source) -> Iterator[_Memory]:
         elif memory := _memory_in(record.value, record.line):
             yield memory
         else:
-            strangers += 1
-    if strangers:
-        source.notes.append(f"{strangers} of the file's records hold no smolagents steps, and were left out")
+            left_out += 1
+    if left_out:
+        source.notes.append(f"{left_out} of the file's records hold no smolagents steps, and were left out")
     if _is_memory(loose.entries) or loose.is_chat:
         yield loose
 
@@ -147,7 +147,9 @@ def _starts_again(entry: Any, memory: _Memory) -> bool:
 
 
 def _is_memory(value: Any) -> bool:
-    return isinstance(value, list) and any(is_telling(v) or is_telling_message(v) for v in _parsed(value))
+    return isinstance(value, list) and any(
+        is_unmistakable(v) or is_unmistakable_message(v) for v in _parsed(value)
+    )
 
 
 def _parsed(items: list[Any]) -> Iterator[Any]:
@@ -212,5 +214,5 @@ def _system_prompt(entries: list[Entry]) -> str:
         messages = entry.model_input_messages
         first = messages[0] if entry.is_action and isinstance(messages, list) and messages else None
         if isinstance(first, dict) and str(first.get("role")).lower().endswith("system"):
-            return text_of(first)
+            return plain_text(first)
     return ""

@@ -4,12 +4,14 @@ from typing import Any
 
 import msgspec
 
-from loudly.importers.formats.smolagents.prompts import text_of
-from loudly.importers.json_values import as_list
+from loudly.importers.formats.smolagents.prompts import plain_text
+from loudly.importers.formats.smolagents.step_errors import (
+    OUT_OF_STEPS,
+)
+from loudly.importers.json_values import as_dict, as_list
 from loudly.trace.events import CutShort
 from loudly.trace.usage import Usage, read_usage
 
-OUT_OF_STEPS = ("Reached max steps", "Reached max iterations")
 _CUT_SHORT: dict[str, CutShort] = {"length": "length", "content_filter": "refused"}
 
 
@@ -55,20 +57,25 @@ class Entry(msgspec.Struct):
 
     @property
     def reply(self) -> str:
-        return text_of(self.model_output) or text_of(self.model_output_message)
+        return plain_text(self.model_output) or plain_text(self.model_output_message)
+
+    @property
+    def _response(self) -> dict[str, Any]:
+        """As the provider sent it."""
+        return as_dict(as_dict(self.model_output_message).get("raw"))
 
     @property
     def usage(self) -> Usage:
         """Early steps have only the provider's response, which alone tells of cached and reasoning tokens."""
-        provider = read_usage(_field(_field(self.model_output_message, "raw"), "usage"))
+        provider = read_usage(self._response.get("usage"))
         counted = read_usage(self.token_usage, provider)
         # Input plus output, as smolagents counts. A run's id depends on this figure.
         return msgspec.structs.replace(provider, input=counted.input, output=counted.output, total=0)
 
     @property
     def cut_short(self) -> CutShort | None:
-        choices = as_list(_field(_field(self.model_output_message, "raw"), "choices"))
-        return _CUT_SHORT.get(str(_field(choices[0], "finish_reason"))) if choices else None
+        choices = as_list(self._response.get("choices"))
+        return _CUT_SHORT.get(str(as_dict(choices[0]).get("finish_reason"))) if choices else None
 
     @property
     def calls(self) -> list[Request]:
@@ -93,7 +100,7 @@ def is_action(value: Any) -> bool:
     return isinstance(value, dict) and not (_ACTION_KEYS.isdisjoint(value) or _STEP_KEYS.isdisjoint(value))
 
 
-def is_telling(value: Any) -> bool:
+def is_unmistakable(value: Any) -> bool:
     """Whether only smolagents would have written this. A bare {"task": ...} could be anyone's."""
     if not isinstance(value, dict):
         return False
@@ -102,7 +109,9 @@ def is_telling(value: Any) -> bool:
 
 
 def is_entry(value: Any) -> bool:
-    return is_telling(value) or (isinstance(value, dict) and bool(value) and value.keys() <= _OPENING_KEYS)
+    return is_unmistakable(value) or (
+        isinstance(value, dict) and bool(value) and value.keys() <= _OPENING_KEYS
+    )
 
 
 def parse_entry(raw: dict[str, Any]) -> Entry:
@@ -118,17 +127,13 @@ def parse_entry(raw: dict[str, Any]) -> Entry:
         "model_output_message": message,
         "model_output": raw.get("model_output") or raw.get("llm_output"),
         "tool_calls": _requests(raw.get("tool_calls") or raw.get("tool_call")),
-        "requests": _requests(_field(message, "tool_calls")),
+        "requests": _requests(as_dict(message).get("tool_calls")),
         "error": {"message": error} if isinstance(error, str) else error,
         "token_usage": raw.get("token_usage") or None,
     }
     return msgspec.convert(fields, Entry, strict=False)
 
 
-def _field(value: Any, key: str) -> Any:
-    return value.get(key) if isinstance(value, dict) else None
-
-
 def _requests(calls: Any) -> list[Any]:
     listed = calls if isinstance(calls, list) else [calls] if calls else []
-    return [call | inner if isinstance(inner := _field(call, "function"), dict) else call for call in listed]
+    return [call | as_dict(call.get("function")) if isinstance(call, dict) else call for call in listed]

@@ -7,30 +7,30 @@ import msgspec
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.formats.smolagents.benchmark_record import Summary, share_out
-from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, BEFORE_ACTING, Gaps, add_call
+from loudly.importers.formats.smolagents.calls import ANSWER_TOOL, Remarks, add_call
 from loudly.importers.formats.smolagents.dump_entries import Entry, Request
-from loudly.importers.formats.smolagents.prompts import (
-    code_in,
-    imports_in,
-    text_of,
-    tools_in,
+from loudly.importers.formats.smolagents.prompts import code_in, imports_in, plain_text, tools_in
+from loudly.importers.formats.smolagents.step_errors import (
+    BEFORE_ACTING,
+    NO_CALL,
+    NO_CODE,
 )
 from loudly.importers.formats.smolagents.tool_use import may_call_tools
 from loudly.importers.source import Source
 from loudly.trace.builder import UNKNOWN
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage
-from loudly.wording.observations import VALUE_HEADING
+from loudly.wording.observations import read_observation
 from loudly.wording.stop_line import stopping_rule
 
 _FINAL_ANSWER = re.compile(r"^[^#\n]*\bfinal_answer\(", re.M)
-_GAPS = Gaps(
+_REMARKS = Remarks(
     managed_agent="a dump leaves out the steps and tool calls of managed agents",
     parallel_results="the results of calls made in parallel cannot all be told apart in a dump",
 )
 
 
-class Setting(NamedTuple):
+class TaskContext(NamedTuple):
     """What the rest of the file tells of a task."""
 
     prompt: str
@@ -44,29 +44,29 @@ class Setting(NamedTuple):
     is_chat: bool = False
 
 
-def run_of_task(source: Source, entries: list[Entry], setting: Setting) -> Run:
-    return _TaskReader(source, entries, setting).read()
+def run_of_task(source: Source, entries: list[Entry], context: TaskContext) -> Run:
+    return _TaskReader(source, entries, context).read()
 
 
 def _agent_type(entries: list[Entry]) -> str | None:
     for entry in entries:
         error = entry.error.message if entry.error else ""
-        if entry.code_action is not None or error.startswith("Error in code parsing"):
+        if entry.code_action is not None or error.startswith(NO_CODE):
             return "CodeAgent"
         if entry.calls:
             # A ToolCallingAgent may have the interpreter as a tool, and then names its argument.
             first = entry.calls[0]
             as_action = first.name == "python_interpreter" and not isinstance(first.arguments, dict)
             return "CodeAgent" if as_action else "ToolCallingAgent"
-        if error.startswith("Error while parsing tool call"):
+        if error.startswith(NO_CALL):
             return "ToolCallingAgent"
     return "CodeAgent" if any(code_in(entry.reply) for entry in entries if entry.is_action) else None
 
 
 class _TaskReader:
-    def __init__(self, source: Source, entries: list[Entry], setting: Setting) -> None:
-        self._entries, self._output, prompt = entries, setting.output, setting.prompt
-        self._setting, self._summary = setting, setting.summary
+    def __init__(self, source: Source, entries: list[Entry], context: TaskContext) -> None:
+        self._entries, self._output, prompt = entries, context.output, context.prompt
+        self._context, self._summary = context, context.summary
         self._last = next((entry for entry in reversed(entries) if entry.unread is None), None)
         self._shares: dict[int, Usage] = {}
         agent_type, tools = _agent_type(entries), tools_in(prompt)
@@ -76,13 +76,13 @@ class _TaskReader:
         self._run = RunBuilder(
             source,
             "smolagents",
-            task=task or setting.task or "",
-            model=setting.model,
+            task=task or context.task or "",
+            model=context.model,
             agent_type=agent_type,
             tools=tools,
             prompt=prompt,
             imports=imports_in(prompt),
-            continues=setting.continues,
+            continues=context.continues,
         )
         self._tools = {tool.name for tool in tools}
 
@@ -94,13 +94,13 @@ class _TaskReader:
             run.lack("times")
         if summary.is_vanilla:
             run.start_step()
-            run.model(text_of(summary.answer), usage=summary.usage)
+            run.model(plain_text(summary.answer), usage=summary.usage)
             run.at(summary.end)
             run.answer(summary.answer)
             return run.finish()
         if self._writes_code and self._hides_calls(actions):
             run.lack("tool-calls", "tool-results")
-        if self._setting.is_chat and not (self._setting.prompt or any(entry.reply for entry in actions)):
+        if self._context.is_chat and not (self._context.prompt or any(entry.reply for entry in actions)):
             run.remark("the messages leave out the system prompt, plans and replies, as `summary_mode` does")
         if summary.usage and not all(entry.usage for entry in actions):
             self._share_tokens(actions)
@@ -113,7 +113,7 @@ class _TaskReader:
         """Whether code may have called a tool. An earlier task's code may have defined what does so."""
         steps = [entry for entry in actions if not entry.is_closing and not _never_ran(entry)]
         codes = [_code(entry) for entry in steps]
-        if self._setting.continues or not actions or None in codes:
+        if self._context.continues or not actions or None in codes:
             return True
         return may_call_tools(filter(None, codes), self._tools)
 
@@ -124,7 +124,7 @@ class _TaskReader:
             total = Usage(input=total.input - counted.input, output=total.output - counted.output)
             if min(total.input, total.output) <= 0:
                 return
-        sizes, read = {}, len(self._setting.prompt)
+        sizes, read = {}, len(self._context.prompt)
         for entry in actions:
             written = len(entry.reply) or len(str(entry.calls))
             if not entry.usage:
@@ -161,7 +161,7 @@ class _TaskReader:
         answer = self._summary.answer if answer is None else answer
         if answer is None:
             self._run.unread("the answer that was made up after the last step: it was not saved", "answer")
-        text = text_of(answer)
+        text = plain_text(answer)
         failure = text if text.startswith("Error in generating final LLM output") else None
         self._run.at(entry.timing.end_time or self._summary.end, since=entry.timing.start_time)
         reply = "" if failure else text
@@ -201,7 +201,7 @@ class _TaskReader:
         )
         if code is None and not calls and (entry.observations or error) and not _never_ran(entry):
             run.unread("what a step did: it has a result, but no code or call", "tool-calls", "tool-results")
-        elif self._setting.is_chat and entry.observations is None and not (error or final):
+        elif self._context.is_chat and entry.observations is None and not (error or final):
             run.unread("how a step ended: no response follows it", "tool-results")
         if code is not None:
             run.code(code)
@@ -209,7 +209,7 @@ class _TaskReader:
             if call.name != ANSWER_TOOL:
                 blamed = _blame(entry, call)
                 arguments = _given(call, UNKNOWN)
-                add_call(run, _GAPS, call.name, arguments, result=result, error=blamed, team=self._team)
+                add_call(run, _REMARKS, call.name, arguments, result=result, error=blamed, team=self._team)
         run.at(entry.timing.end_time or (self._summary.end if is_last else None))
         run.end_step(
             entry.observations or "",
@@ -222,11 +222,11 @@ class _TaskReader:
     def _answer(self, entry: Entry, final: Request | None) -> Any:
         if self._output is not None:
             return self._output
-        if entry.action_output is not None or (final is None and not self._setting.is_chat):
+        if entry.action_output is not None or (final is None and not self._context.is_chat):
             return entry.action_output
         if final is None:
-            _, shown, value = (entry.observations or "").rpartition(VALUE_HEADING)
-            given = value.removeprefix("\n") if shown else UNKNOWN
+            value = read_observation(entry.observations or "").value
+            given: Any = UNKNOWN if value is None else value
         else:
             given = _given(final, UNKNOWN)
         if given is UNKNOWN:
@@ -259,7 +259,7 @@ def _code(entry: Entry) -> str | None:
     for call in entry.tool_calls:
         if call.name == "python_interpreter" and isinstance(call.arguments, str):
             return call.arguments
-    unparsed = entry.error and entry.error.message.startswith("Error in code parsing")
+    unparsed = entry.error and entry.error.message.startswith(NO_CODE)
     return None if unparsed else code_in(entry.reply)
 
 

@@ -8,9 +8,11 @@ import json
 import re
 from typing import Any
 
-from loudly.importers.formats.smolagents.dump_entries import OUT_OF_STEPS
-from loudly.importers.formats.smolagents.prompts import text_of
+from loudly.importers.formats.smolagents.prompts import plain_text
 from loudly.importers.formats.smolagents.reprs import parse_value
+from loudly.importers.formats.smolagents.step_errors import (
+    OUT_OF_STEPS,
+)
 from loudly.importers.json_values import as_dict
 
 _ROLES = ("system", "user", "assistant", "tool-call", "tool-response")
@@ -34,28 +36,28 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and "role" in value and "content" in value
 
 
-def is_telling_message(value: Any) -> bool:
+def is_unmistakable_message(value: Any) -> bool:
     """Whether only smolagents would have written this."""
     if not is_message(value):
         return False
-    role, text = _role(value), text_of(value)
+    role, text = _role(value), plain_text(value)
     if role == "tool-response":
         return bool(_RESPONSE.match(text))
     return role in ("assistant", "tool-call") and "'function': " in text and bool(_CALLS.search(text))
 
 
 def entries_of_messages(messages: list[Any]) -> list[dict[str, Any]]:
-    memory = _Memory()
+    builder = _EntryBuilder()
     for message in messages:
-        memory.add(message)
-    return memory.finish()
+        builder.add(message)
+    return builder.finish()
 
 
 def _role(message: dict[str, Any]) -> str:
     return str(message["role"]).lower().removeprefix("messagerole.").replace("_", "-")
 
 
-class _Memory:
+class _EntryBuilder:
     def __init__(self) -> None:
         self._entries: list[dict[str, Any]] = []
         # The step that the next message may belong to.
@@ -66,7 +68,7 @@ class _Memory:
         if not is_message(message):
             self._unread("an item among the messages")
             return
-        role, text, content = _role(message), text_of(message), message["content"]
+        role, text, content = _role(message), plain_text(message), message["content"]
         if role not in _ROLES:
             self._unread(f"the role {role[:40]!r}")
             return

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loudly.importers.formats.smolagents.console_log import is_log, read_log
+from loudly.importers.json_values import as_dict, as_list
 from loudly.importers.source import Source
 from loudly.trace.run import Run
 
@@ -34,8 +35,7 @@ def _printed(source: Source) -> str:
 
 
 def _listed(holder: Any, key: str) -> list[dict[str, Any]]:
-    values = holder.get(key) if isinstance(holder, dict) else None
-    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
+    return [as_dict(value) for value in as_list(as_dict(holder).get(key))]
 
 
 def _shown(output: dict[str, Any]) -> str:

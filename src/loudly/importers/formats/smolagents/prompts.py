@@ -21,12 +21,12 @@ _PARAMETER = lazy_pattern(r"(?:^|, )(\w+): ")
 _IMPORTS = lazy_pattern(r"only from the following list of modules: (\[[^\]\n]*\])")
 
 
-def text_of(content: Any) -> str:
-    """The text of a message, of its content, or of a list of parts."""
+def plain_text(content: Any) -> str:
+    """The text of a message, of its content, or of a list of parts. Images and the like are left out."""
     if isinstance(content, dict):
-        return text_of(content.get("content") or content.get("text"))
+        return plain_text(content.get("content") or content.get("text"))
     if isinstance(content, list):
-        return "\n".join(filter(None, map(text_of, content)))
+        return "\n".join(filter(None, map(plain_text, content)))
     return content if isinstance(content, str) else ""
 
 

@@ -7,7 +7,7 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from loudly.importers.formats.smolagents.prompts import code_in, text_of, tools_in
+from loudly.importers.formats.smolagents.prompts import code_in, plain_text, tools_in
 from loudly.importers.json_values import literal
 from loudly.importers.messages import Message
 from loudly.importers.spans import attributes as read
@@ -205,7 +205,7 @@ def _reply_before(span: Span) -> Message | None:
     for message in reversed(history[-_TAIL:]) if isinstance(history, list) else ():
         role, content = _role_and_content(message)
         if role == "assistant" and acted:
-            reply = text_of(literal(content) if isinstance(message, str) else content)
+            reply = plain_text(literal(content) if isinstance(message, str) else content)
             return Message("assistant", [reply]) if reply else None
         acted = role in ("tool-call", "tool-response")
     return None

@@ -2,8 +2,9 @@
 
 import ast
 import builtins
-import warnings
 from collections.abc import Collection, Iterable
+
+from loudly.rules.analysis.syntax import nodes_of
 
 # A tool may well have the name of a builtin that the interpreter does not offer.
 _HARMLESS = ({*dir(builtins)} - {"open", "input", "eval", "exec", "compile", "help", "globals"}) | {
@@ -15,10 +16,7 @@ def may_call_tools(codes: Iterable[str], tools: Collection[str] = ()) -> bool:
     """False only if the code defines or imports all that it calls, and binds every name that it uses."""
     defined, assigned = set(_HARMLESS), set[str]()
     for code in codes:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                nodes = list(ast.walk(ast.parse(code)))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+        if not (nodes := nodes_of(code)):
             return True
         used, called = set[str](), set[str]()
         for node in nodes:

@@ -7,11 +7,14 @@ from itertools import pairwise
 from loudly.importers.formats.smolagents.console.blocks import Block
 from loudly.importers.formats.smolagents.console.step_outcome import is_ending, reply_length, with_brackets
 from loudly.importers.formats.smolagents.console.wrapping import unwrap_code, unwrap_text
+from loudly.importers.formats.smolagents.step_errors import (
+    OUT_OF_STEPS,
+)
 from loudly.importers.json_values import literal
 
 _CALL = re.compile(r"Calling tool: '(.*?)' with arguments: ?(.*)")
 _MANAGED = re.compile(r"You're a helpful agent named '([^']+)'")
-_OUT_OF_STEPS = ("Reached max steps.", "Reached max iterations.")
+_OUT_OF_STEPS_ROWS = tuple(f"{words}." for words in OUT_OF_STEPS)
 
 
 @dataclass
@@ -56,6 +59,11 @@ class Agent:
     def steps(self) -> list[Step]:
         return [turn for turn in self.turns if isinstance(turn, Step)]
 
+    @property
+    def first_count(self) -> int:
+        """The number in its first step's totals. 0 if that is unknown."""
+        return next((step.count or 0 for step in self.steps), 0)
+
 
 def runs_in(blocks: list[Block], *, keeps_spaces: bool, for_id: bool = False) -> list[Agent]:
     """`for_id` ends replies where the first release did, since the ids of stored runs hash that reading."""
@@ -68,7 +76,7 @@ def runs_in(blocks: list[Block], *, keeps_spaces: bool, for_id: bool = False) ->
 def _closes(block: Block) -> bool:
     """Early versions print the made-up answer between these words and the totals."""
     return any(
-        row.strip() in _OUT_OF_STEPS and following.startswith("Final answer:")
+        row.strip() in _OUT_OF_STEPS_ROWS and following.startswith("Final answer:")
         for row, following in pairwise([*block.rows, "Final answer:"])
     )
 

@@ -2,11 +2,12 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable
 from itertools import pairwise
 
 from rich.cells import cell_len
+
+from loudly.rules.analysis.syntax import syntax_tree
 
 _TOKEN = re.compile(r"""\\.?|\"\"\"|'''|["'#()\[\]{}]""")
 _LIST_ITEM = re.compile(r"(?:[-*•]|#+|\d+\.) |```")
@@ -187,8 +188,5 @@ def _is_begun(row: str) -> bool:
 
 
 def _parse(source: str) -> list[ast.stmt] | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    tree = syntax_tree(source)
+    return tree.body if tree else None
