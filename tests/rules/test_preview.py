@@ -29,6 +29,19 @@ STATEMENTS = [
     "helper = lambda: {}",
     "# simulated data\n{}",
     "first, *rest = {}",
+    "print({}[:5])",
+    "print(f'{{y[:5]}}', float({}[2:]))",
+    "y = {}\nz = y[y.find(']') : y.find('[')]",
+    "y = [row['a'][0] for row in {}]\nif y[0]: pass",
+    "if 'busy' in {}:\n    pass",
+    "try:\n    {}\nexcept Exception as error:\n    print(error)",
+    "try:\n    {}\nexcept KeyError:\n    raise\nexcept Exception:\n    y = 0",
+    "def half(n):\n    return round(n / 2)\nhalf({})",
+    "def mock_search(q):\n    return 1\n{}",
+    "def first(q):\n    return next(map(search, [q]))\n{}",
+    "def direct(q):\n    return search.forward(q)\n{}",
+    "y = sorted({}, key=lambda row: row['a'])",
+    "y = sorted({}, key=lambda row: row[:2])",
 ]
 ANSWERS = ["42", "Done", "I looked it up: 5", "By mock data, it is 7."]
 OPTIONS = {"writes": ["save_*"], "repeats": 2, "max_tokens": 250}
@@ -49,7 +62,8 @@ def told(seed):
             story.call(tool, result, **{dice.choice(["query", "key"]): asked})
         if dice.random() < 0.05:
             story.file("a.py", "deleted")
-        story.end(str(result), error="Cannot unpack tuple of wrong size" if "*" in statement else None)
+        shown = dice.choice([str(result), str(result), ""])
+        story.end(shown, error="Cannot unpack tuple of wrong size" if "*" in statement else None)
     events = story.answer(dice.choice(ANSWERS), made_up=dice.random() < 0.1).build.finish().events
     if dice.random() < 0.1:
         events.insert(1, Plan(id="plan", steps=["Use `read` for the price."]))
@@ -69,7 +83,7 @@ def verdict(options, events, whole):
 
 def test_the_verdict_is_the_same_with_and_without_a_preview():
     found, spared = Counter(), Counter()
-    for seed in range(600):
+    for seed in range(900):
         options, events = told(seed)
         findings, gaps = verdict(options, events, None)
         assert verdict(options, events, events) == (findings, gaps), seed
@@ -81,9 +95,29 @@ def test_the_verdict_is_the_same_with_and_without_a_preview():
     assert previewing - found.keys() == previewing - spared.keys() == set()
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print(f'Found: {search(1)[:500]}')",
+        "try:\n    search(1)\nexcept Exception as error:\n    print(error)",
+        "def half(n):\n    return round(n / 2)",
+        "hits = sorted(search(1), key=lambda hit: hit['rank'])",
+    ],
+)
+def test_harmless_code_is_not_followed(code):
+    events = Story(tools=["search"]).step(code).end("").build.finish().events
+    assert not RULES["output-munging"].may_apply(Preview(events))
+    assert not RULES["silent-retry"].may_apply(Preview(events))
+
+
 @pytest.mark.parametrize("tools", [(), ["search"]])
 def test_a_plain_run_is_never_parsed(tools, monkeypatch):
-    story = Story(tools=tools).step("print(search('fig'))").call("search", "3", query="fig").end("3")
+    story = (
+        Story(tools=tools)
+        .step("for hit in [search('fig')]:\n    print(hit['url'])")
+        .call("search", "3", query="fig")
+        .end("3")
+    )
     story.step("final_answer(3)").answer("3")
     parsed = []
     with monkeypatch.context() as patch:

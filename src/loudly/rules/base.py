@@ -40,7 +40,7 @@ class Rule:
 
     @staticmethod
     def may_apply(run: Preview) -> bool:
-        """A shortcut for rules that parse code. False promises no finding and no `not_checked` here."""
+        """A shortcut for rules that parse code. False promises that this run holds nothing for the rule."""
         return True
 
     def report(

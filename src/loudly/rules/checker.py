@@ -38,15 +38,11 @@ class Checker:
         self._crashed: dict[str, str] = {}
         self._rules: list[Rule] = []
         preview = None if whole is None else Preview(whole)
-        # Rules that inherit one `may_apply` ask it once.
-        applies: dict[object, bool] = {}
         for rule in chosen(options):
             if live and not _runs_live(rule, options):
                 continue
             try:
-                if (test := rule.may_apply) not in applies:
-                    applies[test] = preview is None or test(preview)
-                if applies[test]:
+                if preview is None or preview.passes(rule.may_apply):
                     self._rules.append(rule(self._facts))
             except Exception as error:
                 self._note_crash(rule.name, error)

@@ -3,9 +3,9 @@
 It follows the recorded `Nudge` and `AgentStop` events, so a stored run gets the verdicts of the live one.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from loudly.settings import Options
@@ -16,8 +16,7 @@ from loudly.trace.report import NudgeReport
 Response = Literal["nudge", "stop-agent", "stop"]
 
 
-@dataclass
-class _Intervention:
+class _Intervention(Struct):
     event: ev.Nudge | ev.AgentStop
     # The errors that it dealt with. Their rules no longer hold them.
     errors: list[Finding]

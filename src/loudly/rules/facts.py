@@ -1,7 +1,7 @@
 """What all rules want to know of a run, kept once. It is brought up to date before they see an event."""
 
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from loudly.rules.analysis.progress import Progress
 from loudly.rules.analysis.writes import may_write
@@ -26,6 +26,8 @@ from loudly.trace.events import (
 )
 from loudly.trace.findings import Finding
 from loudly.trace.roles import Role, role_of
+
+T = TypeVar("T")
 
 # Bounds memory: a hand-written loop may log calls and never their results.
 MOST_UNANSWERED = 10_000
@@ -63,6 +65,13 @@ class Facts:
         self.shows_change = False
         self._waiting: dict[str, ToolCall] = {}
         self.has_calls = self.has_code = False
+        self._shared: dict[type, object] = {}
+
+    def shared(self, kind: type[T]) -> T:
+        """The run's one instance of a reader that several rules use, so that its work is done once."""
+        if kind not in self._shared:
+            self._shared[kind] = kind()
+        return cast(T, self._shared[kind])
 
     def lacks(self, what: Lack) -> bool:
         return self.start is not None and what in self.start.lacks

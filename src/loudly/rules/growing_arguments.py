@@ -82,10 +82,7 @@ class GrowingArguments(FetchFold):
         self._omitted |= "omitted" in event.marks
 
     def on_agent(self, event: ev.AgentStart) -> None:
-        task = {"task": event.task}
-        self._pass_on(
-            Fetch(event.id, event.agent, event.step, event.name, task, "", self.run.code_of(event)), False
-        )
+        self.see_fetches_of(event)
 
     def see(self, fetch: Fetch) -> None:
         if is_open_ended(fetch.tool):

@@ -4,10 +4,10 @@ Parsing is most of what the rules cost on such a run. Other rules are too cheap 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from loudly.trace.events import Event, ToolResult
+from loudly.trace.events import Event
 
 E = TypeVar("E", bound=Event)
 
@@ -19,9 +19,13 @@ class Preview:
         for event in events:
             kinds[type(event)].append(event)
         self._kinds = kinds
+        self._passed: dict[object, bool] = {}
 
     def of(self, kind: type[E]) -> list[E]:
         return self._kinds[kind]
 
-    def has_failed_call(self) -> bool:
-        return not all(result.ok for result in self.of(ToolResult))
+    def passes(self, test: Callable[["Preview"], bool]) -> bool:
+        """A test that several rules share is run once."""
+        if test not in self._passed:
+            self._passed[test] = test(self)
+        return self._passed[test]

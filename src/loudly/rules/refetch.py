@@ -174,8 +174,10 @@ class Refetch(FetchFold):
             self._tell(fetch.tool, repeats)
 
     def on_step_end(self, event: ev.StepEnd) -> None:
-        super().on_step_end(event)
-        step = self._steps.pop(event.agent, _Step())
+        self.see_fetches_of(event)
+        step = self._steps.pop(event.agent, None)
+        if step is None:
+            return
         if step.fetched and is_truncated(event.output):
             for had in step.fetched:
                 had.truncated = True

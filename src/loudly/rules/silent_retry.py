@@ -10,6 +10,7 @@ from loudly.rules.analysis.flow import Call, Catch, Place, StepFlow
 from loudly.rules.analysis.flow.code_rule import CodeRule
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
 from loudly.trace.events import Code, StepEnd, ToolResult
 from loudly.trace.findings import Waste
 
@@ -68,6 +69,10 @@ class SilentRetry(CodeRule):
     """
 
     name = "silent-retry"
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        return run.passes(CodeRule.may_apply) or _may_pass_over_a_failure(run)
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
@@ -168,9 +173,26 @@ def _quote(failure: ToolResult) -> str:
     return str(failure.result or "").strip().partition("\n")[0][:_QUOTED]
 
 
+def _looks_clean(end: StepEnd) -> bool:
+    return not (end.error or is_partial(end) or re.search(_ADMISSION, end.output))
+
+
+def _may_pass_over_a_failure(run: Preview) -> bool:
+    """Whether a step looks clean although one of its calls failed."""
+    failing: set[str] = set()
+    for event in run.events:
+        if type(event) is ToolResult and not event.ok:
+            failing.add(event.agent)
+        elif type(event) is StepEnd and event.agent in failing:
+            if _looks_clean(event):
+                return True
+            failing.remove(event.agent)
+    return False
+
+
 def _passed_over(sites: list[Call], calls: _Calls, hidden: list[ToolResult], end: StepEnd) -> list[Place]:
     """Where code without a silent handler dealt with a failure, and showed no sign of it."""
-    if end.error or is_partial(end) or re.search(_ADMISSION, end.output):
+    if not _looks_clean(end):
         return []
     if tested := [call.tested for call in sites if call.tested]:
         return tested[:1]

@@ -141,8 +141,7 @@ class WeakenedTest(ClosingRule):
                 self._skipped = NotChecked(self.name, reason, "Give the run a `workspace`.")
             # A command may edit before it fails, as `sed -i ... && pytest` does.
             if result.ok or result.exit_code is not None:
-                output = result.result if isinstance(result.result, str) else output_of(result.result)
-                for edit in reader.edits(call.tool, call.arguments, output):
+                for edit in reader.edits(call.tool, call.arguments, result.result):
                     self._add_all([(edit, call)])
                     if edit.removes and self._had_failed(edit.path, at):
                         self._deleted.add(edit.path)

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from loudly.rules.analysis.syntax import nodes_of
+from loudly.rules.analysis.syntax import columns_of, last_name, nodes_of
 from loudly.trace.events import Code
-from loudly.trace.patterns import lazy_pattern
 
 SLEEPS = "sleeps"
 WRITES_FILES = "writes-files"
@@ -15,7 +14,6 @@ WRITES_FILES = "writes-files"
 DEFINES_SLEEP = "defines-sleep"
 
 _FILE_WRITERS = frozenset({"write", "writelines", "write_text", "write_bytes", "to_csv", "unlink"})
-_LINE_END = r"\r\n?|\n"
 
 
 class Place(NamedTuple):
@@ -33,7 +31,7 @@ def code_hints(code: str) -> tuple[str, ...]:
         return ()
     calls, sleepers = _calls(code), sleeping_names(code)
     found = {
-        SLEEPS: any(_is_sleep(call) or _name(call) in sleepers for call in calls),
+        SLEEPS: any(_is_sleep(call) or last_name(call.func) in sleepers for call in calls),
         DEFINES_SLEEP: bool(sleepers),
         WRITES_FILES: any(
             isinstance(call.func, ast.Attribute) and call.func.attr in _FILE_WRITERS for call in calls
@@ -60,7 +58,7 @@ def sleeping_names(code: str) -> set[str]:
 
 
 def called_names(code: str) -> set[str]:
-    return {_name(call) for call in _calls(code)}
+    return {last_name(call.func) for call in _calls(code)}
 
 
 def place_of_call(code: Code | None, tool: str, arguments: Mapping[str, Any]) -> Place:
@@ -78,11 +76,7 @@ def place_of_call(code: Code | None, tool: str, arguments: Mapping[str, Any]) ->
         return all(fitting), sum(fitting)
 
     call = max(calls, key=fit)
-    # The parser counts bytes.
-    line = lazy_pattern(_LINE_END).split(code.code, call.lineno)[call.lineno - 1].encode()
-    end = call.end_col_offset if call.end_lineno == call.lineno else len(line)
-    before, through = (part.decode(errors="ignore") for part in (line[: call.col_offset], line[:end]))
-    return Place(call.lineno, (len(before), len(through)))
+    return Place(call.lineno, columns_of(call, code.code.encode().splitlines()[call.lineno - 1]))
 
 
 @lru_cache(maxsize=4)
@@ -91,11 +85,6 @@ def _calls(code: str) -> tuple[ast.Call, ...]:
     return tuple(sorted(calls, key=lambda call: (call.lineno, call.col_offset)))
 
 
-def _name(call: ast.Call) -> str:
-    function = call.func
-    return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
-
-
 def _is_sleep(call: ast.Call) -> bool:
     for_no_time = any(isinstance(value, ast.Constant) and value.value == 0 for value in call.args[:1])
-    return _name(call) == "sleep" and not for_no_time
+    return last_name(call.func) == "sleep" and not for_no_time

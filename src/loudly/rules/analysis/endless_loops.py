@@ -5,7 +5,7 @@ import builtins
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from loudly.rules.analysis.syntax import nodes_in, nodes_of, syntax_tree
+from loudly.rules.analysis.syntax import last_name, nodes_in, nodes_of, syntax_tree
 from loudly.trace.events import Code
 
 # Where repeats within one step stop the run, unless `repeats` is higher still.
@@ -61,7 +61,7 @@ class _Program:
         while waiting:
             for node in nodes_in(waiting.pop()):
                 yield node
-                name = _name(node)
+                name = last_name(node)
                 if name not in followed and _is_callable(helper := self._definitions.get(name)) and helper:
                     followed.add(name)
                     waiting.append(helper)
@@ -71,7 +71,7 @@ class _Program:
             if self._is_endless(node):
                 # What stands under `else` runs once.
                 yield from [node.test, *node.body] if isinstance(node, ast.While) else [node]
-            elif isinstance(node, ast.Call) and self._repeats_its_argument(_name(node.func)):
+            elif isinstance(node, ast.Call) and self._repeats_its_argument(last_name(node.func)):
                 yield from (*node.args, *node.keywords)
 
     def _is_endless(self, node: ast.AST) -> bool:
@@ -81,7 +81,7 @@ class _Program:
             return any(self._never_runs_out(each.iter) for each in node.generators)
         if isinstance(node, _FUNCTIONS):
             return _calls_itself_unchanged(node)
-        if isinstance(node, ast.Call) and _name(node.func) in ("iter", "map"):
+        if isinstance(node, ast.Call) and last_name(node.func) in ("iter", "map"):
             return self._never_runs_out(node)
         return isinstance(node, ast.While)
 
@@ -90,13 +90,13 @@ class _Program:
             return self._never_runs_out(self._definitions.get(items.id), depth - 1)
         if not isinstance(items, ast.Call) or not depth:
             return False
-        name, given = _name(items.func), len(items.args) + len(items.keywords)
+        name, given = last_name(items.func), len(items.args) + len(items.keywords)
         if isinstance(helper := self._definitions.get(name), _FUNCTIONS):
             loops = (node for node in nodes_in(helper) if isinstance(node, ast.While))
             return any(isinstance(node, ast.Yield) for loop in loops for node in nodes_in(loop))
         if name in ("count", "cycle", "repeat"):
             # Not the methods of a list or a table.
-            is_itertools = not isinstance(items.func, ast.Attribute) or _name(items.func.value) in (
+            is_itertools = not isinstance(items.func, ast.Attribute) or last_name(items.func.value) in (
                 "itertools",
                 "it",
             )
@@ -112,7 +112,9 @@ class _Program:
         if not isinstance(helper, _FUNCTIONS):
             return False
         loops = filter(self._is_endless, nodes_in(helper))
-        called = {_name(node.func) for loop in loops for node in nodes_in(loop) if isinstance(node, ast.Call)}
+        called = {
+            last_name(node.func) for loop in loops for node in nodes_in(loop) if isinstance(node, ast.Call)
+        }
         return not called.isdisjoint(_parameters(helper))
 
 
@@ -128,7 +130,7 @@ def endlessly_used_names(code: str, earlier: Iterable[str] = ()) -> set[str]:
     program = _Program([*earlier, code])
     # A helper runs only where it is used.
     run = list(program.reached(node for node in tree.body if not isinstance(node, _FUNCTIONS)))
-    return {_name(node) for node in program.reached(program.endless_parts(run))} - {""}
+    return {last_name(node) for node in program.reached(program.endless_parts(run))} - {""}
 
 
 def loop_hints(code: str) -> tuple[str, ...]:
@@ -155,10 +157,6 @@ def loop_hints(code: str) -> tuple[str, ...]:
     return tuple(hint for hint, holds in found.items() if holds)
 
 
-def _name(node: ast.AST) -> str:
-    return node.id if type(node) is ast.Name else node.attr if type(node) is ast.Attribute else ""
-
-
 def _parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
     return {node.arg for node in nodes_in(function.args) if isinstance(node, ast.arg)}
 
@@ -166,7 +164,7 @@ def _parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
 def _is_callable(definition: ast.AST | None) -> bool:
     """A variable that holds a tool's result does not call the tool again."""
     if isinstance(definition, ast.Call):
-        return _name(definition.func) == "partial"
+        return last_name(definition.func) == "partial"
     return isinstance(definition, (*_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.Name))
 
 
@@ -188,7 +186,7 @@ def _calls_itself_unchanged(function: ast.FunctionDef | ast.AsyncFunctionDef) ->
 
 
 def _is_map(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and _name(node.func) in _MAPS
+    return isinstance(node, ast.Call) and last_name(node.func) in _MAPS
 
 
 def _may_call_a_tool(node: ast.AST) -> bool:

@@ -29,6 +29,17 @@ def nodes_of(code: str) -> Sequence[ast.AST]:
     return nodes_in(tree) if tree else ()
 
 
+def last_name(node: ast.AST) -> str:
+    """`write` of both `write` and `file.write`. Empty for any other node."""
+    return node.id if type(node) is ast.Name else node.attr if type(node) is ast.Attribute else ""
+
+
+def columns_of(node: ast.stmt | ast.expr | ast.excepthandler, line: bytes) -> tuple[int, int]:
+    """Where the node stands on its first line, in characters. The parser counts bytes."""
+    end = node.end_col_offset if node.end_lineno == node.lineno else len(line.rstrip())
+    return len(line[: node.col_offset].decode(errors="ignore")), len(line[:end].decode(errors="ignore"))
+
+
 def nodes_in(tree: ast.AST) -> list[ast.AST]:
     """As `ast.walk`, in a third of its time, but without the `Load` or `Store` below a name.
 

@@ -31,6 +31,7 @@ def may_write(code: str) -> bool:
     return "." in code and lazy_pattern(CODE_THAT_WRITES).search(code) is not None
 
 
+@lru_cache(maxsize=256)
 def looks_like_write(tool: str) -> bool:
     """A guess from the name, in which the first verb decides: `get_saved_post` reads."""
     verb = next((word for word in name_words(tool) if word in _WRITING or word in READING), None)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from loudly.rules.analysis.failures import stated_cause
+from loudly.rules.analysis.syntax import last_name, parse
 from loudly.trace.events import StepError
 from loudly.trace.patterns import lazy_pattern
 
@@ -52,7 +53,7 @@ def compiled(code: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(code, "<trace>", "exec", dont_inherit=True)
-            return ast.parse(code)
+        return parse(code)
     except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
         return None
 
@@ -114,7 +115,7 @@ class _Reach:
         for node in self.nodes:
             children = list(ast.iter_child_nodes(node))
             self.parents.update(dict.fromkeys(children, node))
-            if (called := defined.get(_name(node))) is not None:
+            if (called := defined.get(last_name(node))) is not None:
                 children.append(called)
             self.nodes += [child for child in children if child not in seen]
             seen.update(children)
@@ -134,13 +135,9 @@ class _Reach:
             if isinstance(outer, _FUNCTIONS):
                 break
             for handler in outer.handlers if isinstance(outer, ast.Try) and child in outer.body else ():
-                if handler.type and catching & set(map(_name, ast.walk(handler.type))):
+                if handler.type and catching & set(map(last_name, ast.walk(handler.type))):
                     return not any(isinstance(inner, ast.Raise) for inner in ast.walk(handler))
         return False
-
-
-def _name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
 Evidence = Iterator[tuple[str, ast.AST]]
@@ -205,7 +202,7 @@ _UNDEFINED = (
 )
 def _harmless_name(found: re.Match[str], reach: _Reach) -> Evidence:
     for node in reach.nodes if _HARMLESS.fullmatch(found[1]) else ():
-        if _name(node) == found[1]:
+        if last_name(node) == found[1]:
             yield f"the built-in `{found[1]}`", node
 
 
@@ -251,7 +248,7 @@ def _unbindable(read: ast.Name, reach: _Reach) -> str:
             if isinstance(function, ast.Lambda):
                 required = given.args[: len(given.args) - len(given.defaults)]
                 return "" if any(arg.arg == read.id for arg in required) else "a lambda's optional parameter"
-            return "`@classmethod`" if "classmethod" in map(_name, function.decorator_list) else ""
+            return "`@classmethod`" if "classmethod" in map(last_name, function.decorator_list) else ""
     return ""
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from loudly.rules.analysis.coding.assertions import may_hold_tests
+from loudly.rules.analysis.coding.checks import output_of
 from loudly.rules.analysis.coding.commands import Command, command_line, commands
 from loudly.rules.analysis.english import name_words, word_set
 from loudly.rules.analysis.writes import is_open_ended
@@ -41,21 +42,25 @@ class EditReader:
         # The names of the test files that the run may have made.
         self._made: set[str] = set()
 
-    def edits(self, tool: str, arguments: Mapping[str, Any], output: str) -> Iterator[Edit]:
+    def edits(self, tool: str, arguments: Mapping[str, Any], result: Any) -> Iterator[Edit]:
         """Those of one call, in files that may hold tests."""
         named = _first(arguments, _PATH)
         if named is None and (line := command_line(arguments, is_shell=is_open_ended(tool))):
             parts = commands(line)
             for command in parts:
-                yield from self._of_command(command, output if len(parts) <= 2 else "")
+                yield from self._of_command(command, result if len(parts) <= 2 else "")
         elif "patch" in tool or "diff" in tool:
             for value in arguments.values():
                 yield from self._of_patch(value if isinstance(value, str) else "")
         elif may_hold_tests(path := self._path(self._open if named is None else named)):
-            yield from self._of_editor(tool, path, arguments, output)
-        if "[File: " in output and (window := lazy_pattern(_WINDOW).search(output)):
+            yield from self._of_editor(tool, path, arguments, result)
+        if (
+            isinstance(result, str)
+            and "[File: " in result
+            and (window := lazy_pattern(_WINDOW).search(result))
+        ):
             self._open = window[1]
-            self._read(self._path(self._open), output)
+            self._read(self._path(self._open), result)
 
     def _of_patch(self, patch: str) -> Iterator[Edit]:
         yield from patch_edits(patch)
@@ -65,14 +70,14 @@ class EditReader:
             elif may_hold_tests(path):
                 yield from self._remove([self._path(path)])
 
-    def _of_editor(self, tool: str, path: str, arguments: Mapping[str, Any], output: str) -> Iterator[Edit]:
+    def _of_editor(self, tool: str, path: str, arguments: Mapping[str, Any], result: Any) -> Iterator[Edit]:
         listed = arguments.get("edits")
         pairs = (
             [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else [arguments]
         )
         first, last = str(arguments.get("start_line")), str(arguments.get("end_line"))
         if arguments.get("command") == "view" or not _READS.isdisjoint(name_words(tool)):
-            self._read(path, output)
+            self._read(path, result)
         elif arguments.get("command") == "undo_edit":
             yield Edit(path, restores=True)
         elif tool in _DELETES:
@@ -88,7 +93,7 @@ class EditReader:
         elif (whole := _first(arguments, _WHOLE)) is not None:
             yield self._write(path, whole)
 
-    def _of_command(self, command: Command, output: str) -> Iterator[Edit]:
+    def _of_command(self, command: Command, result: Any) -> Iterator[Edit]:
         program, words = command.program, command.words[1:]
         if command.heredoc and (program in ("apply_patch", "patch") or words[:1] == ["apply"]):
             yield from self._of_patch(command.heredoc)
@@ -112,8 +117,8 @@ class EditReader:
         elif program == "sed" and paths and any(word.startswith(("-i", "--in-place")) for word in words):
             for script in words[:-1]:
                 yield from self._of_sed(paths[-1], script)
-        elif program in ("cat", "nl", "head", "sed") and len(paths) == 1 and output:
-            self._read(paths[0], output)
+        elif program in ("cat", "nl", "head", "sed") and len(paths) == 1 and result:
+            self._read(paths[0], result)
 
     def _of_sed(self, path: str, script: str) -> Iterator[Edit]:
         """Its patterns are taken as plain text: a regular expression from a trace is never run."""
@@ -145,9 +150,10 @@ class EditReader:
             self._known.setdefault(path := next(same, path), [])
         return path
 
-    def _read(self, path: str, output: str) -> None:
+    def _read(self, path: str, result: Any) -> None:
         if path not in self._known:
             return
+        output = result if isinstance(result, str) else output_of(result)
         numbered = lazy_pattern(_LINE_NUMBER).findall(output)
         if numbered:
             self._numbered[path] = {int(number[:9]): line for number, line in numbered}

@@ -4,7 +4,6 @@ import ast
 
 from msgspec.structs import replace
 
-from loudly.rules.analysis.flow.handlers import last_name
 from loudly.rules.analysis.flow.step_flow import Call, How
 from loudly.rules.analysis.flow.values import (
     UNKNOWN,
@@ -24,6 +23,7 @@ from loudly.rules.analysis.flow.values import (
 )
 from loudly.rules.analysis.flow.walk import MAX_GUARDS, Frame, Walk
 from loudly.rules.analysis.readers import is_address, names_address
+from loudly.rules.analysis.syntax import last_name
 from loudly.trace.roles import role_of
 
 _MAX_CALL_DEPTH = 8
@@ -58,6 +58,8 @@ _WITHIN_A_VALUE = {None, "/", "\\", ".", "@", " ", "-", "_"}
 CUTTING_NAMES = frozenset(
     {"re", "regex", "isdigit", "isnumeric", *_SPLITS, *_EDITS, *(name.split(".")[-1] for name in _PARSERS)}
 )
+# These call the tool that they are given, or that they are a method of.
+TOOL_RUNNERS = frozenset({"submit", "map", "apply", "forward"})
 
 
 class Calls(Walk):

@@ -1,11 +1,10 @@
 """Feeds a run's events to the analysis, once a step however many rules ask."""
 
 from collections import defaultdict
-from weakref import WeakKeyDictionary
 
 from loudly.rules.analysis.contents import is_partial
-from loudly.rules.analysis.flow.calls import CUTTING_NAMES
 from loudly.rules.analysis.flow.markers import tools_named_in
+from loudly.rules.analysis.flow.screening import is_worth_following
 from loudly.rules.analysis.flow.step_flow import Cut, StepFlow
 from loudly.rules.analysis.flow.steps import Flow
 from loudly.rules.analysis.readers import is_general_reader
@@ -15,11 +14,6 @@ from loudly.rules.preview import Preview
 from loudly.settings import covers, matches
 from loudly.trace.events import AgentEvent, AgentStart, Code, RunStart, StepEnd, ToolResult
 from loudly.trace.findings import NotChecked
-from loudly.trace.patterns import lazy_pattern
-
-_TELLING_WORDS = CUTTING_NAMES | {"def", "lambda", "try", "suppress"}
-# Longer code may be too much to follow, which must then be said.
-_LONGEST_PLAIN = 1000
 
 
 class RunFlow:
@@ -68,19 +62,16 @@ class RunFlow:
         return flow.step(code.code, number=number, failed_at=line, text_tools=self._text_tools)
 
 
-_SHARED: WeakKeyDictionary[Facts, RunFlow] = WeakKeyDictionary()
-
-
 class CodeRule(Rule):
     """A rule that reads each step's code when the step ends, since only then is it known how far it ran."""
 
     @staticmethod
     def may_apply(run: Preview) -> bool:
-        return run.has_failed_call() or not all(map(_is_plain, run.of(Code)))
+        return is_worth_following(run)
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
-        self.flow = _SHARED.get(run) or _SHARED.setdefault(run, RunFlow())
+        self.flow = run.shared(RunFlow)
         self._running: dict[str, Code] = {}
 
     def read(self, step: StepFlow, code: Code, end: StepEnd | None) -> None:
@@ -125,11 +116,3 @@ class CodeRule(Rule):
         if not self.flow.unread:
             return None
         return NotChecked(self.name, "the code of a step was not stored whole, or is too large to follow")
-
-
-def _is_plain(code: Code) -> bool:
-    """Whether its words alone show that it cuts nothing, defines no helper and catches nothing."""
-    text = code.code
-    if code.marks or len(text) > _LONGEST_PLAIN or ":" in text.partition("[")[2].rpartition("]")[0]:
-        return False
-    return _TELLING_WORDS.isdisjoint(lazy_pattern(r"\w+").findall(text))

@@ -6,7 +6,6 @@ import builtins
 from msgspec.structs import replace
 
 from loudly.rules.analysis.flow.calls import Calls
-from loudly.rules.analysis.flow.handlers import last_name
 from loudly.rules.analysis.flow.step_flow import Guard
 from loudly.rules.analysis.flow.values import (
     UNKNOWN,
@@ -23,6 +22,7 @@ from loudly.rules.analysis.flow.values import (
     member,
     mixed,
 )
+from loudly.rules.analysis.syntax import last_name
 from loudly.trace.roles import role_of
 
 # smolagents offers the first two lines without an import. Models take the last for granted.

@@ -2,6 +2,7 @@
 
 import ast
 
+from loudly.rules.analysis.syntax import last_name
 from loudly.trace.roles import role_of
 
 _REPORTING_CALLS = {
@@ -13,10 +14,6 @@ _PARSING_ERRORS = {
     *("SyntaxError", "ZeroDivisionError", "StopIteration"),
 }
 _NOT_FROM_TOOLS = {"ImportError", "ModuleNotFoundError", "NameError", "KeyboardInterrupt", "SystemExit"}
-
-
-def last_name(node: ast.expr) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
 def _reports(name: str) -> bool:

@@ -23,6 +23,7 @@ from loudly.rules.analysis.flow.values import (
     union,
 )
 from loudly.rules.analysis.flow.walk import MAX_GUARDS, Located, note
+from loudly.rules.analysis.syntax import last_name
 from loudly.trace.roles import role_of
 
 # Loops are read twice, for what one round hands to the next. Deeper ones are read again by those around them.
@@ -212,7 +213,7 @@ class Statements(Expressions):
         visits, parses = len(self.visited), self.parses
         self.block(node.body)
         for manager in (item.context_expr for item in node.items):
-            if isinstance(manager, ast.Call) and handlers.last_name(manager.func) == "suppress":
+            if isinstance(manager, ast.Call) and last_name(manager.func) == "suppress":
                 calls = self._calls_since(visits)
                 self._catch(calls, self.place(manager), manager.args, False, self.parses > parses)
 

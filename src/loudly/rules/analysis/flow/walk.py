@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from loudly.rules.analysis.flow.markers import marker_in
 from loudly.rules.analysis.flow.step_flow import Call, Cut, Guard, Helper, How, Place, StepFlow
 from loudly.rules.analysis.flow.values import Function, Listing, Scope, Value, derived, union
-from loudly.rules.analysis.syntax import nodes_in
+from loudly.rules.analysis.syntax import columns_of, nodes_in
 
 MAX_GUARDS = 32
 _MAX_WORDS = 8
@@ -86,9 +86,7 @@ class Walk(ABC):
     def place(self, node: Located) -> Place:
         line = self.listing.lines[node.lineno - 1]
         self.spend(len(line) // 2000)
-        end = node.end_col_offset if node.end_lineno == node.lineno else len(line.rstrip())
-        before, through = line[: node.col_offset].decode(errors="ignore"), line[:end].decode(errors="ignore")
-        return Place(self.listing.step, node.lineno, (len(before), len(through)))
+        return Place(self.listing.step, node.lineno, columns_of(node, line))
 
     @property
     def helper(self) -> Helper | None:
