@@ -17,7 +17,7 @@ class _Handler(BaseHTTPRequestHandler):
 
             body = brotli.decompress(body)
         self.server.posts.append((self.path, str(self.headers).encode(), body))
-        self.send_response(200)
+        self.send_response(self.server.answer())
         self.send_header("Content-Length", "0")
         self.end_headers()
 
@@ -31,6 +31,8 @@ class _Listener(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.posts = []
+        # Gives the status. The sender waits meanwhile.
+        self.answer = lambda: 200
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def bodies(self, path):

@@ -13,14 +13,18 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from receiving import in_inbox, post
 from sample_runs import healthy, looping, save
 
 from loudly.cli.main import COMMANDS, main
+from loudly.receiver.wire import PROTOBUF
+from loudly.render.otlp import to_otlp_protobuf
+from loudly.render.spans import spans_of
 from loudly.rules.checker import check_run
 from loudly.store.base import Filter
 from loudly.store.opening import open_store
@@ -70,11 +74,17 @@ class Trial:
         arguments = (command, environment, self._folder, at, send, before)
         self._process = multiprocessing.get_context("fork").Process(target=_perform, args=arguments)
         self._process.start()
-        self.pid = self._process.pid
+        self.pid, self._is_interrupted = self._process.pid, False
 
     def said(self, stream):
         path = self._folder / stream
         return path.read_text() if path.exists() else ""
+
+    def interrupt(self):
+        """Once, since a second Ctrl-C cuts the cleaning up short."""
+        if not self._is_interrupted:
+            self._is_interrupted = True
+            os.kill(self.pid, signal.SIGINT)
 
     def end(self):
         """Fails if it leaves a process behind."""
@@ -142,6 +152,21 @@ def loudly(*command, **options):
     return Trial(*command, **options).end()
 
 
+@contextmanager
+def serving(*arguments, **options):
+    """Yields the trial of a server, with its `address`. Then stops it with Ctrl-C, unless that is done."""
+    trial = Trial("serve", "--port", "0", *arguments, **options)
+    try:
+        wait_for(lambda: trial.said("out").endswith("/\n"))
+        trial.address = trial.said("out").split()[-1]
+        yield trial
+        trial.interrupt()
+        ended = trial.end()
+    finally:
+        trial.kill()
+    assert ended.code == 0 and "Traceback" not in ended.err, ended.err
+
+
 def count_moments(*command, **options):
     ended = loudly(*command, at=0, **options)
     assert ended.code in (0, 1), ended.err
@@ -173,6 +198,15 @@ def whole(location=None):
     assert store.count() == len(store.reports()) == len(runs)
     assert sum(row.runs for row in store.tallies(summed=True).runs) == len(runs)
     return [run.id for run in runs]
+
+
+def send_run(server, run):
+    body = to_otlp_protobuf(spans_of(run, check_run(run)), run.start.job)
+    return post(server.address.rstrip("/"), body, PROTOBUF).status_code
+
+
+def alerts_due(location=None):
+    return len(in_inbox(open_store(location), "SELECT 1 FROM alerts WHERE due IS NOT NULL"))
 
 
 def listed(ended):

@@ -1,13 +1,13 @@
 """A full disk, a read-only store and a damaged index: a clear message, and nothing lost."""
 
 import errno
+import json
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,22 @@ if sys.platform == "win32":
 import resource
 
 import review_project
-from faults.store_trials import SAMPLES, SEEDS, Trial, drafts, fill, listed, loudly, wait_for, whole
+from faults.listener import listening
+from faults.store_trials import (
+    SAMPLES,
+    SEEDS,
+    alerts_due,
+    drafts,
+    fill,
+    listed,
+    loudly,
+    send_run,
+    serving,
+    wait_for,
+    whole,
+)
+from receiving import settle
+from sample_runs import looping
 
 from loudly.store.opening import open_store
 
@@ -123,27 +138,14 @@ def test_publishing(disk, monkeypatch):
     assert subprocess.run(["diff", "-r", "site", disk.folder / "site"]).returncode == 0
 
 
-@contextmanager
-def serving(**options):
-    trial = Trial("serve", "--port", "0", **options)
-    try:
-        wait_for(lambda: trial.said("out").endswith("/\n"))
-        yield trial.said("out").split()[-1]
-        os.kill(trial.pid, signal.SIGINT)
-        ended = trial.end()
-    finally:
-        trial.kill()
-    assert ended.code == 0 and "Traceback" not in ended.err, ended.err
-
-
 def test_a_draft_that_cannot_be_written_says_so_and_keeps_its_earlier_words(disk):
     [run_id] = fill(disk.folder / "store/runs", 1)
 
     def post(note):
         form = {"token": "a" * 32, "step": 1, "note": note}
-        return requests.post(f"{address}runs/{run_id}/review", form, timeout=60, allow_redirects=False)
+        return requests.post(f"{server.address}runs/{run_id}/review", form, timeout=60, allow_redirects=False)
 
-    with serving(before=disk.limit) as address:
+    with serving(before=disk.limit) as server:
         assert post("Earlier words.").ok
         with disk.full():
             answer = post(later := "Later words." * 500)
@@ -167,15 +169,45 @@ def send(address, number):
 
 
 def test_receiving_acknowledges_only_what_it_keeps(disk):
-    with serving(before=disk.limit) as address, disk.full(but=600_000):
+    with serving(before=disk.limit) as server, disk.full(but=600_000):
         taken = 0
-        while (status := send(address, taken + 1)) == 200:
+        while (status := send(server.address, taken + 1)) == 200:
             taken += 1
         assert status == 503 and (taken or not disk.mounted)
-        assert requests.get(address, timeout=60).ok
-    with serving() as address:
-        assert send(address, taken + 1) == 200
+        assert requests.get(server.address, timeout=60).ok
+    with serving() as server:
+        assert send(server.address, taken + 1) == 200
         wait_for(lambda: open_store().count() == taken + 1)
+
+
+def test_a_full_disk_neither_loses_a_servers_alerts_nor_floods_their_hook(disk, monkeypatch):
+    """It fills up while the first alert is being sent, so that its arrival cannot be noted."""
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr("loudly.receiver.alert_outbox.LEASE_SECONDS", 0)
+    first, second = (looping(run_id=letter * 32, job=letter) for letter in "ab")
+
+    def fill_disk():
+        settle(open_store())
+        fullness.enter_context(disk.full())
+        return 200
+
+    with listening() as hook:
+        Path("loudly.toml").write_text(f'alerts = ["{hook.url}/hook"]\nalert_on = ["no-progress-loop"]')
+        with ExitStack() as fullness, serving(before=disk.limit) as server:
+            hook.answer = fill_disk
+            if disk.mounted:
+                assert send_run(server, first) == 200
+                wait_for(lambda: "Alerts wait" in server.said("err"))
+            assert send_run(server, second) == 503
+            assert requests.get(server.address, timeout=60).ok
+        assert len(hook.posts) == disk.mounted
+        hook.posts.clear()
+        hook.answer = lambda: 200
+        with serving() as server:
+            assert send_run(server, second) == 200
+            wait_for(lambda: len(hook.posts) > disk.mounted and not alerts_due())
+    alerted = sorted(json.loads(body)["run_id"] for body in hook.bodies("/hook"))
+    assert alerted == whole() == [first.id] * disk.mounted + [second.id]
 
 
 @pytest.mark.parametrize("indexed", [True, False])
@@ -209,13 +241,15 @@ def damage(index, pick):
 
 def test_an_index_that_is_damaged_under_a_server():
     ids = fill(".loudly/runs")
-    with serving() as address:
-        assert requests.get(address, timeout=60).ok
+    with serving() as server:
+        assert requests.get(server.address, timeout=60).ok
         for seed in range(SEEDS * 4):
             damage(Path(".loudly/index"), random.Random(seed))
-            page = requests.get(address, timeout=60)
+            page = requests.get(server.address, timeout=60)
             assert page.ok and all(f"/runs/{each}" in page.text for each in ids), seed
-            assert all(requests.get(address + name, timeout=60).ok for name in ("trends", "tools")), seed
+            assert all(requests.get(server.address + name, timeout=60).ok for name in ("trends", "tools")), (
+                seed
+            )
             assert whole() == ids
 
 

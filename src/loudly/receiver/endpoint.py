@@ -76,10 +76,10 @@ class Receiver:
         database = database_of(store)
         self._inbox, alerter = Inbox(database), Alerter(Outbox(database))
         assembler = Assembler(store, self._inbox, alerter)
-        unread = "wait, since the inbox cannot be read"
+        wait = "wait, since the inbox cannot be used"
         self._background = (
-            Background("loudly-assembler", assembler.work, 0.1, f"Received spans {unread}"),
-            Background("loudly-alerter", alerter.deliver_one, 0.5, f"Alerts {unread}"),
+            Background("loudly-assembler", assembler.work, 0.1, f"Received spans {wait}"),
+            Background("loudly-alerter", alerter.deliver_one, 0.5, f"Alerts {wait}"),
         )
         self._intake = Intake()
         self._budget = _Budget()
