@@ -25,6 +25,7 @@ from loudly.receiver import inbox as inbox_module
 from loudly.receiver.alert_outbox import Outbox
 from loudly.receiver.inbox_databases import database_of
 from loudly.store.opening import open_store
+from loudly.trace.trials import TRIAL_TAG
 from loudly.web.app import create_app
 
 LOOP = "no-progress-loop"
@@ -177,6 +178,22 @@ def test_a_run_that_was_recorded_into_the_servers_store_alerts_too(site, hook):
         loudly.watch(looping(), alerts=[]).run("Look")
     assert main(["export", "--to", site]) == 0
     assert heard(hook, open_store()) == [("/hook-key", LOOP)]
+
+
+@pytest.mark.parametrize(
+    "trial",
+    [{"job": "compare/pricing/3fa9c2/code"}, {"tags": {TRIAL_TAG: "review"}}],
+    ids=["compare", "review"],
+)
+def test_a_trial_neither_alerts_nor_holds_back_a_real_run(team, hook, trial):
+    configure(alerts=[hook.url])
+    for options in (trial, {}):
+        agent = loudly.watch(looping(), alerts=[], **options)
+        with pytest.raises(loudly.Tripped):
+            agent.run("Look")
+        assert main(["export", "last", "--to", team[0]]) == 0
+        assert heard(hook, team[1]) == ([] if options else [("/hook-key", LOOP)])
+    assert (team[1].count(), hook.heard[0][1]["run_id"]) == (2, loudly.last_run(agent).id)
 
 
 def test_a_failed_alert_is_tried_again_and_its_url_is_not_logged(team, hook, monkeypatch, caplog):

@@ -18,6 +18,7 @@ from loudly.rules.checker import check_run
 from loudly.store.keys import digest
 from loudly.trace.findings import Finding
 from loudly.trace.run import Run
+from loudly.trace.trials import is_trial
 
 _log = logging.getLogger("loudly.alerts")
 _EXPIRY_SECONDS = 3600.0
@@ -32,7 +33,8 @@ class Alerter:
         """Call it for each version of a run. What it raises an alert on is on disk when it returns."""
         start = run.start
         outlets = settings.load(job=start.job).outlets
-        if not outlets.alerts:
+        # A trial may be meant to fail, and its alert would hold back those of the job's real runs.
+        if not outlets.alerts or is_trial(start.job, start.tags):
             return
         report = check_run(run)
         stops = start.origin == "loudly" and start.options.stop
@@ -42,14 +44,14 @@ class Alerter:
             report.findings, run.trip, stops, outlets.alert_on if has_ended else ()
         )
         # A recorder that died before the run's end never came to its other alerts.
-        recorders = trips + (
+        sent_by_recorder = trips + (
             chosen_findings(report.findings, run.trip, stops, start.alert_on) if run.end or run.alive else []
         )
         for finding in wanted:
             alert = replace(alert_for(finding, run), path=Path("/runs", run.id))
-            is_recorders = _subject(finding) in map(_subject, recorders)
+            was_chosen = _subject(finding) in map(_subject, sent_by_recorder)
             for destination in outlets.alerts:
-                if not (is_recorders and destination_digest(destination, run.id) in start.alerts):
+                if not (was_chosen and destination_digest(destination, run.id) in start.alerts):
                     # Without the job, which may change when the run's root span comes.
                     key = f"{run.id} {digest(ascii((destination, *_subject(finding))))}"
                     self._outbox.add(key, _topic(destination, alert), _packed(alert))
