@@ -277,7 +277,7 @@ def test_a_run_that_the_store_refuses_is_listed_and_tried_again(server, store, m
         return put(given)
 
     monkeypatch.setattr(store, method, choosy)
-    monkeypatch.setattr(receiver_assembly, "_PATIENCE", 1)
+    monkeypatch.setattr(receiver_assembly, "_FAILURES_BEFORE_NOTE", 1)
     monkeypatch.setattr(inbox_module, "_LONGEST_WAIT", 0.05)
     send(server, [span(1), span(2)])
     wait_for(lambda: sorted(store.jobs()) == ["helper", "unreadable-traces"], "the note")

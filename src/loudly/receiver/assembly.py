@@ -25,8 +25,8 @@ from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
 
 _EXPIRY_SECONDS = 10.0
-# After so many failures to store a run, the list says so.
-_PATIENCE = 3
+# After so many failures to store a run, a note on it says so.
+_FAILURES_BEFORE_NOTE = 3
 
 
 @runtime_checkable
@@ -55,22 +55,22 @@ class Assembler:
         events: dict[str, int] = {}
         waiting: dict[str, tuple[Trace, Run]] = {}
         for trace, bodies in claim:
-            with _or_later(trace):
-                made = self._made(trace, bodies)
+            with _retried_on_failure(trace):
+                made = self._assemble(trace, bodies)
                 if isinstance(made, int):
                     events[trace.trace_id] = made
                     continue
                 if made.id in waiting:
                     # Two traces may name one run, and the second is weighed against the first.
                     events |= self._put([waiting.pop(made.id)])
-                with self._told_at_last(trace):
-                    if better := self._better_than(made):
-                        events |= self._alerted([(trace, better)])
+                with self._noting_lasting_failure(trace):
+                    if kept := self._version_to_keep(made):
+                        events |= self._raise_alerts([(trace, kept)])
                     else:
                         waiting[made.id] = trace, made
         return events | self._put(list(waiting.values()))
 
-    def _made(self, trace: Trace, bodies: list[bytes]) -> Run | int:
+    def _assemble(self, trace: Trace, bodies: list[bytes]) -> Run | int:
         """A run to store, or else the number of events that are stored."""
         try:
             run = _run(trace, bodies)
@@ -78,7 +78,7 @@ class Assembler:
             raise
         except Exception as error:
             # The same spans would fail again. A new one brings a new try.
-            return self._tell_of(trace, error)
+            return self._note_failure(trace, error)
         if run is None:
             return trace.events
         if len(run.events) <= trace.events_to_beat:
@@ -86,7 +86,7 @@ class Assembler:
             return trace.events
         return run if run.id == safe_id(run.id) else with_start(run, run_id=safe_id(run.id))
 
-    def _better_than(self, run: Run) -> Run | None:
+    def _version_to_keep(self, run: Run) -> Run | None:
         """The stored version of the run, if that must stay."""
         old = self._stored(run.id) if run.start.origin != "otlp" or _has_gaps(run) else None
         # The agent may record into this very store, and its own file is also its checkpoint.
@@ -99,34 +99,34 @@ class Assembler:
             # On a failure they go one by one, which names the run at fault and lets the others in.
             with suppress(Exception):
                 self._store.put_all([run for _, run in made])
-                return self._alerted(made)
+                return self._raise_alerts(made)
         events: dict[str, int] = {}
         for trace, run in made:
-            with _or_later(trace), self._told_at_last(trace):
+            with _retried_on_failure(trace), self._noting_lasting_failure(trace):
                 self._store.put(run)
-                events |= self._alerted([(trace, run)])
+                events |= self._raise_alerts([(trace, run)])
         return events
 
-    def _alerted(self, stored: list[tuple[Trace, Run]]) -> dict[str, int]:
+    def _raise_alerts(self, stored: list[tuple[Trace, Run]]) -> dict[str, int]:
         """A trace stays due until its alerts are on disk, so a server that dies before that loses none."""
         events = {}
         for trace, run in stored:
-            with _or_later(trace):
+            with _retried_on_failure(trace):
                 if self._alerter:
                     self._alerter.consider(run, has_root=bool(trace.rooted))
                 events[trace.trace_id] = len(run.events)
         return events
 
     @contextmanager
-    def _told_at_last(self, trace: Trace) -> Iterator[None]:
+    def _noting_lasting_failure(self, trace: Trace) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if trace.failures == _PATIENCE:
-                self._tell_of(trace, error)
+            if trace.failures == _FAILURES_BEFORE_NOTE:
+                self._note_failure(trace, error)
             raise
 
-    def _tell_of(self, trace: Trace, error: Exception) -> int:
+    def _note_failure(self, trace: Trace, error: Exception) -> int:
         """In a note on the trace's run, which is an empty one if there is none yet."""
         log.warning("Trace %s cannot be made into a run: %r", trace.trace_id, error)
         cause = error.reason if isinstance(error, Unreadable) else type(error).__name__
@@ -150,7 +150,7 @@ class Assembler:
 
 
 @contextmanager
-def _or_later(trace: Trace) -> Iterator[None]:
+def _retried_on_failure(trace: Trace) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -30,7 +30,7 @@ _CLAIMED_BYTES = 2 * 2**20
 # New spans of a claimed trace wait for it. Less would cut batches short just when a server is busy.
 _CLAIM_SECONDS = 1.0
 _EXPIRED_AT_ONCE = 200
-_BROUGHT_BACK_AT_ONCE = 5000
+_RETIMED_AT_ONCE = 5000
 # Servers that share an inbox may differ by this much.
 _CLOCK_SLACK_SECONDS = 60.0
 # Spans of a trace that come together share a row of about this size at most. They repeat each other, so
@@ -171,7 +171,7 @@ class Inbox:
                 sql = f"{_SELECT} WHERE {condition} AND due IS NULL AND touched < ? {first}{db.skip_locked}"
                 return [Trace(*row) for row in db.rows(sql, now - seconds)]
 
-            _bring_back(db, now)
+            _undo_clock_jump(db, now)
             idle = oldest("size > 0", KEEP_SECONDS)
             kept -= sum(trace.size for trace in idle)
             if not idle and kept > MAX_KEPT_BYTES:
@@ -222,9 +222,9 @@ class Inbox:
         return trace
 
 
-def _bring_back(db: Session, now: float) -> None:
+def _undo_clock_jump(db: Session, now: float) -> None:
     """After the clock was set back, traces would wait to be made and to expire until it had caught up."""
-    sql = f"{_SELECT} WHERE size > 0 AND touched > ? LIMIT {_BROUGHT_BACK_AT_ONCE}{db.skip_locked}"
+    sql = f"{_SELECT} WHERE size > 0 AND touched > ? LIMIT {_RETIMED_AT_ONCE}{db.skip_locked}"
     ahead = [Trace(*row) for row in db.rows(sql, now + _CLOCK_SLACK_SECONDS)]
     for trace in ahead:
         trace.touched, trace.due = now, None if trace.due is None else now

@@ -120,7 +120,7 @@ class Sqlite:
 
     def _known_version(self, connection: sqlite3.Connection) -> int:
         """Another process may migrate the inbox at any time."""
-        return migrations.known(connection.execute("PRAGMA user_version").fetchone()[0], str(self._path))
+        return migrations.supported(connection.execute("PRAGMA user_version").fetchone()[0], str(self._path))
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, timeout=10, isolation_level=None, check_same_thread=False)

@@ -2,14 +2,13 @@
 
 import json
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
-from loudly.importers.formats.smolagents.prompts import tools_in
 from loudly.importers.spans import Span, own_spans
 from loudly.importers.spans import attributes as read
+from loudly.importers.spans.traces import tool_signatures
 from loudly.receiver import fingerprints
 from loudly.receiver.wire import json_in
 from loudly.trace import events as ev
@@ -18,8 +17,6 @@ from loudly.trace.redaction.secret_names import is_secret_name
 
 # Without these an event could not be read back, or tied to the others.
 _STRUCTURE = {ev.RunStart.__struct_config__.tag_field, "id", "parent", "run_id", "outcome", "marks", "lacks"}
-_MAX_PROMPT = 200_000
-_tools_in = lru_cache(maxsize=16)(tools_in)
 
 
 class SpanRedactor:
@@ -35,14 +32,8 @@ class SpanRedactor:
 
     def learn_tools(self, span: Span) -> None:
         """Only their signatures tell that the second value in `login("ann", "…")` is a password."""
-        kind = read.kind_of(span)
-        if kind == "tool":
-            self._redactor.know_tool(read.tool_name(span), read.parameter_names(span))
-        elif kind == "model":
-            opening = next(read.prompt_of(span), None)
-            if opening and opening.role == "system" and len(opening.text) <= _MAX_PROMPT:
-                for tool in _tools_in(opening.text):
-                    self._redactor.know_tool(tool.name, tool.inputs)
+        for name, parameters in tool_signatures(span):
+            self._redactor.know_tool(name, parameters)
 
     def learn_secrets(self, value: Any) -> None:
         """From a value that is not kept."""
@@ -67,7 +58,7 @@ class SpanRedactor:
             return span
         if own_spans.RUN in span.attributes:
             # Its events carry their hashes.
-            _mend_borrowed(span.attributes, shown.attributes)
+            _update_borrowed_lengths(span.attributes, shown.attributes)
             return shown
         return fingerprints.added(span, shown)
 
@@ -83,7 +74,7 @@ class SpanRedactor:
         return span.attributes | {"input.value": json.dumps(given | {"args": shown}, ensure_ascii=False)}
 
     def _named(self, name: str, value: Any) -> Any:
-        return next(iter(self._redactor.data({name: self._within(value)}).values()))
+        return next(iter(self._redactor.data({name: self._with_json_redacted(value)}).values()))
 
     def _attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         return {key: self._attribute(key, value) for key, value in attributes.items()}
@@ -92,10 +83,10 @@ class SpanRedactor:
         if key == own_spans.RUN and isinstance(value, str):
             if value not in self._headers:
                 # It must come out the same on every span, whatever secrets were learnt beside it.
-                self._headers[value] = SpanRedactor(self._patterns)._own(value)
+                self._headers[value] = SpanRedactor(self._patterns)._own_events(value)
             return self._headers[value]
         if key == own_spans.EVENTS and isinstance(value, str):
-            return self._own(value)
+            return self._own_events(value)
         name = key.rpartition(".")[2]
         if is_secret_name(name):
             return self._named(name, value)
@@ -112,23 +103,23 @@ class SpanRedactor:
         return self._texts[text]
 
     def _data(self, data: Any) -> Any:
-        return self._redactor.data(self._within(data))
+        return self._redactor.data(self._with_json_redacted(data))
 
-    def _within(self, data: Any) -> Any:
+    def _with_json_redacted(self, data: Any) -> Any:
         """With the JSON in its strings redacted as data, since a tool's arguments are often sent so."""
         if isinstance(data, bytes):
             return data.decode(errors="replace")
         if isinstance(data, str):
             return self._text(data) if data[:1] in ("{", "[") and data != REDACTED else data
         if isinstance(data, list):
-            items = [self._within(item) for item in data]
+            items = [self._with_json_redacted(item) for item in data]
             return data if all(new is old for new, old in zip(items, data, strict=True)) else items
         if isinstance(data, dict):
-            values = {key: self._within(value) for key, value in data.items()}
+            values = {key: self._with_json_redacted(value) for key, value in data.items()}
             return data if all(values[key] is value for key, value in data.items()) else values
         return data
 
-    def _own(self, text: str) -> str:
+    def _own_events(self, text: str) -> str:
         """A `run` event, or a list of carried events."""
         data = json_in(text)
         shown: Any
@@ -157,7 +148,7 @@ def _marked(event: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _mend_borrowed(sent: dict[str, Any], shown: dict[str, Any]) -> None:
+def _update_borrowed_lengths(sent: dict[str, Any], shown: dict[str, Any]) -> None:
     """An attribute of another length than its event says would pass for one that was cut on the way."""
     with suppress(TypeError, LookupError, ValueError, AttributeError):
         carried = json_in(shown[own_spans.EVENTS])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from loudly.importers.builder import RunBuilder
 from loudly.importers.formats.smolagents import spans as smolagents
-from loudly.importers.formats.smolagents.prompts import imports_in
+from loudly.importers.formats.smolagents.prompts import imports_in, tools_in
 from loudly.importers.source import Source
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans import own_spans
@@ -17,6 +17,8 @@ from loudly.importers.spans.tree import Node, branches, top_agent
 from loudly.importers.spans.walk import Walker, briefing_for
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.run import Run
+
+_MAX_PROMPT = 200_000
 
 
 def run_from_spans(
@@ -59,6 +61,17 @@ def runs_from_spans(
     broken = [error for error in faults if not isinstance(error, NotATrace)]
     if broken or (faults and len(faults) == count):
         raise (broken or faults)[0]
+
+
+def tool_signatures(span: Span) -> Iterator[tuple[str, Iterable[str]]]:
+    """The tools that one span describes, each with the names of its parameters in their order."""
+    kind = read.kind_of(span)
+    if kind == "tool":
+        yield read.tool_name(span), read.parameter_names(span)
+    elif kind == "model":
+        opening = next(read.prompt_of(span), None)
+        if opening and opening.role == "system" and len(opening.text) <= _MAX_PROMPT:
+            yield from ((tool.name, tool.inputs) for tool in tools_in(opening.text))
 
 
 def _run(
