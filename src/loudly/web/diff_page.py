@@ -18,7 +18,7 @@ from loudly.studies.diff.changes import shown_fields
 from loudly.studies.diff.side_by_side import Data, TooLong, diff_runs
 from loudly.trace.run import Run
 from loudly.web.diff_lines import lines_of
-from loudly.web.pages import page, search_words, store_of, stored_run
+from loudly.web.pages import page, parse_number, search_words, store_of, stored_run
 
 _OFFERED = 30
 _TASK_WIDTH = 140
@@ -63,6 +63,7 @@ def _offer(store: Store, runs: dict[str, Run], words: str) -> dict[str, Any]:
         "has_more": len(offered) > _OFFERED,
         "job": job,
         "words": words,
+        "longest_search": LONGEST_SEARCH,
         "chosen": chosen,
         "kept": {side: chosen.id} if chosen else {},
         "missing": "b" if side == "a" else "a",
@@ -80,8 +81,7 @@ def _comparison(request: Request, data: Data) -> HTMLResponse:
     first = data["parts_at"] if at is None else at
     pages = max(ceil(len(blocks) / _BLOCKS_A_PAGE), 1)
     # A page is no filter here: whatever the address holds leads to the nearest one.
-    asked = request.query_params.get("page", "")
-    number = min(max(int(asked), 1), pages) if asked.isdecimal() and len(asked) < 10 else 1
+    number = min(parse_number(request.query_params.get("page", "")) or 1, pages)
     return page(
         request,
         "diff.html",

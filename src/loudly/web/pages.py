@@ -33,11 +33,16 @@ def faults_of(request: Request) -> list[str]:
     return getattr(request.state, "faults", [])
 
 
+def parse_number(text: str) -> int | None:
+    """A whole number from an address or a form, which fits 64 bits. None for anything else."""
+    return int(text) if text.isdecimal() and len(text) < 19 else None
+
+
 def whole_number(request: Request, name: str, most: int) -> int | None:
     """None if the address has none, or a bad one."""
     text = request.query_params.get(name, "").strip()
-    if text.isdecimal() and len(text) <= len(str(most)) and 1 <= int(text) <= most:
-        return int(text)
+    if (number := parse_number(text)) and number <= most:
+        return number
     if text:
         refuse_value(request, name, f"a whole number from 1 to {most:,}", text)
     return None

@@ -1,6 +1,7 @@
 """`/reviews`: what is not saved yet, what is due and what was learned. `/reviews/SLUG`: one write-up."""
 
 from datetime import UTC, datetime
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ def reviews(request: Request) -> Response:
     except (SettingsError, Unreadable) as error:
         fault = str(error)
     found = [each for each in lessons.search(words, writeups) if kind in ("", each.kind)]
-    pages = max(1, -(-len(found) // _PER_PAGE))
+    pages = max(ceil(len(found) / _PER_PAGE), 1)
     number = min(page_number(request), pages)
     shown = found[(number - 1) * _PER_PAGE : number * _PER_PAGE]
     return page(

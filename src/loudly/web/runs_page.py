@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from loudly.render.terminal import trouble
 from loudly.render.text import figure, one_line
 from loudly.rules.registry import RULES
 from loudly.settings.tags import parse_tag
@@ -83,7 +84,7 @@ def _found(store: Store, wanted: Filter, number: int, rules: list[str]) -> dict[
         "offset": offset,
         "page_number": number,
         "has_older": offset + PAGE_SIZE < count,
-        "lately": _lately(store, reports[0], rules) if is_front else None,
+        "recent_trouble": _recent_trouble(store, reports[0], rules) if is_front else None,
     }
 
 
@@ -155,19 +156,18 @@ def _row(report: Report, task: str) -> dict[str, Any]:
     marks: dict[str, str] = {}
     for finding in findings:
         marks.setdefault(finding.rule, finding.severity)
-    is_error = report.outcome in ("stopped", "crashed") or "error" in marks.values()
-    is_bad_end = report.outcome in _BAD_ENDS
+    reason = report.reason if report.outcome in _BAD_ENDS else ""
     return {
         "report": report,
         "task": one_line(task, 110),
         "marks": marks,
-        "trouble": "error" if is_error else "warning" if marks or is_bad_end else "",
-        "why": one_line(findings[0].message if findings else report.reason if is_bad_end else "", 130),
+        "trouble": trouble(report) or "",
+        "why": one_line(findings[0].message if findings else reason, 130),
         "tokens": figure(report.tokens, estimated=report.tokens_estimated),
     }
 
 
-def _lately(store: Store, newest: Report, rules: list[str]) -> dict[str, Any] | None:
+def _recent_trouble(store: Store, newest: Report, rules: list[str]) -> dict[str, Any] | None:
     """What went wrong since the day before the newest run, which a busy job may have pushed off the page."""
     if newest.started is None:
         return None

@@ -10,6 +10,7 @@ from loudly.studies.review.verdict import WHOLE_RUN, findings_at
 from loudly.studies.writeups import redacted
 from loudly.trace.report import Report
 from loudly.trace.run import Run
+from loudly.web.pages import parse_number
 from loudly.web.review.answer import candidates
 from loudly.web.review.reviewer import Reviewer, is_key
 
@@ -34,8 +35,7 @@ class Sent:
 
     @classmethod
     def of(cls, form: dict[str, str], run: Run, report: Report, step: int) -> Self:
-        edits = form.get("edits", "")
-        stamp = Stamp(form.get("page", ""), int(edits) if edits.isdecimal() and len(edits) < 10 else 0)
+        stamp = Stamp(form.get("page", ""), parse_number(form.get("edits", "")) or 0)
         entry = _entry(form, run, report, step)
         return cls(form.get("token", ""), step, entry, stamp, form.get("seen"), form.get("begun", ""))
 
@@ -98,6 +98,7 @@ def _entry(form: dict[str, str], run: Run, report: Report, step: int) -> Entry:
     if step != WHOLE_RUN:
         return entry
     task = form.get("task", "")
+    # A program may name a task by its number among the choices.
     if task.isdecimal():
         task = {str(n): each.identity for n, each in enumerate(candidates(run)[1], 1)}.get(task, "")
     lesson = redacted(form.get("lesson", ""), run.start.job)

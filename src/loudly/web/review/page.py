@@ -18,16 +18,14 @@ from loudly.studies.review.precedents import precedents
 from loudly.studies.review.verdict import WHOLE_RUN, findings_at
 from loudly.trace.report import Report
 from loudly.trace.run import Run
-from loudly.web.pages import page, store_of, stored_id
+from loudly.web.pages import page, parse_number
 from loudly.web.review.answer import answer_card
 from loudly.web.review.reviewer import Reviewer
+from loudly.web.run.page import requested_view
 from loudly.web.run.step import step_html
-from loudly.web.run.view import Views
 from loudly.web.templating import url
 
 _STEPS_EACH_SIDE = 7
-# So that a page turns quickly.
-_views = Views()
 
 
 def show(request: Request) -> Response:
@@ -82,13 +80,12 @@ def review_page(
 
 
 def step_named(text: str, run: Run) -> int | None:
-    number = int(text) if text.isdecimal() and len(text) < 10 else None
+    number = parse_number(text)
     return number if number == WHOLE_RUN or number in run.steps else None
 
 
 def ended_run(request: Request) -> tuple[Run, Report]:
-    store = store_of(request)
-    view = _views.get(store, stored_id(store, request.path_params["id"]))
+    view = requested_view(request)
     if view.run.alive:
         raise HTTPException(409, "This run has not ended yet. Review it when it has.")
     return view.run, view.report

@@ -1,6 +1,5 @@
 """`/runs/ID`: the verdict, the outline and one step. The other routes serve what that page loads later."""
 
-import re
 import time
 
 from markupsafe import Markup
@@ -12,7 +11,7 @@ from starlette.routing import Route
 from loudly.render.evidence import evidence
 from loudly.render.text import safe
 from loudly.trace.runfile.reader import collector_paused
-from loudly.web.pages import page, store_of, stored_id
+from loudly.web.pages import page, parse_number, store_of, stored_id
 from loudly.web.run.view import EVIDENCE_TOKENS, RunView, Views
 
 _LISTED_FINDINGS = 30
@@ -25,7 +24,7 @@ def run_page(request: Request) -> Response:
 
 
 def _run_page(request: Request) -> Response:
-    view = _view(request)
+    view = requested_view(request)
     selected = _step(request, view)
     place = 0
     if view.numbers:
@@ -51,7 +50,7 @@ def _run_page(request: Request) -> Response:
 
 
 def events_page(request: Request) -> Response:
-    view = _view(request)
+    view = requested_view(request)
     number = _step(request, view)
     blocks = view.steps.batch_html(number, _number(request, "start"))
     return page(request, "run_events.html", section="Runs", view=view, number=number, blocks=blocks)
@@ -59,7 +58,7 @@ def events_page(request: Request) -> Response:
 
 def whole_text(request: Request) -> Response:
     """A part of an event's block. Without an event, the task or the answer."""
-    view = _view(request)
+    view = requested_view(request)
     try:
         of_event = "event" in request.query_params
         texts = view.steps.block(_number(request, "event")).texts if of_event else view.texts
@@ -69,15 +68,15 @@ def whole_text(request: Request) -> Response:
 
 
 def evidence_text(request: Request) -> Response:
-    view = _view(request)
+    view = requested_view(request)
     return _plain(evidence(view.run, view.report, EVIDENCE_TOKENS))
 
 
 def version(request: Request) -> Response:
-    return _plain(_view(request).version)
+    return _plain(requested_view(request).version)
 
 
-def _view(request: Request) -> RunView:
+def requested_view(request: Request) -> RunView:
     store, wanted = store_of(request), request.path_params["id"]
     # A kept run spares listing the store.
     if view := _views.kept(store, wanted):
@@ -97,9 +96,9 @@ def _step(request: Request, view: RunView) -> int:
 def _move(request: Request) -> int:
     """By how many steps to go on from `step`, so that many key presses take one request."""
     text = request.query_params.get("move", "0")
-    if not re.fullmatch("-?[0-9]{1,9}", text):
+    if (steps := parse_number(text.removeprefix("-"))) is None:
         raise HTTPException(400, "`move` must be a whole number.")
-    return int(text)
+    return -steps if text.startswith("-") else steps
 
 
 def _step_html(request: Request, view: RunView, number: int) -> Markup:
@@ -115,10 +114,9 @@ def _elapsed(view: RunView) -> float | None:
 
 
 def _number(request: Request, name: str) -> int:
-    text = request.query_params.get(name, "")
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
+    if (number := parse_number(request.query_params.get(name, ""))) is None:
         raise HTTPException(400, f"`{name}` must be a whole number.")
-    return int(text)
+    return number
 
 
 def _plain(text: str) -> Response:

@@ -29,11 +29,8 @@ class CodeLine(NamedTuple):
 
 
 def tools_page(request: Request) -> HTMLResponse:
-    store, selection, chosen = (
-        store_of(request),
-        selection_of(request),
-        request.query_params.get("tool") or None,
-    )
+    store, selection = store_of(request), selection_of(request)
+    chosen = request.query_params.get("tool") or None
     tallies, asked = selection.totals(store), selection.filter
     report_of = partial(tool_report, job=asked.job, since=asked.since, until=asked.until)
     report = report_of(SelectedRuns(store, selection, tallies))
