@@ -33,7 +33,7 @@ from loudly.rules.checker import check_run
 from loudly.store import migrations, run_files
 from loudly.store.admission import with_start
 from loudly.store.folder import FolderStore
-from loudly.store.folder.index import SqliteTables
+from loudly.store.folder.tables import SqliteTables
 from loudly.store.rows import rows_of
 from loudly.store.words import words_of
 from loudly.trace.events import ToolSpec
@@ -178,7 +178,7 @@ def summary_words(run, report):
 def index_cost(files, words):
     """The bytes that they add to an index, and the CPU seconds to read, check and index the run files."""
     with closing(sqlite3.connect(":memory:")) as db:
-        migrations.migrate(db, 0, migrations.SQLITE_MIGRATIONS, "INTEGER")
+        migrations.migrate_sqlite_index(db, 0)
         tables, empty, began = SqliteTables(db), len(db.serialize()), time.process_time()
         for number, file in enumerate(files):
             run = run_files.parse(file, "")

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from loudly.store import fingerprint
@@ -19,3 +21,11 @@ def test_a_change_in_a_sub_folder_makes_findings_stale(package, tmp_path, monkey
         module.write_text(code)
         hashes.add(fingerprint._source_hash.__wrapped__(()))
     assert len(hashes) == 2
+
+
+def test_whatever_a_row_is_made_with_is_among_the_sources():
+    sources = {path for pattern in fingerprint._SOURCES for path in fingerprint._PACKAGE.glob(pattern)}
+    code = "".join(path.read_text(encoding="utf-8") for path in sources if path.parent.name == "store")
+    # `base` only describes filters and tallies.
+    used = set(re.findall(r"from loudly\.store\.(\w+) import", code)) - {"base"}
+    assert used and {fingerprint._PACKAGE / "store" / f"{name}.py" for name in used} <= sources

@@ -15,8 +15,8 @@ from loudly.rules.checker import check_run
 from loudly.store import run_files
 from loudly.store.base import Filter
 from loudly.store.folder import index, refresh, scanning
-from loudly.store.folder.index import SqliteTables
-from loudly.store.migrations import MIGRATIONS, SQLITE_MIGRATIONS, migrate
+from loudly.store.folder.tables import SqliteTables
+from loudly.store.migrations import MIGRATIONS, migrate_sqlite_index
 from loudly.store.opening import open_store
 from loudly.store.rows import rows_of
 from loudly.trace.runfile import RunWriter, journal
@@ -215,20 +215,21 @@ def test_a_search_table_that_cannot_be_opened_heals(database, writable):
 
 def test_sums_over_jobs_survive_an_upgrade_and_a_removal():
     with closing(sqlite3.connect(":memory:")) as db:
-        migrate(db, 0, SQLITE_MIGRATIONS, "INTEGER")
+        migrate_sqlite_index(db, 0)
         tables = SqliteTables(db)
         runs = [looping(run_id=job, job=job) for job in "xy"]
         for run in runs:
             tables.insert(rows_of(run, check_run(run)), 0)
         both = tables.tallies(None, summed=True)
         assert [row.runs for row in both.runs] == [2]
-        db.executescript("DROP INDEX trials; ALTER TABLE runs DROP COLUMN trial")
-        db.executescript(re.sub(r"ADD (COLUMN \w+)[^;]*", r"DROP \1", MIGRATIONS[4]))
+        db.execute("DROP INDEX trials")
+        added = re.findall(r"ALTER TABLE (\w+) ADD COLUMN (\w+)", MIGRATIONS[4])
+        db.executescript(";".join(f"ALTER TABLE {table} DROP COLUMN {column}" for table, column in added))
         for name in ("runs", "findings", "tools"):
             db.execute(f"DROP TABLE weekly_{name}_of_all_jobs")
             db.execute(f"DROP TABLE weekly_{name}_of_trials")
         db.executescript("DROP INDEX weeks_of_a_job; DROP INDEX tool_versions")
-        migrate(db, 2, SQLITE_MIGRATIONS, "INTEGER")
+        migrate_sqlite_index(db, 2)
         assert [row.runs for row in tables.tallies(None, summed=True).runs] == [2]
         # An older loudly has other rules, so its runs are checked again, which fills the new columns.
         for run in runs:

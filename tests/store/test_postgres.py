@@ -78,11 +78,11 @@ def test_two_processes_migrate_at_once(database_url, connect, sql):
 def test_an_older_store_is_migrated_with_its_runs(database_url, shared, sql):
     shared.add(looping())
     before = shared.tallies(summed=True)
-    sql(re.sub(r"ADD (COLUMN \w+)[^;]*", r"DROP \1", migrations.MIGRATIONS[4]))
+    for table, column in re.findall(r"ALTER TABLE (\w+) ADD COLUMN (\w+)", migrations.MIGRATIONS[4]):
+        sql(f"ALTER TABLE {table} DROP COLUMN {column}")
     sql("DROP TABLE words, review_drafts, alerts, alert_topics")
     sql("DROP TABLE weekly_runs_of_all_jobs, weekly_findings_of_all_jobs, weekly_tools_of_all_jobs")
     sql("DROP TABLE weekly_runs_of_trials, weekly_findings_of_trials, weekly_tools_of_trials")
-    sql("ALTER TABLE runs DROP COLUMN trial")
     sql("DROP INDEX weeks_of_a_job, tool_versions; UPDATE store_version SET version = 2")
     # An older loudly has other rules, so its runs are checked again, which fills the new columns.
     sql("UPDATE bodies SET rules = 'older'")

@@ -3,6 +3,7 @@
 import datetime
 import json
 import random
+import re
 import unicodedata
 from pathlib import Path
 
@@ -87,6 +88,21 @@ def test_in_the_task_and_the_answer_words_need_not_touch(store):
     find = finder(store, run, run_with("b", "disk-full"), run_with("c", "a full disk"))
     assert (find("disk-full"), find("disk-full", job="shop"), find("start-cold")) == ("a b", "a", "")
     assert find("full_disk") == find("acme") == find("किताब") == find("価格,disk") == "a"
+
+
+def test_whatever_schema_3_found_is_still_found(store):
+    def words_then(text):
+        return re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{1,64}", text.casefold())
+
+    chance = random.Random(0)
+    parts = [*"ab7 -_./@'ßİé™½\ufb01\u0301価格가สकि\u30fb", "x" * 40]
+    tasks = {f"run{number}": "a " + "".join(chance.choices(parts, k=30)) for number in range(12)}
+    find = finder(store, *(run_with(run_id, task=task) for run_id, task in tasks.items()))
+    for run_id, task in tasks.items():
+        for sign in " -_":
+            search = sign.join(chance.choices(words_then(task), k=3))
+            if set(words_then(search)) <= set(words_then(task)):
+                assert run_id in find(search).split(), search
 
 
 def test_a_search_is_only_text(store):

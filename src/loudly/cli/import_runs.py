@@ -12,7 +12,7 @@ from loudly.cli.reading import Reading
 from loudly.render.text import one_line, plural
 from loudly.settings import store_folder
 from loudly.store.admission import with_start
-from loudly.store.first_imports import first_import_of, has_first_imports
+from loudly.store.legacy_imports import has_legacy_imports, legacy_import_of
 from loudly.store.opening import open_store
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.sources and Path(open_store().location).resolve() == store_folder().resolve():
         raise UsageError("name what to import: files, folders, or - for stdin")
     # A store that is out of reach is said once, and not for every run.
-    is_upgraded = has_first_imports(open_store())
+    is_upgraded = has_legacy_imports(open_store())
     reading = Reading(Sources(args.sources, format=args.from_format, local=not args.sources))
     runs, misread = [], 0
     for result in reading.map(partial(_add, args.job, is_upgraded)):
@@ -54,7 +54,7 @@ def _add(job: str | None, is_upgraded: bool, run: Run, _: Report) -> dict[str, A
     if job is not None:
         run = with_start(run, job=job)
     try:
-        if is_upgraded and (old := first_import_of(run, open_store())):
+        if is_upgraded and (old := legacy_import_of(run, open_store())):
             return {"id": old.id, "source": run.source, "job": old.start.job, "added": False, "misread": True}
         stored = open_store().add(run)
     except Unreadable as error:

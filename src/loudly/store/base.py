@@ -41,8 +41,8 @@ class Filter:
     ended_before: float | None = None
     # False leaves out the runs of `compare` and `review`, here and in a store's tallies.
     trials: bool = True
-    # Imported by the first release, with this `first_imports.likeness`. Empty for any.
-    first_import: str | None = None
+    # Imported by the first release, with this `legacy_imports.content_key`. Empty for any.
+    legacy_import: str | None = None
 
     def left_out_undated(self) -> "Filter | None":
         """The runs that this leaves out only because their time is unknown. None if it has no dates."""

@@ -11,8 +11,11 @@ from loudly.rules.registry import RULES, learn_project_rules
 from loudly.trace.cost.price_list import edition
 
 _PACKAGE = Path(__file__).parent.parent
-_ROWS = ("store/rows.py", "store/tool_rows.py", "store/terms.py", "store/words.py", "store/keys.py")
-_SOURCES = ("rules/**/*.py", "trace/**/*.py", "wording/*.py", "values/**/*.py", "settings/**/*.py", *_ROWS)
+_SOURCES = (
+    *(f"{package}/**/*.py" for package in ("rules", "trace", "wording", "values", "settings")),
+    # They decide what the index holds of a run.
+    *(f"store/{name}.py" for name in ("rows", "tool_rows", "terms", "words", "keys", "legacy_imports")),
+)
 
 
 def fingerprint() -> str:

@@ -3,6 +3,16 @@
 from loudly.store.tables import Database
 from loudly.trace.errors import Unreadable
 
+
+def _new_sums(table: str, *columns: str) -> str:
+    """Adds columns to a table, and to its two tallies of schema 3."""
+    return "".join(
+        f"ALTER TABLE {name} ADD COLUMN {column} BIGINT NOT NULL DEFAULT 0;"
+        for name in (table, f"weekly_{table}", f"weekly_{table}_of_all_jobs")
+        for column in columns
+    )
+
+
 # Shared by all databases. {place} is the type of a 64-bit key.
 MIGRATIONS = {
     1: """
@@ -59,27 +69,11 @@ MIGRATIONS = {
     CREATE INDEX weeks_of_a_job ON weekly_runs (job, week);
     CREATE INDEX tool_versions ON weekly_tools (job, tool, week, spec_hash)
     """,
-    4: ";".join(
-        f"ALTER TABLE {table} ADD COLUMN {column} BIGINT NOT NULL DEFAULT 0"
-        for tables, columns in (
-            (
-                ("runs", "weekly_runs", "weekly_runs_of_all_jobs"),
-                ("tokens", "with_tokens", "microdollars", "with_cost", "ms", "with_time"),
-            ),
-            (
-                ("findings", "weekly_findings", "weekly_findings_of_all_jobs"),
-                ("microdollars", "priced_tokens"),
-            ),
-            (("tools", "weekly_tools", "weekly_tools_of_all_jobs"), ("nudges", "heeded", "unheeded")),
-        )
-        for table in tables
-        for column in columns
-    ),
-}
-
-# Trials have tallies of their own. Runs move there when they are checked again, as after any upgrade.
-TRIAL_MIGRATIONS = {
-    4: """
+    # Trials have tallies of their own. Runs move there when they are checked again, as after any upgrade.
+    4: _new_sums("runs", "tokens", "with_tokens", "microdollars", "with_cost", "ms", "with_time")
+    + _new_sums("findings", "microdollars", "priced_tokens")
+    + _new_sums("tools", "nudges", "heeded", "unheeded")
+    + """
     ALTER TABLE runs ADD COLUMN trial INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX trials ON runs (place) WHERE trial = 1;
     CREATE TABLE weekly_runs_of_trials AS SELECT * FROM weekly_runs WHERE 1 = 0;
@@ -103,7 +97,7 @@ SQLITE_MIGRATIONS = {
 }
 
 # `body` is the run file, and `rules` the fingerprint of the rules that last checked it.
-# Spans are compressed only where PostgreSQL has lz4: see `postgres_tables`.
+# Spans are compressed only where PostgreSQL has lz4: see `postgres/tables.py`.
 POSTGRES_MIGRATIONS = {
     1: """
     CREATE TABLE terms (place BIGINT PRIMARY KEY, body text[] NOT NULL);
@@ -115,12 +109,15 @@ POSTGRES_MIGRATIONS = {
     CREATE INDEX damaged_bodies ON bodies (id) WHERE fault IS NOT NULL;
     ALTER TABLE inbox_spans ALTER body SET STORAGE EXTERNAL
     """,
-    # It is filled when the runs are checked again, as they are after any upgrade.
+    # `words` is filled when the runs are checked again, as they are after any upgrade. `review_drafts` cannot
+    # be rebuilt, so a later step must keep its rows. A folder store has them as files.
     4: """
     CREATE TABLE words (place BIGINT NOT NULL, is_split BOOLEAN NOT NULL, body tsvector NOT NULL);
     CREATE INDEX words_of_a_run ON words (place);
     CREATE INDEX runs_by_word ON words USING gin (body) WHERE NOT is_split;
-    CREATE INDEX split_runs_by_word ON words USING gin (body) WHERE is_split
+    CREATE INDEX split_runs_by_word ON words USING gin (body) WHERE is_split;
+    CREATE TABLE review_drafts (key TEXT PRIMARY KEY, saved BOOLEAN NOT NULL, body BYTEA NOT NULL);
+    CREATE INDEX unsaved_drafts ON review_drafts (key) WHERE NOT saved
     """,
 }
 
@@ -140,7 +137,8 @@ INBOX_MIGRATIONS = {
         trace_id TEXT, size_before BIGINT, body {bytes} NOT NULL, PRIMARY KEY (trace_id, size_before))
     """,
     # An alert's key stands for a run, destination, rule and tool, and its topic for the same with the job in
-    # place of the run. One that is not due only bars a second.
+    # place of the run. A row that is not due only stops the same alert from being raised again. `body` is an
+    # `Alert` as JSON, so a new field of that class needs a default.
     4: """
     CREATE TABLE alerts (
         key TEXT PRIMARY KEY, topic TEXT NOT NULL, body {bytes} NOT NULL, held_back BIGINT NOT NULL,
@@ -151,45 +149,32 @@ INBOX_MIGRATIONS = {
     """,
 }
 
-# Reviews in progress, which cannot be rebuilt either. A folder store keeps them as files.
-DRAFT_MIGRATIONS = {
-    4: """
-    CREATE TABLE review_drafts (key TEXT PRIMARY KEY, saved BOOLEAN NOT NULL, body BYTEA NOT NULL);
-    CREATE INDEX unsaved_drafts ON review_drafts (key) WHERE NOT saved
-    """,
-}
-
 VERSION = max(MIGRATIONS | SQLITE_MIGRATIONS | POSTGRES_MIGRATIONS | INBOX_MIGRATIONS)
 
 
-def migrate(db: Database, version: int, own: dict[int, str], place: str) -> None:
-    """Takes the steps after `version`: the shared ones, and the database's `own`."""
-    _take(db, version, (MIGRATIONS, TRIAL_MIGRATIONS, own), {"{place}": place})
+def migrate_sqlite_index(db: Database, version: int) -> None:
+    _take_steps(db, version, (MIGRATIONS, SQLITE_MIGRATIONS), {"{place}": "INTEGER"})
 
 
 def migrate_sqlite_inbox(db: Database, version: int) -> None:
-    _take(db, version, (INBOX_MIGRATIONS,), {"{bytes}": "BLOB"})
+    _take_steps(db, version, (INBOX_MIGRATIONS,), {"{bytes}": "BLOB"})
 
 
 def migrate_postgres(db: Database, version: int) -> None:
     # Text sorts as in SQLite and Python, whatever the database's locale.
     types = {"{place}": "BIGINT", "{bytes}": "BYTEA", " TEXT": ' TEXT COLLATE "C"'}
-    _take(
-        db,
-        version,
-        (MIGRATIONS, TRIAL_MIGRATIONS, INBOX_MIGRATIONS, POSTGRES_MIGRATIONS, DRAFT_MIGRATIONS),
-        types,
-    )
+    _take_steps(db, version, (MIGRATIONS, INBOX_MIGRATIONS, POSTGRES_MIGRATIONS), types)
 
 
-def known(version: int, location: str) -> int:
-    """Refuses a later one."""
+def supported(version: int, location: str) -> int:
+    """The version, unless it is a later loudly's."""
     if version > VERSION:
         raise Unreadable(location, "a later loudly made this store: upgrade loudly")
     return version
 
 
-def _take(db: Database, version: int, parts: tuple[dict[int, str], ...], types: dict[str, str]) -> None:
+def _take_steps(db: Database, version: int, parts: tuple[dict[int, str], ...], types: dict[str, str]) -> None:
+    """Those after `version`."""
     for number in range(version + 1, VERSION + 1):
         script = ";".join(steps.get(number, "") for steps in parts)
         for name, spelling in types.items():

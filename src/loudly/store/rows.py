@@ -86,7 +86,7 @@ def rows_of(run: Run, report: Report, *, searchable: bool = True) -> Rows:
         tools=tool_rows(run, specs, report, coded),
         specs={digest(spec): spec for spec in specs.values()},
         terms=sorted(terms_of(run, report)),
-        words=" ".join(words_of(run, report)) if searchable else "",
+        words=" ".join(sorted(words_of(run, report))) if searchable else "",
     )
 
 

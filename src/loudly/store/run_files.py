@@ -15,7 +15,7 @@ from loudly.trace.runfile.references import Compactor
 from loudly.trace.runfile.writer import plain_line
 
 SUFFIX = ".jsonl"
-_DRAFT = ".part"
+_PART = ".part"
 
 
 class _Remarks(msgspec.Struct):
@@ -69,23 +69,24 @@ def _add_notes(run: Run, first_line: bytes) -> None:
 def write(run: Run, path: Path) -> None:
     """A reader sees the whole file or none of it. The caller holds the folder's lock."""
     # Named after the run, so that writing it again clears away what a killed process left.
-    draft = path.with_name(f".{path.stem}{_DRAFT}")
+    part = path.with_name(f".{path.stem}{_PART}")
     try:
         with journal.noting(path):
-            draft.unlink(missing_ok=True)
-            draft.touch(0o600, exist_ok=False)
-        with draft.open("wb") as file:
+            part.unlink(missing_ok=True)
+            part.touch(0o600, exist_ok=False)
+        with part.open("wb") as file:
             file.writelines(lines(run))
         with journal.noting(path):
-            draft.replace(path)
+            part.replace(path)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            part.unlink()
         raise
 
 
-def drafts(runs: Path) -> list[Path]:
-    return list(runs.glob(f".*{_DRAFT}"))
+def unfinished(runs: Path) -> list[Path]:
+    """The files that `write` is still writing, or was when its process was killed."""
+    return list(runs.glob(f".*{_PART}"))
 
 
 def lines(run: Run) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ from loudly.store.base import EVERY_WEEK, Filter, Tallies, WeeklyFindings, Weekl
 from loudly.store.keys import LATEST, name_key, storable
 from loudly.store.rows import Rows
 from loudly.store.terms import wanted_terms
-from loudly.store.words import Sought, sought
+from loudly.store.words import Clause, Query, query_of
 from loudly.trace.events import ToolSpec
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -69,11 +69,12 @@ TALLIES = {
     for suffix, by, trial in (("", "week, job", 0), (_OF_ALL_JOBS, "week", 0), (_OF_TRIALS, "week, job", 1))
 }
 SHARED_TABLES = ("runs", "findings", "tools", "specs", *TALLIES)
-_TALLIES_OF_ONE = [tally.format(places="place = ?") for tally in TALLIES.values()]
-DROP_UNUSED_SPECS = (
+# After runs were taken out.
+DROP_UNUSED = [
+    *(f"DELETE FROM {table} WHERE runs = 0" for table in TALLIES),
     "DELETE FROM specs WHERE hash NOT IN (SELECT spec_hash FROM weekly_tools WHERE runs <> 0 "
-    "UNION ALL SELECT spec_hash FROM weekly_tools_of_trials WHERE runs <> 0)"
-)
+    "UNION ALL SELECT spec_hash FROM weekly_tools_of_trials WHERE runs <> 0)",
+]
 
 
 def _tallied(table: str, columns: Sequence[str], trials: bool, *, by_job: bool = True) -> str:
@@ -91,48 +92,18 @@ class Database(Protocol):
 
 
 class Tables(ABC):
-    """A database adds only its way to search terms and words."""
+    """A database adds its way to write runs, and to look up terms and words."""
 
     def __init__(self, db: Database) -> None:
         self.db = db
 
     @abstractmethod
-    def put_terms(self, place: int, rows: Rows) -> None: ...
+    def searching(self, query: Query) -> tuple[str, list[Any]]:
+        """A SELECT of the `place` of each run that is found, and its parameters. Terms count as words."""
 
-    @abstractmethod
-    def drop_terms(self, place: int) -> None: ...
-
-    @abstractmethod
-    def having(self, terms: set[str], search: Sought | None) -> tuple[str, list[Any]]:
-        """A SELECT of the `place` of each run with all of both, and its parameters. One may be empty."""
-
-    def insert(self, rows: Rows, stored: float) -> None:
-        """Of a run that is not there. `stored` is when the store got it."""
-        place, execute = self._free_place(rows, stored), self.db.execute
-        for table, values in records(rows, place, stored):
-            self._put(table, *values)
-        for spec in rows.specs.items():
-            execute("INSERT INTO specs VALUES (?, ?) ON CONFLICT DO NOTHING", spec)
-        for tally in _TALLIES_OF_ONE:
-            execute(tally, (1, place))
-        self.put_terms(place, rows)
-
-    def remove(self, run_ids: Iterable[str]) -> None:
-        execute = self.db.execute
-        places = [p for each in run_ids for (p,) in execute("SELECT place FROM runs WHERE id = ?", (each,))]
-        for place in sorted(places):
-            for tally in _TALLIES_OF_ONE:
-                execute(tally, (-1, place))
-            self.drop_terms(place)
-            for table in ("findings", "tools", "runs"):
-                execute(f"DELETE FROM {table} WHERE place = ?", (place,))
-        if places:
-            self._drop_unused()
-
-    def _drop_unused(self) -> None:
-        for table in TALLIES:
-            self.db.execute(f"DELETE FROM {table} WHERE runs = 0")
-        self.db.execute(DROP_UNUSED_SPECS)
+    def having(self, terms: set[str]) -> tuple[str, list[Any]]:
+        """The same for the runs with all these terms. A database may have a quicker way."""
+        return self.searching([list(map(Clause, sorted(terms)))])
 
     def reports(self, filter: Filter, limit: int | None, offset: int) -> list[Report]:
         """Their `source` is the store's to fill in."""
@@ -227,15 +198,13 @@ class Tables(ABC):
             for (spec,) in self.db.execute("SELECT spec FROM specs WHERE hash = ?", (key,))
         }
 
-    def _put(self, table: str, *values: object) -> None:
-        self.db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
-
     def _places(self, filter: Filter) -> tuple[str, list[Any]]:
         source, where = "runs", ["1 = 1"]
         values: list[Any] = []
-        terms, search = wanted_terms(filter), sought(filter.words)
-        if terms or search:
-            select, values = self.having(terms, search)
+        terms = wanted_terms(filter)
+        query = [[*map(Clause, sorted(terms)), *clauses] for clauses in query_of(filter.words)]
+        if terms or query:
+            select, values = self.searching(query) if query else self.having(terms)
             source = f"({select}) AS matched"
         if not filter.trials:
             where.append("place NOT IN (SELECT place FROM runs WHERE trial = 1)")
@@ -248,10 +217,6 @@ class Tables(ABC):
             where.append("place IN (SELECT place FROM runs WHERE ended < ? AND outcome <> 'running')")
             values.append(filter.ended_before)
         return f"SELECT place FROM {source} WHERE {' AND '.join(where)}", values
-
-    def _free_place(self, rows: Rows, stored: float) -> int:
-        sql = "SELECT 1 FROM runs WHERE place = ?"
-        return next(place for place in places_for(rows, stored) if not list(self.db.execute(sql, (place,))))
 
 
 def records(rows: Rows, place: int, stored: float) -> Iterator[tuple[str, tuple[Any, ...]]]:

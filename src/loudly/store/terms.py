@@ -1,8 +1,8 @@
 """The labels that a filter finds a run by. Those of a search are in `words`."""
 
 from loudly.store.base import Filter
-from loudly.store.first_imports import is_first_import, likeness
 from loudly.store.keys import digest, habit_key, name_key
+from loudly.store.legacy_imports import content_key, is_legacy_import
 from loudly.store.tool_rows import called_in_code
 from loudly.trace.report import Report
 from loudly.trace.run import Run
@@ -20,14 +20,14 @@ def terms_of(run: Run, report: Report) -> set[str]:
         *(_label("failed", call.start.tool) for call in run.calls if call.result and not call.result.ok),
         *(_label("nudged", nudge.finding.tool) for nudge in report.nudges if nudge.finding.tool),
         *(_tag_label(key, value) for key, given in report.tags.items() for value in (given, None)),
-        *(_label("first import", key) for key in (("", likeness(run)) if is_first_import(run) else ())),
+        *(_label("legacy", key) for key in (("", content_key(run)) if is_legacy_import(run) else ())),
     }
 
 
 def wanted_terms(filter: Filter) -> set[str]:
     """A run meets a filter, its times and words aside, when it has all of these among its terms."""
     named = {"job": filter.job, "outcome": filter.outcome, "rule": filter.rule, "tool": filter.tool}
-    named |= {"failed": filter.failed_tool, "nudged": filter.nudged_tool, "first import": filter.first_import}
+    named |= {"failed": filter.failed_tool, "nudged": filter.nudged_tool, "legacy": filter.legacy_import}
     if filter.habit is not None:
         key = (filter.rule, name_key(filter.tool or ""), filter.habit)
         named |= {"rule": None, "tool": None, "habit": repr(key)}

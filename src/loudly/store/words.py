@@ -2,6 +2,11 @@
 
 They are cut here, and never by a database's own parser, so that every store finds the same runs. None holds
 a sign of ASCII, so none can be syntax in a query.
+
+Words that touch in a search, as in `A-17` or `get_order`, must touch in the run: a long run has "a" and "17"
+somewhere. Only in a run's summary (its task, answer and findings' messages) may they stand apart, so
+`disk-full` finds the task "The disk is full". The summary is cut as store schema 3 cut it, so that a search
+goes on finding what it found there.
 """
 
 import re
@@ -20,11 +25,11 @@ SEARCH_RULE = f"words or numbers, of at most {LONGEST_SEARCH} characters in all"
 
 _LONGEST_WORD = 64
 _SHORTEST_ID = 4
-# No word holds these: the sign between two words that touch, and those before a run's id and a loose word.
-_JOIN, _ID, _LOOSE = "·", "¶", "¤"
-# In a run's task, answer and findings' messages, the words of a search need not touch.
-_LOOSE_CHARACTERS = 10_000
-_LOOSE_WORD = re.compile(rf"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{{1,{_LONGEST_WORD}}}")
+# No word holds these: the signs between two words that touch, before a run's id, and before a summary's word.
+_JOIN, _ID, _SUMMARY = "·", "¶", "¤"
+# Of each text of a summary.
+_SUMMARY_CHARACTERS = 10_000
+_SUMMARY_WORD = re.compile(rf"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]{{1,{_LONGEST_WORD}}}")
 # Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean run words together, so each character is one.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
 # The vowel signs of India's scripts are no letters to `\w`.
@@ -55,62 +60,59 @@ _SEARCHED: dict[type[ev.Event], tuple[str, ...]] = {
 }
 
 
-class Piece(NamedTuple):
-    """What stands between two spaces of a search. A run has all its words, or one that starts with `id`."""
+class Clause(NamedTuple):
+    """A run meets it if it has the word, or a word that starts with `id_start`."""
 
-    words: tuple[str, ...]
-    # Empty when it is too short to tell runs apart.
-    id: str
-
-
-class Sought(NamedTuple):
-    """A run is found if it meets every piece, or has all the `loose` words. Neither is empty."""
-
-    pieces: list[Piece]
-    loose: list[str]
+    word: str
+    # Empty for none.
+    id_start: str = ""
 
 
-def words_of(run: Run, report: Report) -> list[str]:
-    """The loose ones first. With each pair that touches, so that `get_order` is not "get the order"."""
+# A run is found if it meets every clause of any one list. No list is empty.
+Query = list[list[Clause]]
+
+
+def words_of(run: Run, report: Report) -> set[str]:
+    """With each pair of words that touch, the run's id, and the words of its summary."""
     # A run repeats itself a lot, so each piece is cut up once.
     pieces = {piece for text in _texts(run, report) for piece in text.split()}
     pieces |= {_ESCAPE.sub(_unescaped, piece) for piece in pieces if "\\" in piece or "\x1b" in piece}
     found = {_as_id(report.id)}
     for words in _compounds(" ".join(pieces)):
         found.update(words, map(_JOIN.join, pairwise(words)))
-    headlines = [run.start.task, run.answer.text if run.answer else "", *(f.message for f in report.findings)]
-    return _loose(" ".join(text[:_LOOSE_CHARACTERS] for text in headlines)) + sorted(found)
+    summary = [run.start.task, run.answer.text if run.answer else "", *(f.message for f in report.findings)]
+    return found | _summary_words(" ".join(text[:_SUMMARY_CHARACTERS] for text in summary))
 
 
-def sought(search: str) -> Sought | None:
-    """None for a search without words."""
-    if not (loose := _loose(search)):
-        return None
-    pieces = []
-    for piece in dict.fromkeys(search.split()):
-        words = {word for each in _compounds(piece) for word in [*map(_JOIN.join, pairwise(each))] or each}
-        if words:
-            as_id = _as_id(piece)
-            pieces.append(Piece(tuple(sorted(words)), as_id if len(as_id) > _SHORTEST_ID else ""))
-    return Sought(pieces or [Piece(tuple(loose), "")], loose)
+def query_of(search: str) -> Query:
+    """Empty for a search without words."""
+    if not (in_summary := set(map(Clause, _summary_words(search)))):
+        return []
+    anywhere = set()
+    for piece in search.split():
+        id_start = as_id if len(as_id := _as_id(piece)) > _SHORTEST_ID else ""
+        for words in _compounds(piece):
+            anywhere |= {Clause(word, id_start) for word in [*map(_JOIN.join, pairwise(words))] or words}
+    return [sorted(clauses) for clauses in (anywhere, in_summary) if clauses]
 
 
 def is_search(text: str) -> bool:
-    return len(text) <= LONGEST_SEARCH and sought(text) is not None
+    return len(text) <= LONGEST_SEARCH and bool(query_of(text))
 
 
 def is_found(search: str, run: Run, report: Report) -> bool:
     """As a store would answer."""
-    if not (wanted := sought(search)):
+    if not (query := query_of(search)):
         return True
-    words, as_id = set(words_of(run, report)), _as_id(report.id)
-    return words.issuperset(wanted.loose) or all(
-        words.issuperset(piece.words) or (piece.id and as_id.startswith(piece.id)) for piece in wanted.pieces
+    words, as_id = words_of(run, report), _as_id(report.id)
+    return any(
+        all(word in words or (id_start and as_id.startswith(id_start)) for word, id_start in clauses)
+        for clauses in query
     )
 
 
-def _loose(text: str) -> list[str]:
-    return sorted({_LOOSE + word for word in _LOOSE_WORD.findall(text.casefold())})
+def _summary_words(text: str) -> set[str]:
+    return {_SUMMARY + word for word in _SUMMARY_WORD.findall(text.casefold())}
 
 
 def _texts(run: Run, report: Report) -> Iterator[str]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from loudly.store.base import Filter, Store, Tallies, Weeks
-from loudly.store.folder.index import SqliteTables
+from loudly.store.folder.tables import SqliteTables
 from loudly.store.keys import digest
-from loudly.store.migrations import SQLITE_MIGRATIONS, migrate
+from loudly.store.migrations import migrate_sqlite_index
 from loudly.store.rows import Rows, rows_of
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
@@ -71,7 +71,7 @@ class InMemoryRuns:
     def __init__(self, runs: Iterable[StudiedRun], *, trials: bool = False) -> None:
         self.trials = trials
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
-        migrate(self._db, 0, SQLITE_MIGRATIONS, "INTEGER")
+        migrate_sqlite_index(self._db, 0)
         self._tables = SqliteTables(self._db)
         self._kept: dict[str, tuple[str, str, dict[int, str]]] = {}
         for rows, source, code in runs:

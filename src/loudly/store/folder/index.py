@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,11 +14,10 @@ import msgspec
 
 from loudly.store.fingerprint import fingerprint
 from loudly.store.folder.refresh import is_current, refresh
+from loudly.store.folder.tables import SqliteTables
 from loudly.store.locking import locked
-from loudly.store.migrations import SQLITE_MIGRATIONS, VERSION, migrate
-from loudly.store.rows import Rows
+from loudly.store.migrations import VERSION, migrate_sqlite_index
 from loudly.store.tables import Tables
-from loudly.store.words import Piece, Sought
 from loudly.trace.errors import Unreadable
 
 _log = logging.getLogger("loudly")
@@ -34,29 +33,6 @@ _BUSY_SECONDS = 60
 
 class _TooNew(Exception):
     """A later loudly made the index, and may still be using it."""
-
-
-class SqliteTables(Tables):
-    def put_terms(self, place: int, rows: Rows) -> None:
-        body = " ".join([*rows.terms, rows.words])
-        self.db.execute("INSERT INTO terms (rowid, body) VALUES (?, ?)", (place, body))
-
-    def drop_terms(self, place: int) -> None:
-        self.db.execute("DELETE FROM terms WHERE rowid = ?", (place,))
-
-    def having(self, terms: set[str], search: Sought | None) -> tuple[str, list[str]]:
-        wanted = [_all_of(terms)] if terms else []
-        if search:
-            wanted.append(f"(({' AND '.join(map(_query, search.pieces))}) OR {_all_of(search.loose)})")
-        return "SELECT rowid AS place FROM terms WHERE terms MATCH ?", [" AND ".join(wanted)]
-
-
-def _query(piece: Piece) -> str:
-    return f'({_all_of(piece.words)} OR "{piece.id}"*)' if piece.id else _all_of(piece.words)
-
-
-def _all_of(words: Iterable[str]) -> str:
-    return "(" + " AND ".join(f'"{word}"' for word in words) + ")"
 
 
 class Index:
@@ -126,7 +102,7 @@ class Index:
         if version < VERSION:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                migrate(db, version, SQLITE_MIGRATIONS, "INTEGER")
+                migrate_sqlite_index(db, version)
                 db.execute(f"PRAGMA user_version = {VERSION}")
         tables = SqliteTables(db)
         if not is_current(db, self._runs, rules):

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from loudly.store import run_files
 from loudly.store.folder.scanning import Scanned, is_recent, scan, stamp
-from loudly.store.tables import SHARED_TABLES, Tables
+from loudly.store.folder.tables import SqliteTables
+from loudly.store.tables import SHARED_TABLES
 from loudly.trace.runfile import is_alive, journal
 
 # A second change within one tick of the file system's clock leaves the same time behind.
@@ -27,7 +28,7 @@ def is_current(db: sqlite3.Connection, runs: Path, rules: str) -> bool:
     return seen.get("rules") == rules and _is_unchanged(seen, runs) and not _changed_watched(db, runs)
 
 
-def refresh(db: sqlite3.Connection, tables: Tables, runs: Path, rules: str) -> None:
+def refresh(db: sqlite3.Connection, tables: SqliteTables, runs: Path, rules: str) -> None:
     """The caller holds the index's lock. Each batch is committed, so an interrupted rebuild goes on later."""
     seen = dict(db.execute("SELECT key, value FROM seen"))
     with db:
@@ -91,7 +92,7 @@ def _from_listing(db: sqlite3.Connection, runs: Path) -> tuple[set[str], dict[st
     return changed | set(known), {"folder": folder, "journal": str(offset)} if folder else {}
 
 
-def _keep(db: sqlite3.Connection, tables: Tables, batch: list[Scanned]) -> None:
+def _keep(db: sqlite3.Connection, tables: SqliteTables, batch: list[Scanned]) -> None:
     _forget(db, tables, [each.id for each in batch])
     # The search index is quickest to write in the order of its keys.
     for each in sorted(batch, key=lambda each: each.time):
@@ -101,7 +102,7 @@ def _keep(db: sqlite3.Connection, tables: Tables, batch: list[Scanned]) -> None:
             tables.insert(each.rows, each.modified)
 
 
-def _forget(db: sqlite3.Connection, tables: Tables, ids: list[str]) -> None:
+def _forget(db: sqlite3.Connection, tables: SqliteTables, ids: list[str]) -> None:
     tables.remove(ids)
     db.executemany("DELETE FROM files WHERE id = ?", [(run_id,) for run_id in ids])
 

@@ -1,28 +1,30 @@
 """The default store: one run file a run, at `runs/<id>.jsonl` in a folder, and an index of them."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from loudly.store import admission, run_files
-from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, WeeklyRuns, Weeks
+from loudly.store.base import Receipt
 from loudly.store.drafts import FolderDrafts
+from loudly.store.indexed import IndexedStore
 from loudly.store.keys import id_range
 from loudly.store.locking import locked
 from loudly.trace.errors import Unreadable
-from loudly.trace.report import Report
 from loudly.trace.run import Run
 from loudly.trace.runfile import is_alive, journal
 from loudly.trace.runfile.appending import prepare_folder
 
 if TYPE_CHECKING:
     from loudly.store.folder.index import Index
+    from loudly.store.tables import Tables
+
+_T = TypeVar("_T")
 
 
-class FolderStore:
+class FolderStore(IndexedStore):
     def __init__(self, folder: Path) -> None:
         self._runs = folder / "runs"
         self.location = str(folder)
@@ -37,7 +39,7 @@ class FolderStore:
     def ids(self, newest: int | None = None) -> list[str]:
         # A damaged run keeps its place, so that `last` reports it rather than pass for an older run.
         sql = "SELECT id FROM files ORDER BY time DESC, id DESC LIMIT ?"
-        found = self._index.ask(lambda tables: list(tables.db.execute(sql, (newest or -1,))))
+        found = self._ask(lambda tables: list(tables.db.execute(sql, (newest or -1,))))
         return [run_id for (run_id,) in reversed(found)]
 
     def matching(self, prefix: str) -> list[str]:
@@ -49,7 +51,7 @@ class FolderStore:
 
     def starting_with(self, prefixes: Iterable[str]) -> set[str]:
         sql, ranges = "SELECT id FROM files WHERE id >= ? AND id < ?", list(map(id_range, prefixes))
-        return self._index.ask(
+        return self._ask(
             lambda tables: {run_id for ends in ranges for (run_id,) in tables.db.execute(sql, ends)}
         )
 
@@ -90,51 +92,30 @@ class FolderStore:
                 except FileNotFoundError:
                     continue
                 deleted.append(run_id)
-        if drafts := run_files.drafts(self._runs):
+        if unfinished := run_files.unfinished(self._runs):
             # With the lock held, those that remain are what killed processes left.
             with locked(self._runs / ".lock"):
-                for draft in drafts:
-                    draft.unlink(missing_ok=True)
+                for path in unfinished:
+                    path.unlink(missing_ok=True)
         # The index holds some of their text, which should not outlive them until the next reader.
         self.count()
         return deleted
-
-    def reports(self, filter: Filter = EVERY_RUN, limit: int | None = None, offset: int = 0) -> list[Report]:
-        found = self._index.ask(lambda tables: tables.reports(filter, limit, offset))
-        return [replace(report, source=str(self.path(report.id))) for report in found]
-
-    def tasks(self, run_ids: Sequence[str]) -> dict[str, str]:
-        return self._index.ask(lambda tables: tables.tasks(run_ids))
-
-    def count(self, filter: Filter = EVERY_RUN, at_most: int | None = None) -> int:
-        return self._index.ask(lambda tables: tables.count(filter, at_most))
-
-    def jobs(self) -> list[str]:
-        return self._index.ask(lambda tables: tables.jobs())
-
-    def runs_by_week(self, job: str | None = None, *, trials: bool = True) -> dict[str, int]:
-        return self._index.ask(lambda tables: tables.runs_by_week(job, trials=trials))
-
-    def tallies(
-        self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False, trials: bool = True
-    ) -> Tallies:
-        return self._index.ask(lambda tables: tables.tallies(job, weeks, summed=summed, trials=trials))
-
-    def weekly_runs(self, job: str | None, weeks: Weeks, *, trials: bool = True) -> list[WeeklyRuns]:
-        return self._index.ask(lambda tables: tables.weekly_runs(job, weeks, trials=trials))
-
-    def tools_before(self, week: str, job: str | None = None, *, trials: bool = True) -> Tallies:
-        return self._index.ask(lambda tables: tables.tools_before(week, job, trials=trials))
 
     def damaged(self, since_run: str | None = None) -> list[Unreadable]:
         sql = (
             "SELECT id, fault FROM files AS damaged WHERE watch <> '' AND fault IS NOT NULL AND NOT EXISTS ("
             "SELECT 1 FROM files WHERE id = ? AND (time, id) > (damaged.time, damaged.id)) ORDER BY id"
         )
-        found = self._index.ask(lambda tables: list(tables.db.execute(sql, (since_run,))))
+        found = self._ask(lambda tables: list(tables.db.execute(sql, (since_run,))))
         # A recorder's file is empty for a moment.
         paths = ((self.path(run_id), fault) for run_id, fault in found)
         return [Unreadable(str(path), fault) for path, fault in paths if not is_alive(path)]
+
+    def _ask(self, question: "Callable[[Tables], _T]") -> _T:
+        return self._index.ask(question)
+
+    def _source(self, run_id: str) -> str:
+        return str(self.path(run_id))
 
     def _stored(self, run_id: str) -> Run | None:
         path = self.path(run_id)

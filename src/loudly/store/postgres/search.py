@@ -4,10 +4,16 @@ from typing import Any
 
 from loudly.store.rows import Rows
 from loudly.store.tables import Database
-from loudly.store.words import Sought
+from loudly.store.words import Clause, Query
 
 # A tsvector holds less than 1 MiB, so a run with more words is split over several rows.
 _BYTES_A_ROW = 1_000_000
+# Those that meet all of so many clauses, each in any of their rows.
+_SPLIT_RUNS = (
+    "SELECT place FROM unnest(CAST(? AS tsquery[])) AS clause, "
+    "LATERAL (SELECT place FROM words WHERE is_split AND body @@ clause OFFSET 0) AS met "
+    "GROUP BY place HAVING COUNT(DISTINCT clause) = ?"
+)
 
 
 def records(place: int, rows: Rows) -> list[tuple[int, bool, str]]:
@@ -20,26 +26,20 @@ def records(place: int, rows: Rows) -> list[tuple[int, bool, str]]:
     return [(place, len(parts) > 1, part) for part in parts]
 
 
-def select(db: Database, terms: set[str], search: Sought) -> tuple[str, list[Any]]:
+def select(db: Database, query: Query) -> tuple[str, list[Any]]:
     """Of the places of the runs that are found, with its parameters."""
     # The planner takes a run's words for cheap to read, and would read them all to find a rare one. This
     # setting and OFFSET leave it only the index.
     db.execute("SET LOCAL enable_seqscan = off")
     db.execute("SET LOCAL jit = off")
-    # Any row of a split run may meet any one of these.
-    clauses = sorted({*map(_clause, terms), *(_clause(w, p.id) for p in search.pieces for w in p.words)})
-    # These are all in a run's first row.
-    loose = " & ".join(map(_clause, [*sorted(terms), *search.loose]))
+    spelled = [list(map(_tsquery, clauses)) for clauses in query]
     sql = (
-        "SELECT place FROM ("
-        "SELECT place FROM words WHERE NOT is_split AND body @@ CAST(? AS tsquery) UNION ALL ("
-        "SELECT place FROM words WHERE is_split AND body @@ CAST(? AS tsquery) UNION "
-        "SELECT place FROM unnest(CAST(? AS tsquery[])) AS clause, "
-        "LATERAL (SELECT place FROM words WHERE is_split AND body @@ clause OFFSET 0) AS met "
-        "GROUP BY place HAVING COUNT(DISTINCT clause) = ?) OFFSET 0) AS found"
+        "SELECT place FROM (SELECT place FROM words WHERE NOT is_split AND body @@ CAST(? AS tsquery) "
+        f"UNION ALL ({' UNION '.join([_SPLIT_RUNS] * len(spelled))}) OFFSET 0) AS found"
     )
-    return sql, [f"({' & '.join(clauses)}) | ({loose})", loose, clauses, len(clauses)]
+    whole = " | ".join(f"({' & '.join(clauses)})" for clauses in spelled)
+    return sql, [whole, *(value for clauses in spelled for value in (clauses, len(clauses)))]
 
 
-def _clause(word: str, id_start: str = "") -> str:
-    return f"('{word}' | '{id_start}':*)" if id_start else f"'{word}'"
+def _tsquery(clause: Clause) -> str:
+    return f"('{clause.word}' | '{clause.id_start}':*)" if clause.id_start else f"'{clause.word}'"

@@ -6,31 +6,34 @@ tallies. Only the last is common to all, and it is taken after the runs have bee
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from loudly.rules.checker import check_run
 from loudly.store import admission, run_files
-from loudly.store.base import EVERY_RUN, EVERY_WEEK, Filter, Receipt, Tallies, WeeklyRuns, Weeks
+from loudly.store.base import Receipt
 from loudly.store.fingerprint import fingerprint
+from loudly.store.indexed import IndexedStore
 from loudly.store.keys import id_range, storable
 from loudly.store.postgres.connections import Connection, Connections
 from loudly.store.postgres.drafts import PostgresDrafts
 from loudly.store.postgres.tables import PostgresTables, bring_up_to_date, insert_rows, known_version, lock
 from loudly.store.rows import Rows, rows_of
+from loudly.store.tables import Tables
 from loudly.trace.errors import Unreadable
-from loudly.trace.report import Report
 from loudly.trace.run import Run
 
 _log = logging.getLogger("loudly")
 
+_T = TypeVar("_T")
 _CHECKED_AT_ONCE = 20
 _DELETED_AT_ONCE = 200
 
 
-class PostgresStore:
+class PostgresStore(IndexedStore):
     def __init__(self, url: str) -> None:
         self._connections = Connections(url)
         self._is_migrated = False
@@ -112,58 +115,20 @@ class PostgresStore:
             gone.update(ids)
         return [run_id for run_id in wanted if run_id in gone]
 
-    def reports(self, filter: Filter = EVERY_RUN, limit: int | None = None, offset: int = 0) -> list[Report]:
-        with self._tables() as tables:
-            found = tables.reports(filter, limit, offset)
-        return [replace(report, source=self._source(report.id)) for report in found]
-
-    def tasks(self, run_ids: Sequence[str]) -> dict[str, str]:
-        with self._tables() as tables:
-            return tables.tasks(run_ids)
-
-    def count(self, filter: Filter = EVERY_RUN, at_most: int | None = None) -> int:
-        with self._tables() as tables:
-            return tables.count(filter, at_most)
-
-    def jobs(self) -> list[str]:
-        with self._tables() as tables:
-            return tables.jobs()
-
-    def runs_by_week(self, job: str | None = None, *, trials: bool = True) -> dict[str, int]:
-        with self._tables() as tables:
-            return tables.runs_by_week(job, trials=trials)
-
-    def tallies(
-        self, job: str | None = None, weeks: Weeks = EVERY_WEEK, *, summed: bool = False, trials: bool = True
-    ) -> Tallies:
-        with self._tables() as tables:
-            return tables.tallies(job, weeks, summed=summed, trials=trials)
-
-    def weekly_runs(self, job: str | None, weeks: Weeks, *, trials: bool = True) -> list[WeeklyRuns]:
-        with self._tables() as tables:
-            return tables.weekly_runs(job, weeks, trials=trials)
-
-    def tools_before(self, week: str, job: str | None = None, *, trials: bool = True) -> Tallies:
-        with self._tables() as tables:
-            return tables.tools_before(week, job, trials=trials)
-
     def damaged(self, since_run: str | None = None) -> list[Unreadable]:
         sql = (
             "SELECT id, fault FROM bodies AS damaged WHERE fault IS NOT NULL AND NOT EXISTS ("
             "SELECT 1 FROM bodies LEFT JOIN runs USING (id) WHERE id = ? "
             "AND (COALESCE(started, stored), id) > (damaged.stored, damaged.id)) ORDER BY id"
         )
-        with self._tables() as tables:
-            found = tables.db.execute(sql, (since_run,))
-            return [Unreadable(self._source(run_id), fault) for run_id, fault in found]
+        found = self._ask(lambda tables: list(tables.db.execute(sql, (since_run,))))
+        return [Unreadable(self._source(run_id), fault) for run_id, fault in found]
 
-    @contextmanager
-    def _tables(self) -> Iterator[PostgresTables]:
-        """As of one moment, and of this process's rules."""
+    def _ask(self, question: Callable[[Tables], _T]) -> _T:
         self._refresh(fingerprint())
         with self.connection() as connection:
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            yield PostgresTables(connection)
+            return question(PostgresTables(connection))
 
     def _refresh(self, rules: str) -> None:
         with self.connection() as connection:

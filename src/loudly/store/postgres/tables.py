@@ -24,8 +24,8 @@ from loudly.store import migrations
 from loudly.store.postgres import search as full_text
 from loudly.store.postgres.connections import Connection
 from loudly.store.rows import Rows
-from loudly.store.tables import DROP_UNUSED_SPECS, TALLIES, Tables, places_for, records
-from loudly.store.words import Sought
+from loudly.store.tables import DROP_UNUSED, TALLIES, Tables, places_for, records
+from loudly.store.words import Query
 
 # The protocol's limit for one statement.
 _MAX_PARAMETERS = 65_535
@@ -47,7 +47,7 @@ class PostgresTables(Tables):
         self._connection = connection
 
     def insert_all(self, runs: Sequence[tuple[Rows, float]]) -> None:
-        """As `insert`, in the same few statements for any number of runs."""
+        """Runs that are not there, each with when the store got it. Any number take a few statements."""
         if not runs:
             return
         places, tables = self._free_places(runs), defaultdict(list)
@@ -68,10 +68,7 @@ class PostgresTables(Tables):
             self._at_once(_ALL_TALLIES, -1, places)
             tables = ("terms", "words", "findings", "tools", "runs")
             self._at_once([f"DELETE FROM {table} WHERE {_PLACES}" for table in tables], places)
-            self._drop_unused()
-
-    def _drop_unused(self) -> None:
-        self._at_once([*(f"DELETE FROM {table} WHERE runs = 0" for table in TALLIES), DROP_UNUSED_SPECS])
+            self._at_once(DROP_UNUSED)
 
     def _at_once(self, changes: list[str], *parameters: object) -> None:
         """In one statement, so none sees what another does. Each takes all the parameters."""
@@ -91,17 +88,12 @@ class PostgresTables(Tables):
                     taken.add(place)
         return [places[number] for number in range(len(runs))]
 
-    def put_terms(self, place: int, rows: Rows) -> None:
-        self.db.execute("INSERT INTO terms VALUES (?, ?)", (place, rows.terms))
-        insert_rows(self._connection, "words", full_text.records(place, rows))
-
-    def drop_terms(self, place: int) -> None:
-        self._at_once([f"DELETE FROM {table} WHERE place = ?" for table in ("terms", "words")], place)
-
-    def having(self, terms: set[str], search: Sought | None) -> tuple[str, list[Any]]:
-        if search:
-            return full_text.select(self.db, terms, search)
+    def having(self, terms: set[str]) -> tuple[str, list[Any]]:
+        # `words` has the terms too, but these rows are small, so a page of a common term is found by a walk.
         return "SELECT place FROM terms WHERE body @> CAST(? AS TEXT[])", [sorted(terms)]
+
+    def searching(self, query: Query) -> tuple[str, list[Any]]:
+        return full_text.select(self.db, query)
 
 
 def insert_rows(connection: Connection, table: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
@@ -128,7 +120,7 @@ def lock(connection: Connection, *names: str) -> None:
 def known_version(connection: Connection, location: str) -> int:
     """Refuses a later one. Another process may migrate the store at any time."""
     [(version,)] = connection.execute("SELECT version FROM store_version")
-    return migrations.known(version, location)
+    return migrations.supported(version, location)
 
 
 def bring_up_to_date(connection: Connection, location: str) -> None:
