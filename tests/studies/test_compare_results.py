@@ -5,7 +5,7 @@ import random
 import pytest
 from story import Story
 
-from loudly.cli.compare.report import tell
+from loudly.cli.compare.report import print_comparison
 from loudly.studies import writeups
 from loudly.studies.compare import intervals
 from loudly.studies.compare.results import Trial, compare, trial_of
@@ -120,9 +120,13 @@ def test_intervals_match_the_tables():
 def test_it_is_told_and_saved(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     comparison = compare(arm("<b>|\x1b", [True] * 8, tokens=5) + arm("twin", [False] * 8, rules=("refetch",)))
-    tell(comparison, argparse.Namespace(format="json", save=False))
+    print_comparison(comparison, None, argparse.Namespace(format="json", save=False))
     assert json.loads(capsys.readouterr().out)["arms"][1]["measures"]["tokens"]["value"] is None
-    tell(comparison, argparse.Namespace(format="text", save=True, author="Tester", argv=["compare", "x.py"]))
+    print_comparison(
+        comparison,
+        None,
+        argparse.Namespace(format="text", save=True, author="Tester", argv=["compare", "x.py"]),
+    )
     text = capsys.readouterr().out
     assert "100% (68% to 100%)" in text
     assert "\x1b" not in text

@@ -29,7 +29,7 @@ class _Checked(Struct, frozen=True):
     report: Report
     lacks: tuple[Lack, ...]
     # Only for a job with a known-answer task.
-    heading: Run | None
+    start_and_tools: Run | None
 
 
 class _Texts(Struct, frozen=True):
@@ -54,12 +54,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = flags.watch_options(args)
-    tasks, writeups = review_hooks.known_tasks(), review_hooks.read_writeups()
-    lessons = review_hooks.pointers(writeups)
+    tasks, writeups = review_hooks.known_tasks(), review_hooks.optional_writeups()
+    lessons = review_hooks.lessons_of(writeups)
     reading = filters.reading(args.sources, args.from_format, filters.wanted(args), given, all_notes=args.all)
     condensed = partial(_condensed, args.format == "text", use_color(), lessons, {task.job for task in tasks})
     runs = _print_findings(reading.map(condensed), grouped=args.format == "text" and not args.all)
-    lapses = review_hooks.lapsed_jobs(tasks, writeups, [each.heading for each in runs if each.heading], given)
+    reviewed = [each.start_and_tools for each in runs if each.start_and_tools]
+    lapses = review_hooks.lapsed_jobs(tasks, writeups, reviewed, given)
     _print_result(runs, lapses, lessons, reading, args.format)
     if reading.none_kept:
         complain("no run meets the filters, so nothing was checked")
@@ -84,8 +85,8 @@ def _print_findings(found: Iterable[tuple[_Checked, _Texts]], *, grouped: bool) 
 def _condensed(
     as_text: bool, color: bool, lessons: Lessons, reviewed: set[str], checked: Run, report: Report
 ) -> tuple[_Checked, _Texts]:
-    heading = review_hooks.heading_of(checked) if report.job in reviewed else None
-    kept = _Checked(report, lacks_that_matter(checked), heading)
+    start = review_hooks.start_and_tools(checked) if report.job in reviewed else None
+    kept = _Checked(report, lacks_that_matter(checked), start)
     if not as_text or not (report.findings or report.outcome not in ("success", "unknown")):
         return kept, _Texts()
     title = paint(one_line(f"run {short_id(report.id)} ({report.job}), from {report.source}"), "bold", color)

@@ -11,7 +11,7 @@ from loudly import settings
 from loudly.checking.sources import Sources
 from loudly.cli import flags, time_flags
 from loudly.cli.output import UsageError
-from loudly.cli.reading import Choice, Reading
+from loudly.cli.reading import Reading, Selection
 from loudly.rules.registry import validate
 from loudly.settings.tags import spell_tag
 from loudly.store.base import EVERY_RUN, Filter, Store, count_undated
@@ -99,16 +99,8 @@ def reading(
         return {report.id for report in reports}
 
     sources = Sources(names, format=format, local=local, narrow=None if kept == EVERY_RUN else narrow)
-    made = Reading(sources, options, _choice(kept, filter.left_out_undated()), noted_runs)
+    made = Reading(sources, options, Selection(kept, filter.left_out_undated()), noted_runs)
     return made
-
-
-def _choice(kept: Filter, undated: Filter | None) -> Choice:
-    if kept == EVERY_RUN:
-        return Choice()
-    from loudly.store.rows import meets
-
-    return Choice(partial(meets, kept), partial(meets, undated) if undated else None)
 
 
 def as_flags(filter: Filter) -> list[str]:

@@ -74,13 +74,13 @@ def run(args: argparse.Namespace) -> int:
 def _progress() -> Callable[[Report], None]:
     last = -math.inf
 
-    def tell(report: Report) -> None:
+    def show(report: Report) -> None:
         nonlocal last
         if report.seconds - last >= _PROGRESS_SECONDS:
             last = report.seconds
             note(_tally(report), "fuzzing")
 
-    return tell
+    return show
 
 
 def _tally(report: Report) -> str:
@@ -96,11 +96,11 @@ def _text(fault: Fault) -> str:
         if len(found.program) > 1:
             lines.append(f"  step {number}")
         lines += [f"{n:>4} | {line}" for n, line in enumerate(safe(step.source).split("\n"), 1)]
-    sides = f"CPython:  {_told(found.expected)}\nexecutor: {_told(found.got)}"
+    sides = f"CPython:  {_outcome_text(found.expected)}\nexecutor: {_outcome_text(found.got)}"
     return "\n".join([*lines, textwrap.indent(sides, "  ")])
 
 
-def _told(outcome: Outcome) -> str:
+def _outcome_text(outcome: Outcome) -> str:
     parts = [f"prints {outcome.prints!r}"] if outcome.prints else []
     if outcome.error_type is not None:
         place = f" on line {outcome.line}" if outcome.line else ""

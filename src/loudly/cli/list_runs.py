@@ -7,13 +7,12 @@ from typing import NamedTuple
 from loudly.checking.sources import EmptyStore, Sources
 from loudly.cli import filters, flags
 from loudly.cli.output import note, print_json, use_color
-from loudly.cli.reading import Choice, Reading, note_undated
+from loudly.cli.reading import LeftOut, Reading, Selection, note_undated
 from loudly.render.documents import report_document
 from loudly.render.table import format_runs
 from loudly.render.text import plural, short_id
 from loudly.store.base import EVERY_RUN, Filter, count_undated
 from loudly.store.opening import open_store
-from loudly.store.rows import meets
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 
@@ -35,10 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     wanted = filters.wanted(args)
-    reading = Reading(Sources(args.sources, format=args.from_format), choice=Choice(), noted_runs=0)
-    listed, matches, total, alike = (_from_sources if args.sources else _from_store)(
-        reading, wanted, args.limit
-    )
+    reading = Reading(Sources(args.sources, format=args.from_format), selection=Selection(), noted_runs=0)
+    read = _from_sources if args.sources else _from_store
+    listed, matches, total, alike = read(reading, wanted, args.limit)
     if args.format == "json":
         print_json(reading.document({"runs": [report_document(report) for report in listed]}))
     elif listed:
@@ -52,18 +50,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _from_sources(reading: Reading, wanted: Filter, limit: int | None) -> _Listing:
-    judged = list(reading.map(partial(_judge, wanted)))
-    matches = [report for report, is_match, _ in judged if is_match]
+    # Not by the reading's own selection: a short id must also differ from those of the runs left out.
+    found = list(reading.map(partial(_selected, Selection(wanted, wanted.left_out_undated()))))
+    matches = [report for report, left_out in found if not left_out]
     matches.sort(key=lambda report: -(report.started or 0))
-    reading.undated = sum(is_undated for *_, is_undated in judged)
-    return _Listing(matches[:limit], len(matches), len(judged), [report.id for report, *_ in judged])
+    reading.undated = sum(left_out.is_undated for _, left_out in found if left_out)
+    return _Listing(matches[:limit], len(matches), len(found), [report.id for report, _ in found])
 
 
-def _judge(wanted: Filter, run: Run, report: Report) -> tuple[Report, bool, bool]:
-    """Whether it is a match, and whether only its unknown time keeps it from being one."""
-    undated = wanted.left_out_undated()
-    is_match = wanted == EVERY_RUN or meets(wanted, run, report)
-    return report, is_match, not is_match and undated is not None and meets(undated, run, report)
+def _selected(selection: Selection, run: Run, report: Report) -> tuple[Report, LeftOut | None]:
+    return report, selection.leaves_out(run, report)
 
 
 def _from_store(reading: Reading, wanted: Filter, limit: int | None) -> _Listing:

@@ -1,11 +1,21 @@
 """What `run` and `resume` share: their flags, the agent that these describe, and following it to its end."""
 
 import argparse
+import json
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loudly.cli import agent_flags, flags
-from loudly.cli.output import UsageError
+from loudly.cli.output import UsageError, print_json, use_color
+from loudly.render.documents import report_document, runs_document
+from loudly.render.nudges import format_nudge
+from loudly.render.terminal import format_figures, format_finding, format_verdict
+from loudly.render.text import safe, short_id
+from loudly.trace.builder import describe
+
+if TYPE_CHECKING:
+    from loudly.adapters.smolagents.launching import Ending
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +55,39 @@ def guarded_agent(args: argparse.Namespace, options: dict[str, Any], default_job
 
 def follow(agent: Any, work: Callable[[], Any], args: argparse.Namespace) -> int:
     """Returns the exit code."""
-    from loudly.cli.ending import tell
     from loudly.cli.progress import perform
 
-    return tell(perform(agent, work), args.format, args.fail_on)
+    ending = perform(agent, work)
+    _print_ending(ending, args.format)
+    if ending.report.outcome in ("crashed", "interrupted"):
+        return 2
+    return flags.exit_code(ending.report.findings, args.fail_on)
+
+
+def _print_ending(ending: "Ending", output_format: str) -> None:
+    """The answer goes to stdout, and the verdict and findings to stderr."""
+    report, color = ending.report, use_color() and sys.stderr.isatty()
+    lines = [f"\n{format_finding(finding, ending.run, color=color)}" for finding in report.findings]
+    lines += [
+        "",
+        *map(format_nudge, report.nudges),
+        format_verdict(report, color=color),
+        format_figures(report),
+    ]
+    if report.path.is_file():
+        lines[-1] += f": loudly show {short_id(report.id)}"
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
+    if output_format == "json":
+        print_json(runs_document([report_document(report) | {"answer": _as_json(ending.answer)}]))
+    elif ending.answer is not None:
+        print(safe(describe(ending.answer)))
+
+
+def _as_json(answer: Any) -> Any:
+    try:
+        return json.loads(json.dumps(answer, allow_nan=False, default=describe))
+    except (TypeError, ValueError, RecursionError):
+        return describe(answer)
 
 
 def _agent(args: argparse.Namespace, sandbox: dict[str, Any]) -> Any:

@@ -138,6 +138,7 @@ def _run_command(name: str, argv: list[str]) -> int:
         args = parser_of(name).read(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
+    args.argv = [name, *argv]
     try:
         with using_store(_recording_folder() if name in _RECORD else getattr(args, "store", None)):
             return int(args.command(args))

@@ -11,23 +11,35 @@ from loudly.cli.progress_bar import ProgressBar
 from loudly.render.text import plural
 from loudly.rules.checker import check_run
 from loudly.settings import project_settings
+from loudly.store.base import EVERY_RUN, Filter
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 
 T = TypeVar("T")
 
-Test = Callable[[Run, Report], bool]
-
 _SKIPS_NAMED = 10
 
 
-class Choice(NamedTuple):
-    """Which runs the filters want. The tests must pickle."""
+class LeftOut(NamedTuple):
+    # Only because its time is unknown.
+    is_undated: bool
 
-    keeps: Test | None = None
-    # Of a run that is not kept: only its unknown time is to blame.
-    is_undated: Test | None = None
+
+class Selection(NamedTuple):
+    """The runs that a command wants, and those that it counts as left out for having no known time."""
+
+    wanted: Filter = EVERY_RUN
+    undated: Filter | None = None
+
+    def leaves_out(self, run: Run, report: Report) -> LeftOut | None:
+        if self.wanted == EVERY_RUN:
+            return None
+        from loudly.store.rows import meets
+
+        if meets(self.wanted, run, report):
+            return None
+        return LeftOut(self.undated is not None and meets(self.undated, run, report))
 
 
 class Reading:
@@ -37,11 +49,11 @@ class Reading:
         self,
         sources: Sources,
         options: Mapping[str, Any] | None = None,
-        choice: Choice | None = None,
+        selection: Selection | None = None,
         noted_runs: int | None = None,
     ) -> None:
         """`noted_runs` is the most runs whose notes are printed."""
-        self._choice = choice
+        self._selection = selection
         self._noted_runs = noted_runs
         self._sources = sources
         self._options = options
@@ -64,17 +76,17 @@ class Reading:
 
     def _results(self, function: Callable[[Run, Report], T], *, parallel: bool) -> Iterator[T]:
         bar = ProgressBar(sys.stderr)
-        choice = self._choice or Choice()
-        checked = partial(_checked, function, self._options, project_settings(), choice)
+        selection = self._selection or Selection()
+        checked = partial(_checked, function, self._options, project_settings(), selection)
         kept = with_notes = 0
         noted: set[str] = set()
         try:
             for found in self._sources.map(checked, parallel=parallel, progress=bar.show):
                 bar.clear()
                 if isinstance(found, Skipped | Unreadable):
-                    self._tell(found)
+                    self._report_unread(found)
                     continue
-                if isinstance(found, _LeftOut):
+                if isinstance(found, LeftOut):
                     self.undated += found.is_undated
                     continue
                 kept += 1
@@ -88,14 +100,14 @@ class Reading:
                 yield value
         finally:
             bar.clear()
-        self.none_kept = choice.keeps is not None and not kept
+        self.none_kept = selection.wanted != EVERY_RUN and not kept
         if self._noted_runs and (more := with_notes - self._noted_runs) > 0:
             note(f"there are notes on {plural(more, 'more run')}: `loudly show` prints those of a run")
         note_undated(self.undated)
         if len(self.skipped) > _SKIPS_NAMED:
             note(f"{len(self.skipped) - _SKIPS_NAMED:,} more, which --format json lists", "skipped")
 
-    def _tell(self, found: Skipped | Unreadable) -> None:
+    def _report_unread(self, found: Skipped | Unreadable) -> None:
         if isinstance(found, Skipped):
             self.skipped.append(found)
             if len(self.skipped) <= _SKIPS_NAMED:
@@ -114,7 +126,7 @@ class Reading:
 
     def document(self, result: dict[str, Any]) -> dict[str, Any]:
         """What `--format json` prints."""
-        if self._choice is not None:
+        if self._selection is not None:
             result = result | {"undated_runs": result.get("undated_runs", 0) + self.undated}
         return result | {
             "unreadable": [{"source": each.source, "reason": each.reason} for each in self.unreadable],
@@ -127,20 +139,16 @@ def note_undated(count: int) -> None:
         note(f"the dates leave out {plural(count, 'run')} with no known time")
 
 
-class _LeftOut(NamedTuple):
-    is_undated: bool
-
-
 def _checked(
     function: Callable[[Run, Report], T],
     options: Mapping[str, Any] | None,
     project: Mapping[str, Any],
-    choice: Choice,
+    selection: Selection,
     run: Run,
-) -> tuple[list[str], T] | _LeftOut:
+) -> tuple[list[str], T] | LeftOut:
     report = check_run(run, options, project)
-    if choice.keeps is not None and not choice.keeps(run, report):
-        return _LeftOut(choice.is_undated is not None and choice.is_undated(run, report))
+    if left_out := selection.leaves_out(run, report):
+        return left_out
     return [f"{report.source}: {text}" for text in report.notes], function(run, report)
 
 

@@ -28,7 +28,7 @@ def known_tasks() -> "list[KnownTask]":
     return load_tasks()
 
 
-def read_writeups() -> "list[Writeup]":
+def optional_writeups() -> "list[Writeup]":
     if not settings.reviews_folder().is_dir():
         return []
     from loudly.studies.writeups import load_all
@@ -41,7 +41,7 @@ def read_writeups() -> "list[Writeup]":
     return writeups
 
 
-def pointers(writeups: "list[Writeup]") -> Lessons:
+def lessons_of(writeups: "list[Writeup]") -> Lessons:
     if not writeups:
         return {}
     from loudly.studies.review.precedents import precedents
@@ -49,7 +49,7 @@ def pointers(writeups: "list[Writeup]") -> Lessons:
     return precedents(writeups)
 
 
-def heading_of(run: Run) -> Run:
+def start_and_tools(run: Run) -> Run:
     """As much of a run as describes its agent."""
     return Run([event for event in run.events if isinstance(event, RunStart | ToolAdded)], run.source)
 

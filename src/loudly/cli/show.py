@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     if args.step and args.format == "evidence":
         raise UsageError("--format evidence picks its own steps: leave --step out")
     reading = Reading(Sources(args.sources or ["last"], format=args.from_format))
-    lessons = review_hooks.pointers(review_hooks.read_writeups())
+    lessons = review_hooks.lessons_of(review_hooks.optional_writeups())
     if args.format == "evidence":
         _print_evidence(reading, args.max_tokens or _EVIDENCE_TOKENS)
     elif args.format == "json":

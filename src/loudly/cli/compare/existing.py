@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from loudly.checking.sources import Sources
 from loudly.cli import agent_flags, flags
-from loudly.cli.compare.report import tell
+from loudly.cli.compare.report import print_comparison
 from loudly.cli.output import UsageError, note
 from loudly.cli.reading import Reading
 from loudly.render.text import plural
@@ -51,11 +51,10 @@ def compare_existing(args: argparse.Namespace, tasks: list[Task]) -> int:
         readings.append(reading)
     _check_overlap(*({trial.run_id for trial, _ in found if trial.arm == name} for name in names))
     jobs = [args.job] if args.job else list(dict.fromkeys(_job_of(run) for _, run in found))
-    args.job = jobs[0] if len(jobs) == 1 else None
     both, second = readings
     both.unreadable += second.unreadable
     both.skipped += second.skipped
-    tell(compare(_judged(found, tasks, jobs)), args, both)
+    print_comparison(compare(_judged(found, tasks, jobs)), jobs[0] if len(jobs) == 1 else None, args, both)
     return 2 if both.unreadable else 0
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 import msgspec
@@ -25,12 +24,14 @@ def check_saving(author: str | None) -> None:
         raise UsageError(f"--save cannot keep a write-up: {nearest} is not a folder that you can write to")
 
 
-def tell(comparison: Comparison, args: argparse.Namespace, reading: Reading | None = None) -> None:
-    """Reads `format`, `save` and `author`, and `job` and `argv` where they are set."""
+def print_comparison(
+    comparison: Comparison, job: str | None, args: argparse.Namespace, reading: Reading | None = None
+) -> None:
+    """Saves it too, with --save. `job` is None for runs of several jobs."""
     document = msgspec.to_builtins(comparison) | {"unreadable": [], "skipped": []}
     try:
         if args.save:
-            document["saved"] = str(_save(comparison, args))
+            document["saved"] = str(_save(comparison, job, args))
     finally:
         # A write-up that cannot be saved must not lose the result.
         if args.format == "json":
@@ -41,13 +42,13 @@ def tell(comparison: Comparison, args: argparse.Namespace, reading: Reading | No
         note(document["saved"], "saved")
 
 
-def _save(comparison: Comparison, args: argparse.Namespace) -> Path:
+def _save(comparison: Comparison, job: str | None, args: argparse.Namespace) -> Path:
     writeup = writeup_of(
         comparison,
         author=writeups.author(args.author),
-        job=getattr(args, "job", None) or "compare",
+        job=job or "compare",
         versions=provenance.versions(),
-        command=provenance.command_line(getattr(args, "argv", None) or sys.argv[1:]),
+        command=provenance.command_line(args.argv),
     )
     return writeups.save(writeup)
 

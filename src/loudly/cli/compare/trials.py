@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from loudly.cli import agent_flags
-from loudly.cli.compare.report import tell
+from loudly.cli.compare.report import print_comparison
 from loudly.cli.output import UsageError, confirmed, note
 from loudly.cli.progress import plain_warnings
 from loudly.render.text import duration, figure, one_line
@@ -38,8 +38,7 @@ def compare_trials(args: argparse.Namespace, arms: list[Arm], tasks: list[Task],
         # A call that was given up on may still print, between trials too.
         with redirect_stdout(sys.stderr):
             _carry_out(experiment)
-        args.job = arms[0].setup.job
-        tell(compare(experiment.trials()), args)
+        print_comparison(compare(experiment.trials()), arms[0].setup.job, args)
         if not experiment.out_of:
             journal.discard()
     return 0

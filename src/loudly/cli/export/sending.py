@@ -19,33 +19,33 @@ _PROGRESS_SECONDS = 5
 
 def send(reading: Reading, url: str, *, again: bool) -> int:
     to, store = endpoint(url), settings.store_folder()
-    runs = spans = current = 0
-    left = False
-    told = time.monotonic()
+    runs = spans = up_to_date = 0
+    has_failed = False
+    last_noted = time.monotonic()
     for each, report in reading:
         if each.alive:
             note(f"run {short_id(each.id)} is under way: only the spans that have ended are sent")
         delivery = Delivery(to, each.start, store, again=again)
         delivery.add(spans_of(each, report))
-        current += not delivery.waiting
+        up_to_date += not delivery.waiting
         while delivery.waiting:
             try:
                 _send_batch(delivery)
             except Undelivered as failure:
                 complain(f"cannot send run {short_id(each.id)} to {to}: {failure}")
-                left = True
+                has_failed = True
                 if not failure.of_the_batch:
                     break
         runs, spans = runs + bool(delivery.sent), spans + delivery.sent
         if delivery.waiting:
             break
-        if time.monotonic() - told >= _PROGRESS_SECONDS:
-            told = time.monotonic()
+        if time.monotonic() - last_noted >= _PROGRESS_SECONDS:
+            last_noted = time.monotonic()
             note(f"{plural(spans, 'span')} of {plural(runs, 'run')} so far", "sending")
     summary = f"sent {plural(spans, 'span')} of {plural(runs, 'run')} to {to}"
-    summary += f"; {plural(current, 'run')} had nothing new" if current else ""
-    note(summary + ("; some are left, which the same command tries again" if left else ""))
-    return 2 if left or reading.unreadable else 0
+    summary += f"; {plural(up_to_date, 'run')} had nothing new" if up_to_date else ""
+    note(summary + ("; some are left, which the same command tries again" if has_failed else ""))
+    return 2 if has_failed or reading.unreadable else 0
 
 
 def _send_batch(delivery: Delivery) -> None:

@@ -1,1 +1,1 @@
-"""`loudly review`. `command` reads the flags, and hands over to the module of the job that they ask for."""
+"""`loudly review`. `command` reads the flags, and hands over to the module of the mode that they ask for."""

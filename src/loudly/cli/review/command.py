@@ -1,4 +1,4 @@
-"""`loudly review`: its flags, and which of its five jobs they ask for."""
+"""`loudly review`: its flags, and which of its five modes they ask for."""
 
 import argparse
 from importlib import import_module
@@ -8,8 +8,8 @@ from loudly.cli.output import UsageError
 from loudly.cli.review.marks import note_flag
 from loudly.studies.review.verdict import VERDICTS
 
-# By the flag that picks a job: its module, and the further flags that it takes.
-_JOBS = {
+# By the flag that picks a mode: its module, and the further flags that it takes.
+_MODES = {
     None: (
         "person",
         ("trace", "task_number", "note", "false_alarm", "verdict", "lesson", "author", *agent_flags.SANDBOX),
@@ -71,9 +71,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    picked = next((flag for flag in _JOBS if flag and getattr(args, flag) is not None), None)
-    module, own = _JOBS[picked]
-    for owner, (_, names) in _JOBS.items():
+    picked = next((flag for flag in _MODES if flag and getattr(args, flag) is not None), None)
+    module, own = _MODES[picked]
+    for owner, (_, names) in _MODES.items():
         for name in names:
             if name not in own and getattr(args, name) is not None:
                 why = f"does not go with --{picked}" if picked else f"needs --{owner}"

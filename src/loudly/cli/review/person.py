@@ -50,11 +50,11 @@ def run(args: argparse.Namespace) -> int:
             _interview(judged, marks)
         path = _save(judged, marks)
     except BaseException as error:
-        _hand_back(judged, marks, args.trace)
+        _print_resume_command(judged, marks, args.trace)
         if isinstance(error, Quit):
             return 2
         raise
-    _tell(judged, marks, path, args.format)
+    _print_review(judged, marks, path, args.format)
     return int(not judged.judgement.right or marks.verdict == "wrong")
 
 
@@ -86,7 +86,7 @@ def _save(judged: Judged, marks: Marks) -> Path:
     return writeups.save(writeup_of(run, report, judged.task, judged.judgement, opinion, now))
 
 
-def _hand_back(judged: Judged, marks: Marks, trace: str | None) -> None:
+def _print_resume_command(judged: Judged, marks: Marks, trace: str | None) -> None:
     # A file is named as it was given. `last` may soon be another run.
     source = trace if trace and (trace == "-" or Path(trace).exists()) else judged.run.id
     number = tasks_of([judged.task.job]).index(judged.task) + 1
@@ -97,7 +97,7 @@ def _hand_back(judged: Judged, marks: Marks, trace: str | None) -> None:
     say(safe(f"  {command} {marks.as_flags()}".rstrip()))
 
 
-def _tell(judged: Judged, marks: Marks, path: Path, output_format: str) -> None:
+def _print_review(judged: Judged, marks: Marks, path: Path, output_format: str) -> None:
     false_alarms = marks.dismissed(judged.report)
     if judged.run.start.origin != "loudly":
         note("this run was imported, so --due cannot tell when the job's tools, prompt or model change")

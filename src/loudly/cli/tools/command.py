@@ -42,7 +42,6 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError(f"{code[0]} holds tools to check: it takes no runs, filters or --from")
         from loudly.cli.tools import check
 
-        args.fail_on = args.fail_on or "error"
         return check.run(args)
     with tallies.asked_runs(args) as (runs, reading):
         report = tool_report(runs, job=args.job, since=args.since, until=args.until)
