@@ -22,6 +22,7 @@ import argparse
 import gc
 import json
 import logging
+import operator
 import os
 import platform
 import random
@@ -35,6 +36,7 @@ from functools import cache, partial
 from importlib.metadata import version
 from itertools import pairwise
 from statistics import mean, median
+from types import SimpleNamespace
 
 from _turns import added, take_turns
 
@@ -257,6 +259,7 @@ def run_long_arm(name, count):
     return long | {"short": short - bare, "long": long["µs"] - bare}
 
 
+UNRECORDED_CALL = SimpleNamespace(make=operator.call)
 # The parts of a call's cost, each with the function that does it and a stand-in that does nothing.
 PARTS = {
     "The rules": ("loudly.rules.checker.Checker.see", lambda checker, event: None),
@@ -266,8 +269,8 @@ PARTS = {
     "Two hashes": ("loudly.trace.capture.digest", lambda raw: "0"),
     "Looking for a report of failure": ("loudly.trace.builder.judge", lambda result, tool: (True, None)),
     "Events, locks and clocks": (
-        "loudly.recorder.live_agent.LiveAgent.call_tool",
-        lambda scope, tool, named, call: call(),
+        "loudly.recorder.live_agent.LiveAgent.begin_tool",
+        lambda agent, tool, arguments: UNRECORDED_CALL,
     ),
 }
 

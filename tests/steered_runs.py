@@ -32,7 +32,7 @@ def _take(agent, steps, failure):
         agent.begin_model(Reply).make(lambda step=step: step)
         if step == "save":
             with suppress(StepCut):
-                agent.call_tool("save", {"text": "milk"}, lambda: failure)
+                agent.begin_tool("save", {"text": "milk"}).make(lambda: failure)
             continue
         agent.finish(step)
         if not agent.nudge:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -99,7 +100,7 @@ def test_parallel_calls_from_threads_and_tasks_keep_their_own_results(max_second
     agent, threads, tasks = begin(max_seconds=max_seconds), threading.Barrier(8), asyncio.Barrier(8)
 
     def on_thread(n):
-        return agent.call_tool("square", {"n": n}, lambda: (threads.wait(10), n * n)[1])
+        return agent.begin_tool("square", {"n": n}).make(lambda: (threads.wait(10), n * n)[1])
 
     async def square(n):
         await tasks.wait()
@@ -122,7 +123,7 @@ def test_parallel_sub_agents_have_their_own_steps():
         hand_over = agent.begin_agent(f"helper{n}", Briefing(task=f"Part {n}."))
         hand_over.child.next_step()
         together.wait(10)
-        return hand_over.make(lambda: hand_over.child.call_tool("look", {"n": n}, lambda: n))
+        return hand_over.make(lambda: hand_over.child.begin_tool("look", {"n": n}).make(lambda: n))
 
     with agent.run, ThreadPoolExecutor(4) as pool:
         assert list(pool.map(delegate, range(4))) == [0, 1, 2, 3]
@@ -207,18 +208,27 @@ def test_the_deadline_cuts_off_a_hanging_call_and_names_all_that_are_open(is_asy
     assert not events(agent, ev.ToolResult)
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_the_deadline_can_hold_for_a_whole_loop_that_has_only_hooks(is_async):
+def test_a_call_that_meets_the_deadline_as_it_begins_is_not_left_in_doubt(monkeypatch):
+    agent, made = begin(max_seconds=3600), []
+    start_call, now = agent.start_call, time.monotonic
+
+    def start_slowly(*args, **kwargs):
+        call = start_call(*args, **kwargs)
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 3600)
+        return call
+
+    monkeypatch.setattr(agent, "start_call", start_slowly)
+    with pytest.raises(loudly.Tripped, match="budget-burn"), agent.run:
+        agent.begin_tool("send", {}).make(lambda: made.append("sent"))
+    assert not made
+    assert [e.result for e in events(agent, ev.ToolResult)] == ["Not called: budget-burn stopped the run."]
+
+
+def test_the_deadline_can_hold_for_a_whole_loop_that_has_only_hooks():
     agent, release = begin(max_seconds=0.5), threading.Event()
     agent.begin_tool("send", {})
-
-    def loop():
-        if is_async:
-            return asyncio.run(agent.wait_for_async("code", asyncio.Event().wait))
-        return agent.wait_for("code", release.wait)
-
     with pytest.raises(loudly.Tripped, match="budget-burn"), agent.run:
-        loop()
+        agent.wait_for("code", release.wait)
     release.set()
     assert [e.what for e in events(agent, ev.Abandoned)] == ["tool", "code"]
 

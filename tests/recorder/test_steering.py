@@ -79,7 +79,7 @@ class Driver:
             self.reports.append(hand_over.make(lambda: self.drive(hand_over.child, call)))
             return
         tool, x = call if isinstance(call, tuple) else (call, 0)
-        agent.call_tool(tool, {"x": x}, lambda: self.made.append(tool) or RESULTS[tool])
+        agent.begin_tool(tool, {"x": x}).make(lambda: self.made.append(tool) or RESULTS[tool])
 
 
 def test_a_model_that_recovers_leaves_a_warning():
@@ -133,7 +133,7 @@ def test_an_error_stays_one_until_the_run_shows_a_recovery():
     for _ in range(3):
         agent.next_step()
         with suppress(StepCut):
-            agent.call_tool("look", {}, lambda: "nothing")
+            agent.begin_tool("look", {}).make(lambda: "nothing")
     agent.run.close(ConnectionError("model down"))
     report = agent.run.report()
     assert ([f.severity for f in report.findings], report.nudges[0].heeded) == (["error"], None)
@@ -191,7 +191,7 @@ def stopped(**options):
     with suppress(Halt):
         while True:
             agent.next_step()
-            agent.call_tool("look", {}, lambda: "nothing")
+            agent.begin_tool("look", {}).make(lambda: "nothing")
     return agent
 
 

@@ -25,25 +25,29 @@ class OpenCall(ABC):
     Any thread or task may end it, and only the first end counts. Each raises `Halt` if the run is stopped.
     """
 
-    def __init__(self, run: LiveRun, caller: str, if_abandoned: CallRecord | None) -> None:
-        self._run, self._caller = run, caller
+    def __init__(self, run: LiveRun, agent: Builder, if_abandoned: CallRecord | None) -> None:
+        self._run, self._agent = run, agent
         self._timed = if_abandoned if run.abandons_calls else None
         self._ended = False
         if self._timed is not None:
-            run.time_limit.enter(self._timed)
+            try:
+                run.time_limit.enter(self._timed)
+            except Halt as halt:
+                self._record_refusal(halt)
+                raise
         self._started = time.perf_counter()
 
     def returned(self, result: T) -> T:
         if self._end():
             self._record_result(result)
-        self._run.gate(self._caller)
+        self._run.gate(self._agent.agent)
         return result
 
     def raised(self, error: BaseException) -> None:
         if self._end():
             self._record_error(error)
         if not isinstance(error, Halt):
-            self._run.gate(self._caller)
+            self._run.gate(self._agent.agent)
 
     def make(self, function: Callable[[], T]) -> T:
         """Unlike a hook, this stops waiting at `max_seconds`."""
@@ -53,7 +57,9 @@ class OpenCall(ABC):
         """As `make`, but a result leaves the call open: it may be a coroutine, whose work is yet to come."""
         self._refuse_if_stopped()
         try:
-            return self._run.time_limit.wait(function) if self._needs_thread() else function()
+            if self._timed is not None and self._needs_thread():
+                return self._run.time_limit.wait(function)
+            return function()
         except BaseException as error:
             self.raised(error)
             raise
@@ -70,18 +76,19 @@ class OpenCall(ABC):
             raise
 
     def _needs_thread(self) -> bool:
-        return self._timed is not None
+        return True
 
     def _refuse_if_stopped(self) -> None:
         """A parallel call may have stopped the run since this one began."""
         try:
-            self._run.gate(self._caller)
+            self._run.gate(self._agent.agent)
         except Halt as halt:
             if self._end():
                 self._record_refusal(halt)
             raise
 
     def _record_refusal(self, halt: Halt) -> None:
+        """The call has begun, and is not to be made."""
         self._record_error(halt)
 
     def _end(self) -> bool:
@@ -99,14 +106,14 @@ class OpenCall(ABC):
 
 class OpenToolCall(OpenCall):
     def __init__(self, run: LiveRun, agent: Builder, start: ToolCall) -> None:
-        super().__init__(run, agent.agent, start)
-        self._agent, self._start = agent, start
+        self._start = start
+        super().__init__(run, agent, start)
 
     def _needs_thread(self) -> bool:
         # On a thread of the pool, another thread already waits, and gives up on both calls at the deadline.
         # But it may have begun to wait before a managed agent brought an earlier deadline.
         limit = self._run.time_limit
-        return self._timed is not None and (limit.times_an_agent or not limit.pool.this_thread.is_ours)
+        return limit.times_an_agent or not limit.pool.this_thread.is_ours
 
     def _record_result(self, result: Any) -> None:
         self._agent.end_call(self._start, result, ms_since(self._started))
@@ -136,8 +143,8 @@ class OpenModelCall(OpenCall):
     def __init__(
         self, run: LiveRun, agent: Builder, read: Callable[[Any], Reply], model: str | None, purpose: Purpose
     ) -> None:
-        super().__init__(run, agent.agent, Abandoned(what="model", agent=agent.agent, step=agent.step))
-        self._agent, self._read, self._model = agent, read, model
+        super().__init__(run, agent, Abandoned(what="model", agent=agent.agent, step=agent.step))
+        self._read, self._model = read, model
         self._purpose: Purpose = purpose
 
     def _record_result(self, result: Any) -> None:
@@ -163,8 +170,8 @@ class OpenHandOver(OpenCall, Generic[Child]):
     """A sub-agent at work. Its steps and calls are recorded on `child`, where the deadline holds for them."""
 
     def __init__(self, run: LiveRun, manager: Builder, child: Child) -> None:
-        super().__init__(run, manager.agent, None)
-        self._manager, self.child = manager, child
+        super().__init__(run, manager, None)
+        self.child = child
 
     def _end(self) -> bool:
         self._run.time_agent(self.child.agent, None)
@@ -173,18 +180,6 @@ class OpenHandOver(OpenCall, Generic[Child]):
     def attempt(self, function: Callable[[], T]) -> T:
         """Gives the report of a sub-agent that is stopped alone, in place of what it would have returned."""
         return cast(T, super().attempt(lambda: self._or_report(function)))
-
-    async def make_async(self, function: Callable[[], Awaitable[T]]) -> T:
-        async def work() -> Any:
-            try:
-                result = await function()
-            except (AgentHalt, Exception):
-                if (report := self.stop_report()) is None:
-                    raise
-                return report
-            return self.stop_report() or result
-
-        return cast(T, await super().make_async(work))
 
     def end(self, report: Any, error: BaseException | None) -> None:
         """For a sub-agent that a tool runs. Raises its halt, which that tool's caller deals with."""
@@ -216,10 +211,10 @@ class OpenHandOver(OpenCall, Generic[Child]):
     def _record_result(self, result: Any) -> None:
         if self.child.step is not None:
             self.child.end_step()
-        self._manager.end_agent(self.child, result)
+        self._agent.end_agent(self.child, result)
 
     def _record_error(self, error: BaseException) -> None:
-        self._manager.end_agent(self.child, error=error)
+        self._agent.end_agent(self.child, error=error)
 
 
 def refuse_call(agent: Builder, call: ToolCall, halt: Halt) -> None:

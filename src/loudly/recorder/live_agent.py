@@ -167,12 +167,6 @@ class LiveAgent(Builder):
         with self.run.time_limit.under_way(Abandoned(what=what, agent=self.agent, step=self.step)):
             return self.run.time_limit.wait(work)
 
-    async def wait_for_async(self, what: Literal["model", "code"], work: Callable[[], Awaitable[T]]) -> T:
-        if not self.run.abandons_calls:
-            return await work()
-        with self.run.time_limit.under_way(Abandoned(what=what, agent=self.agent, step=self.step)):
-            return await self.run.time_limit.wait_async(work)
-
     def hash_of(self, arguments: Mapping[str, Any]) -> str:
         """The hash that a call or a hand-over with these arguments is recorded with."""
         return self._capture.arguments(arguments).hash
@@ -194,24 +188,6 @@ class LiveAgent(Builder):
         if not self.agent:
             self.run.answer = "" if value is UNKNOWN else value
         super().answer(value, made_up=made_up, after_stop=after_stop, id=id)
-
-    def call_tool(self, tool: str, arguments: dict[str, Any], call: Callable[[], T]) -> T:
-        """`begin_tool(...).make(call)`, with less work: generated code may call tools in a tight loop."""
-        run = self.run
-        if run.abandons_calls:
-            return self.begin_tool(tool, arguments).make(call)
-        start, started = self.start_call(tool, arguments), time.perf_counter()
-        try:
-            result = call()
-        except Halt:
-            raise
-        except BaseException as error:
-            self.fail_call(start, error, ms_since(started))
-            run.gate(self.agent)
-            raise
-        self.end_call(start, result, ms_since(started))
-        run.gate(self.agent)
-        return result
 
     def start_call(
         self,

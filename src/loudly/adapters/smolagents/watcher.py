@@ -154,7 +154,7 @@ class Watcher(BaseWatcher):
         # Far quicker than `isinstance`, which runs Python for an abstract class.
         if MultiStepAgent in tool.__class__.__mro__:
             return turn.call(partial(_hand_over, live, tool, arguments, call))
-        return live.call_tool(tool.name, arguments, partial(_inside_tool, turn, live, call))
+        return live.begin_tool(tool.name, arguments).make(partial(_inside_tool, turn, live, call))
 
     def _run_to_result(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with self.in_turn() as turn:
