@@ -76,6 +76,18 @@ def test_each_way_to_make_a_call_records_the_same(make, max_seconds):
     assert len(events(agent, ev.StepEnd)) == 2
 
 
+def test_a_model_call_names_its_model_only_where_it_is_not_its_agents():
+    prices = {"big": {"input": 2, "output": 2}, "small": {"input": 1, "output": 1}}
+    agent = begin_run(make_setup("job", prices=prices), Briefing(model="big"))
+    with agent.run:
+        child = agent.begin_agent("helper", Briefing(model="small")).child
+        for caller in (agent, child):
+            for model in prices:
+                caller.begin_model(read, model=model).returned("Done.")
+    assert [call.model for call in events(agent, ev.ModelCall)] == [None, "small", "big", None]
+    assert agent.run.report().cost == 0.0006
+
+
 def test_raw_values_are_redacted():
     agent = begin("Use hunter2.", redact=["hunter2"])
     with agent.run:

@@ -16,18 +16,20 @@ from loudly.trace.events import Abandoned, CutShort, ToolCall
 from loudly.trace.usage import Usage
 
 T = TypeVar("T")
+# What names a call in the record, should it be cut off. None for one that the time limit does not cut.
+Start = TypeVar("Start", bound=CallRecord | None)
 Child = TypeVar("Child", bound=Builder)
 
 
-class OpenCall(ABC):
+class OpenCall(ABC, Generic[Start]):
     """End it from a hook with `returned` or `raised`, or let `make` or `make_async` run and end it.
 
     Any thread or task may end it, and only the first end counts. Each raises `Halt` if the run is stopped.
     """
 
-    def __init__(self, run: LiveRun, agent: Builder, if_abandoned: CallRecord | None) -> None:
-        self._run, self._agent = run, agent
-        self._timed = if_abandoned if run.abandons_calls else None
+    def __init__(self, run: LiveRun, agent: Builder, start: Start) -> None:
+        self._run, self._agent, self._start = run, agent, start
+        self._timed: CallRecord | None = start if run.abandons_calls else None
         self._ended = False
         if self._timed is not None:
             try:
@@ -104,11 +106,7 @@ class OpenCall(ABC):
     def _record_error(self, error: BaseException) -> None: ...
 
 
-class OpenToolCall(OpenCall):
-    def __init__(self, run: LiveRun, agent: Builder, start: ToolCall) -> None:
-        self._start = start
-        super().__init__(run, agent, start)
-
+class OpenToolCall(OpenCall[ToolCall]):
     def _needs_thread(self) -> bool:
         # On a thread of the pool, another thread already waits, and gives up on both calls at the deadline.
         # But it may have begun to wait before a managed agent brought an earlier deadline.
@@ -139,7 +137,7 @@ class Reply:
     model: str | None = None
 
 
-class OpenModelCall(OpenCall):
+class OpenModelCall(OpenCall[Abandoned]):
     def __init__(
         self, run: LiveRun, agent: Builder, read: Callable[[Any], Reply], model: str | None, purpose: Purpose
     ) -> None:
@@ -166,7 +164,7 @@ class OpenModelCall(OpenCall):
             self._agent.model(None, model=self._model, purpose=self._purpose, error=error, ms=ms)
 
 
-class OpenHandOver(OpenCall, Generic[Child]):
+class OpenHandOver(OpenCall[None], Generic[Child]):
     """A sub-agent at work. Its steps and calls are recorded on `child`, where the deadline holds for them."""
 
     def __init__(self, run: LiveRun, manager: Builder, child: Child) -> None:

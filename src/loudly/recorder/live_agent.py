@@ -55,7 +55,9 @@ def begin_run(setup: Setup, briefing: Briefing, **fields: Any) -> "LiveAgent":
     setup.require_price(briefing.model)
     run = LiveRun(setup)
     run.start(briefing, **fields)
-    return LiveAgent(run)
+    agent = LiveAgent(run)
+    agent.own_model = briefing.model
+    return agent
 
 
 class LiveAgent(Builder):
@@ -149,6 +151,7 @@ class LiveAgent(Builder):
         self.run.gate(self.agent)
         limits = options and own_limits(options)
         child = self.start_agent(name, briefing, arguments, resumed=resumed, options=limits)
+        child.own_model = briefing.model
         if limits and limits.max_seconds:
             self.run.time_agent(child.agent, limits.max_seconds)
         return OpenHandOver(self.run, self, child)

@@ -80,6 +80,8 @@ class Builder:
         self.bench = bench
         self.agent = agent
         self.step: int | None = None
+        # The model that this agent's start names. Its calls need not name it again.
+        self.own_model: str | None = None
         self._capture = bench.capture
         self._started = bench.clock()
         self._step_id = ""
@@ -179,7 +181,7 @@ class Builder:
             reasoning_tokens=usage.reasoning,
             cost=usage.cost,
             estimated=usage.estimated,
-            model=model and self._name(model),
+            model=None if model == self.own_model else model and self._name(model),
             error=self._error_text(error),
             ms=self._duration(ms),
         )

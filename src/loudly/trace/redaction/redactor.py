@@ -64,11 +64,6 @@ class Redactor:
     def data(self, data: Any) -> Any:
         known = self._remembered
         if type(data) is dict and self._plain_keys.issuperset(data):
-            for value in data.values():
-                if type(value) not in _TEXTLESS:
-                    break
-            else:
-                return data
             redacted = self._walk_values(data)
         else:
             redacted = self._walk(data, "")

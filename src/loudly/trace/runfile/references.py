@@ -1,6 +1,5 @@
 """Each piece of content once: a line numbers its long values (`defs`), and later lines cite them (`refs`)."""
 
-import copy
 from collections import OrderedDict, deque
 from typing import Any
 
@@ -58,20 +57,22 @@ class Compactor:
 
     def line(self, event: events.Event) -> bytes:
         """After an exception, call `forget`: numbers may have been given out that no line defines."""
-        # Most lines are one of these two: a call with nothing long in it, and a new text that it returned.
-        if type(event) is events.ToolCall:
-            for value in event.arguments.values():
-                if type(value) not in _ALWAYS_SHORT and (type(value) is not str or len(value) >= MIN_SHARED):
-                    break
-            else:
-                return _encode(event) + b"\n"
-        elif type(event) is events.ToolResult:
-            text = event.result
-            if type(text) is str and MIN_SHARED <= len(text) <= MAX_ASSEMBLED and text not in self._numbers:
-                number = self._remember(text)
-                self._recent.append((number, text))
-                return _encode(event)[:-1] + b',"defs":{"result":%d}}\n' % number
-        return self._linked_line(event)
+        defs: dict[str, int] = {}
+        refs: dict[str, Reference] = {}
+        for field in _FIELDS.get(type(event), ()):
+            value = getattr(event, field)
+            if field in _BY_ENTRY:
+                for key, entry in value.items():
+                    if type(entry) not in _ALWAYS_SHORT:
+                        self._share(f"{field}.{key}", entry, defs, refs)
+            elif value:
+                self._share(field, value, defs, refs)
+        if type(event) is events.StepEnd:
+            self._recent.clear()
+        if not (defs or refs):
+            return _encode(event) + b"\n"
+        line = _encode(_without(event, refs) if refs else event)
+        return b"%b,%b\n" % (line[:-1], _encode(_Links(defs, refs))[1:])
 
     def forget(self) -> None:
         self._numbers.clear()
@@ -79,37 +80,20 @@ class Compactor:
         self._size = 0
         self._reply = (0, "")
 
-    def _linked_line(self, event: events.Event) -> bytes:
-        defs: dict[str, int] = {}
-        refs: dict[str, Reference] = {}
-        for field in _FIELDS.get(type(event), ()):
-            value = getattr(event, field)
-            if not value:
-                continue
-            if field in _BY_ENTRY:
-                for key, entry in value.items():
-                    if type(entry) not in _ALWAYS_SHORT:
-                        self._share(f"{field}.{key}", entry, defs, refs)
-            else:
-                self._share(field, value, defs, refs)
-        if type(event) is events.StepEnd:
-            self._recent.clear()
-        line = _encode(_without(event, refs) if refs else event)
-        if not (defs or refs):
-            return line + b"\n"
-        return b"".join((line[:-1], b",", _encode(_Links(defs, refs))[1:], b"\n"))
-
     def _share(self, place: str, value: Any, defs: dict[str, int], refs: dict[str, Reference]) -> None:
         content = value if type(value) is str else _encode(value)
         if not MIN_SHARED <= len(content) <= MAX_REMEMBERED_SIZE:
             return
-        number = self._numbers.get(content)
-        if number is not None:
-            self._numbers.move_to_end(content)
+        numbers = self._numbers
+        if (number := numbers.get(content)) is not None:
+            numbers.move_to_end(content)
             refs[place] = number
         else:
-            number = defs[place] = self._remember(content)
-        if not isinstance(content, str) or len(content) > MAX_ASSEMBLED:
+            number = defs[place] = numbers[content] = self._count = self._count + 1
+            self._size += len(content)
+            while self._size > MAX_REMEMBERED_SIZE or len(numbers) > MAX_REMEMBERED_COUNT:
+                self._size -= len(numbers.popitem(last=False)[0])
+        if type(content) is not str or len(content) > MAX_ASSEMBLED:
             return
         if place == "reply":
             self._reply = (number, content)
@@ -119,14 +103,6 @@ class Compactor:
             pieces = self._around_results(content) if place == "output" else self._within_reply(content)
             if pieces:
                 refs[place] = pieces
-
-    def _remember(self, content: str | bytes) -> int:
-        self._count += 1
-        self._numbers[content] = self._count
-        self._size += len(content)
-        while self._size > MAX_REMEMBERED_SIZE or len(self._numbers) > MAX_REMEMBERED_COUNT:
-            self._size -= len(self._numbers.popitem(last=False)[0])
-        return self._count
 
     def _within_reply(self, text: str) -> list[Piece]:
         number, reply = self._reply
@@ -149,15 +125,15 @@ class Compactor:
 
 
 def _without(event: events.Event, refs: dict[str, Reference]) -> events.Event:
-    event = copy.copy(event)
+    emptied: dict[str, Any] = {}
     for place in refs:
         field, _, key = place.partition(".")
         if field in _BY_ENTRY:
             # The entry stays, so that arguments keep their order.
-            setattr(event, field, {**getattr(event, field), key: None})
+            emptied[field] = {**emptied.get(field, getattr(event, field)), key: None}
         else:
-            setattr(event, field, None)
-    return event
+            emptied[field] = msgspec.UNSET
+    return msgspec.structs.replace(event, **emptied)
 
 
 class _Links(msgspec.Struct, omit_defaults=True):
