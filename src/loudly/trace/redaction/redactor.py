@@ -143,7 +143,8 @@ class Redactor:
 
 def _telltale_secrets(text: str) -> list[tuple[int, int]]:
     """Those that the text alone gives away."""
-    lower = text.lower()
+    # The patterns are ASCII, which is far quicker to search. One other letter has an ASCII lower case.
+    lower = text.lower() if text.isascii() or "\N{KELVIN SIGN}" in text else ""
     if len(lower) != len(text):
         lower = text.encode("ascii", "replace").decode().lower()
     return shaped_secrets(text, lower) + assigned_secrets(text, lower)

@@ -63,13 +63,14 @@ def shaped_secrets(text: str, lower: str) -> list[tuple[int, int]]:
 
 def _keys(text: str, mask: bytes, start: int) -> Iterator[tuple[int, int]]:
     """`start` is that of the first long word."""
-    if "/" in text and "hooks" in text:
+    if "hooks" in text and ("hooks.slack.com/" in text or "/api/webhooks/" in text):
         yield from (match.span(1) for match in _WEBHOOK.finditer(text))
     while start >= 0:
         end = mask.find(b" ", start)
         end = len(text) if end < 0 else end
         if not _PLAIN_WORD.fullmatch(text, start, end):
-            yield from (match.span() for match in _KEY.finditer(text, start, end))
+            for match in _KEY.finditer(text, start, end):
+                yield match.span()
         start = mask.find(_LONG_WORD, end)
 
 
