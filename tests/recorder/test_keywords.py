@@ -1,10 +1,11 @@
 import inspect
+from pathlib import Path
 from typing import get_type_hints
 
 import pytest
 
 import loudly
-from loudly.settings import Options, Outlets, Privacy
+from loudly.settings import Options, Outlets, Privacy, SettingsError
 from loudly.settings.keywords import RunOptions
 from loudly.settings.options import Labels
 
@@ -24,3 +25,10 @@ def test_help_and_hints_spell_the_options_out(function):
 def test_a_mistyped_keyword_is_refused_even_as_none():
     with pytest.raises(TypeError, match="'max_token': did you mean `max_tokens`"):
         loudly.AgentTrace(max_token=None)
+
+
+@pytest.mark.parametrize("text", ['tool = "loudly"', "[[tool]]\nloudly = 1", "tool.loudly = 1"])
+def test_settings_that_are_no_table_are_refused(text):
+    Path("pyproject.toml").write_text(text)
+    with pytest.raises(SettingsError, match=r"write \[tool.loudly\]"):
+        loudly.AgentTrace("job")

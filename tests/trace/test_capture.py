@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from loudly.settings import Privacy
-from loudly.trace.capture import MAX_STORED, Capture, data_hash, text_hash
+from loudly.trace.capture import MAX_STORED, Capture
 from loudly.trace.cutting import cut
+from loudly.trace.hashing import data_hash, text_hash
 from loudly.values import TAG, decode, encode, to_text
 from loudly.values.tags import base64_text
 

@@ -21,7 +21,8 @@ from loudly.importers.timeline import Timeline, sane_time
 from loudly.rules import hints
 from loudly.trace import events as ev
 from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose, Workbench, ms_between, sane_ms
-from loudly.trace.capture import Capture, text_hash
+from loudly.trace.capture import Capture
+from loudly.trace.hashing import text_hash
 from loudly.trace.roles import Role
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage, read_cost

@@ -9,7 +9,8 @@ from loudly.importers.timeline import LATEST
 from loudly.rules.hints import answer_hints, call_hints, cause_of, code_hints, result_hints, task_hints
 from loudly.settings import Privacy
 from loudly.trace import events as ev
-from loudly.trace.capture import Capture, text_hash
+from loudly.trace.capture import Capture
+from loudly.trace.hashing import text_hash
 
 # Fields by name, in whichever event or part of one they stand. Any other text is a name, and is scrubbed.
 _TEXTS = frozenset({"task", "text", "reply", "code", "output", "error", "cause", "undefined"})

@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar, Unpack, cast
 from loudly.recorder.calls import OpenToolCall
 from loudly.recorder.function_tools import Namesakes, describe_function, named_arguments
 from loudly.recorder.live_run import LiveRun
-from loudly.recorder.loop import Loop
+from loudly.recorder.logged_loop import LoggedLoop
 from loudly.recorder.open_traces import WRAPS, OpenTraces, first_wrapped, is_being_recorded, recorded_once
 from loudly.recorder.setup import make_setup, without_options
 from loudly.recorder.stop import Halt, Nudged
@@ -46,17 +46,17 @@ class AgentTrace:
             task: What the agent was asked to do.
         """
         setup = make_setup(job, **without_options(options, CANNOT_APPLY))
-        self._recording = recording = LiveRun(setup)
-        recording.start(Briefing(task=describe(task), agent_type="AgentTrace"))
-        self._loop = Loop(recording)
+        self._run = run = LiveRun(setup)
+        run.start(Briefing(task=describe(task), agent_type="AgentTrace"))
+        self._loop = LoggedLoop(run)
         self._namesakes = Namesakes()
         self._number = next(_numbers)
         # By an earlier trace's wrapper, this one's for the same function.
         self._joined: dict[object, Callable[..., Any]] = {}
         _open_traces.add(self)
         self.job = setup.job
-        self.run_id = recording.run_id
-        self.path = recording.path
+        self.run_id = run.run_id
+        self.path = run.path
         # A loop that never closes its trace has not crashed for that.
         weakref.finalize(self, _close_forgotten, self._loop, _last_uncaught())
 
@@ -69,8 +69,8 @@ class AgentTrace:
     ) -> None:
         clean_exit = isinstance(error, SystemExit) and not error.code
         self._loop.close(None if clean_exit else error)
-        if isinstance(error, Nudged) and self._recording.trip is not None:
-            raise self._recording.tripped() from None
+        if isinstance(error, Nudged) and self._run.trip is not None:
+            raise self._run.tripped() from None
 
     def log(self, kind: str, /, **data: Any) -> None:
         """Record an event. `plan`, `model`, `tool_result` and `answer` are understood; others are kept."""
@@ -88,9 +88,9 @@ class AgentTrace:
 
         Once this trace is finished, a call joins the trace that is open in its thread or task, or warns.
         """
-        spec, names = describe_function(function, self._recording.redact)
+        spec, names = describe_function(function, self._run.redact)
         name, loop = spec.name, self._loop
-        with self._recording.lock:
+        with self._run.lock:
             loop.add_tool(spec, writes)
             namesake = self._namesakes.number(name, function)
 
@@ -101,12 +101,12 @@ class AgentTrace:
             if is_being_recorded(original):
                 return function
             later = _open_traces.innermost()
-            if later is not None and (self._recording.closed or later._number > self._number):
+            if later is not None and (self._run.closed or later._number > self._number):
                 if begin not in later._joined:
                     later._joined[begin] = later.tool(function, writes=writes)
                 return later._joined[begin]
-            if self._recording.closed and self._recording.trip is None:
-                self._recording.warn_unguarded(name)
+            if self._run.closed and self._run.trip is None:
+                self._run.warn_unguarded(name)
             return None
 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenToolCall:
@@ -146,10 +146,10 @@ class AgentTrace:
     def dump(self, path: str | os.PathLike[str] | None = None) -> str:
         """The run so far as one JSON document. It is also written to `path`, if one is given."""
         self._loop.settle_calls()
-        run = self._recording.read()
-        if run.alive:
-            run.events = [*run.events, self._recording.ending()]
-        text = json.dumps(to_document(run), indent=2)
+        so_far = self._run.read()
+        if so_far.alive:
+            so_far.events = [*so_far.events, self._run.ending()]
+        text = json.dumps(to_document(so_far), indent=2)
         if path is not None:
             target = Path(path)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -159,12 +159,12 @@ class AgentTrace:
 
     def _is_finished(self) -> bool:
         """A trace that is used without `with` is never closed, so its answer or its stop counts too."""
-        return self._recording.closed or self._loop.answered or self._recording.trip is not None
+        return self._run.closed or self._loop.answered or self._run.trip is not None
 
     async def _await_coroutine(self, open_call: OpenToolCall, coroutine: Coroutine[Any, Any, Any]) -> Any:
         with self._stopping():
             try:
-                self._recording.gate()
+                self._run.gate()
             except Halt:
                 coroutine.close()
                 raise
@@ -185,6 +185,6 @@ def _last_uncaught() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
-def _close_forgotten(loop: Loop, uncaught_before: BaseException | None) -> None:
+def _close_forgotten(loop: LoggedLoop, uncaught_before: BaseException | None) -> None:
     uncaught = _last_uncaught()
     loop.close(uncaught if uncaught is not uncaught_before and not loop.answered else None)

@@ -186,12 +186,17 @@ class OpenHandOver(OpenCall[None], Generic[Child]):
         except StepCut:
             pass
         except Halt as halt:
-            stop_report = self.stop_report()
-            self.returned(stop_report) if stop_report else self.raised(halt)
+            if stop_report := self._stop_report():
+                self.returned(stop_report)
+            else:
+                self.raised(halt)
             raise
-        self.returned(report) if error is None else self.raised(error)
+        if error is None:
+            self.returned(report)
+        else:
+            self.raised(error)
 
-    def stop_report(self) -> str | None:
+    def _stop_report(self) -> str | None:
         """What the manager is told, if the sub-agent was stopped alone."""
         finding = self._run.steering.stopped.get(self.child.agent)
         return None if finding is None else notes.stopped_agent_report(finding)
@@ -201,10 +206,10 @@ class OpenHandOver(OpenCall[None], Generic[Child]):
             result = function()
         except (AgentHalt, Exception):
             # A framework may have raised an error of its own for the `AgentHalt`.
-            if (report := self.stop_report()) is None:
+            if (report := self._stop_report()) is None:
                 raise
             return report
-        return self.stop_report() or result
+        return self._stop_report() or result
 
     def _record_result(self, result: Any) -> None:
         if self.child.step is not None:

@@ -15,13 +15,13 @@ from loudly.trace.events import Abandoned
 
 
 def record_function(function: Callable[..., Any], task: str, setup: Setup) -> tuple[LiveRun, Any]:
-    """The closed recording, and the answer unless the run was stopped.
+    """The closed run, and the answer unless the run was stopped.
 
     A function with a parameter `trace` gets an `AgentTrace`. Without, its calls and tokens are unknown.
     """
-    trace = _trace(task, setup) if _wants_trace(function) else None
-    recording = trace._recording if trace else _unseen(task, setup)
-    close = trace._loop.close if trace else recording.close
+    trace = _new_trace(task, setup) if _wants_trace(function) else None
+    run = trace._run if trace else _run_without_trace(task, setup)
+    close = trace._loop.close if trace else run.close
 
     def call() -> Any:
         result = function(task, trace=trace) if trace else function(task)
@@ -29,14 +29,14 @@ def record_function(function: Callable[..., Any], task: str, setup: Setup) -> tu
 
     answer = None
     try:
-        with recording.time_limit.under_way(Abandoned(what="code")):
-            answer = recording.time_limit.wait(call)
+        with run.time_limit.under_way(Abandoned(what="code")):
+            answer = run.time_limit.wait(call)
         if trace and trace._loop.answered:
-            answer = recording.answer if answer is None else answer
+            answer = run.answer if answer is None else answer
         elif trace and answer is not None:
             trace.log("answer", text=answer)
         elif answer is not None:
-            LiveAgent(recording).answer(answer)
+            LiveAgent(run).answer(answer)
         close(None)
     except (Halt, Tripped):
         close(None)
@@ -45,25 +45,25 @@ def record_function(function: Callable[..., Any], task: str, setup: Setup) -> tu
     except BaseException as error:
         close(error)
         raise
-    return recording, None if recording.trip else answer
+    return run, None if run.trip else answer
 
 
 def record_crash(task: str, setup: Setup, error: BaseException) -> LiveRun:
     """For work that failed before it had a run of its own."""
-    recording = _unseen(task, setup)
-    recording.close(error)
-    return recording
+    run = _run_without_trace(task, setup)
+    run.close(error)
+    return run
 
 
-def _trace(task: str, setup: Setup) -> AgentTrace:
+def _new_trace(task: str, setup: Setup) -> AgentTrace:
     options = setup.keywords() | dict.fromkeys(CANNOT_APPLY)
     return AgentTrace(setup.job, task=task, workspace=setup.workspace, **options)
 
 
-def _unseen(task: str, setup: Setup) -> LiveRun:
-    recording = LiveRun(setup)
-    recording.start(Briefing(task=task), lacks=("tool-calls", "tool-results", "tokens"))
-    return recording
+def _run_without_trace(task: str, setup: Setup) -> LiveRun:
+    run = LiveRun(setup)
+    run.start(Briefing(task=task), lacks=("tool-calls", "tool-results", "tokens"))
+    return run
 
 
 def _wants_trace(function: Callable[..., Any]) -> bool:

@@ -22,7 +22,7 @@ Steering. `StepCut` and `AgentHalt` are kinds of `Halt`, so catch them first.
     set, and the loop goes on. Where it cannot go on, call `agent.stop_if_nudged()`.
 `stop_scope="agent"`
     The calls of a sub-agent that is stopped alone raise `AgentHalt`. `hand_over.make` catches it, and
-    returns the report for the manager. With hooks, end it with `hand_over.returned(hand_over.stop_report())`.
+    returns the report for the manager. With hooks, end it with `hand_over.end`.
 `on_stop="answer"`
     Catch `Halt` inside `with agent.run`, and if `agent.answers_after_stop`, return
     `agent.closing_answer(read_reply, ask)`. `ask(prompt)` calls the model with its history, the prompt and

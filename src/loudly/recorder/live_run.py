@@ -158,7 +158,7 @@ class LiveRun:
             self.abandons_calls = options.stop and (options.max_seconds is not None or limit.times_an_agent)
 
     def redact(self, text: str) -> str:
-        """For text that is shown to the user and not recorded. What is recorded is redacted anyway."""
+        """For names and paths, and for text that is only shown. The builder redacts all other values."""
         return self.capture.scrub(text)
 
     def scan_workspace(self, agent: str, step: int | None) -> None:
@@ -166,7 +166,7 @@ class LiveRun:
             return
         with self.lock:
             for change in self._workspace.changes():
-                change.agent, change.step, change.path = agent, step, self.capture.scrub(change.path)
+                change.agent, change.step, change.path = agent, step, self.redact(change.path)
                 self.emit(change)
 
     def ending(self, error: BaseException | None = None) -> RunEnd:

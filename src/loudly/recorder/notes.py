@@ -8,7 +8,7 @@ from loudly.wording.stop_line import stop_line
 
 _ANY_ADVICE = "Do not do that again. Find another way, or give a final answer that says what is not done."
 
-CLOSING_REQUEST = (
+_CLOSING_REQUEST = (
     "You can call no more tools. From what you have seen so far, give your best answer to the task in "
     "plain text. Say what is not done or not known, and claim no work that did not succeed."
 )
@@ -34,7 +34,7 @@ def stopped_agent_report(finding: Finding) -> str:
 
 
 def closing_prompt(finding: Finding) -> str:
-    return f"{stop_line(finding.rule)}\n{_what_happened(finding.message)}\n{CLOSING_REQUEST}"
+    return f"{stop_line(finding.rule)}\n{_what_happened(finding.message)}\n{_CLOSING_REQUEST}"
 
 
 def _what_happened(evidence: str) -> str:

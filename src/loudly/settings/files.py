@@ -12,7 +12,8 @@ from loudly.settings.options import SettingsError
 def project_tables() -> list[tuple[Path, dict[str, Any]]]:
     folder = project_folder()
     pyproject, own = folder / "pyproject.toml", folder / "loudly.toml"
-    table = _read_toml(pyproject, only_with="loudly").get("tool", {}).get("loudly", {})
+    tools = _read_toml(pyproject, only_with="loudly").get("tool", {})
+    table = tools.get("loudly", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict):
         raise SettingsError(f"{pyproject}: `tool.loudly` is a table: write [tool.loudly]")
     return [(pyproject, table), (own, _read_toml(own))]

@@ -13,8 +13,9 @@ import msgspec
 
 from loudly.settings import Options
 from loudly.trace import events as ev
-from loudly.trace.capture import Capture, Stored, text_hash
+from loudly.trace.capture import Capture, Stored
 from loudly.trace.failure import judge
+from loudly.trace.hashing import text_hash
 from loudly.trace.plans import plan_diff, plan_steps
 from loudly.trace.roles import Role
 from loudly.trace.usage import Usage

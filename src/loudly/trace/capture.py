@@ -11,7 +11,6 @@ from loudly.trace.hashing import (
     DATA_PREFIX,
     TAG_IN_JSON,
     StateHasher,
-    data_hash,
     digest,
     json_hash,
     sorted_json,
@@ -22,8 +21,6 @@ from loudly.trace.redaction import Redactor
 from loudly.trace.redaction.tagged_values import TagRedactor
 from loudly.values import TAG, encode, to_text
 from loudly.values.tags import cleaned, is_clean
-
-__all__ = ["MAX_STORED", "Capture", "Stored", "data_hash", "text_hash"]
 
 # Bytes of one value: UTF-8 for text, JSON for anything else.
 MAX_STORED = 1_000_000

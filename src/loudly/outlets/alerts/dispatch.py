@@ -126,12 +126,13 @@ def _dispatch(
             group = callbacks if callable(entry) else webhooks if _is_webhook(entry) else ours
             group += _start(partial(_deliver, send, alerts, folder, identity, label), daemon=True)
     threads, deadline = ours + callbacks + webhooks, time.monotonic() + EXIT_WAITS_SECONDS
-    see_out = partial(_see_out, threads, deadline, _hold_worker_process(threads, deadline), to_sentry)
+    lift_hold = _hold_worker_process(threads, deadline)
+    await_delivery = partial(_await_delivery, threads, deadline, lift_hold, to_sentry)
     if _exiting():
-        see_out()
+        await_delivery()
     else:
         # A thread rather than `atexit`, which the children of `multiprocessing` skip.
-        _start(see_out, daemon=False)
+        _start(await_delivery, daemon=False)
     return ours, callbacks
 
 
@@ -164,14 +165,14 @@ def _hold_worker_process(threads: list[threading.Thread], deadline: float) -> Ca
     return lambda: None
 
 
-def _see_out(
+def _await_delivery(
     threads: list[threading.Thread],
     deadline: float,
-    delivered: Callable[[], object],
+    lift_hold: Callable[[], object],
     to_sentry: sentry.Sender | None,
 ) -> None:
     _wait(threads, deadline)
-    delivered()
+    lift_hold()
     if to_sentry is None:
         return
     # Only at exit: a flush holds a lock of the client's, on which a child forked meanwhile would hang.

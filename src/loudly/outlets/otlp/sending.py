@@ -53,52 +53,55 @@ class Sending(Subscriber):
 class Sender:
     """Sends one run. Only `finish` is for the agent's thread."""
 
-    def __init__(self, path: Path, to: Endpoint | None) -> None:
+    def __init__(self, path: Path, to: Endpoint) -> None:
         self.path, self.to = path, to
         # Set once nothing more will be sent of this run.
         self.done = threading.Event()
         self.finished = self._read_all = False
         self.failed_at = 0.0
         self._tail = Tail(path)
-        self._fold: tuple[SpanMaker, Delivery] | None = None
+        # Both are made at the run's first event.
+        self._spans: SpanMaker | None = None
+        self._delivery: Delivery | None = None
 
     def finish(self) -> None:
         """The run's file is complete. Returns at once, unless the process is exiting."""
         self.finished = True
         # A trace that was never closed ends in `atexit`, which may be after our own turn there.
-        if _courier.leave_by is not None:
-            _courier.leave()
+        if _courier.exit_deadline is not None:
+            _courier.flush_at_exit()
 
-    def send_some(self, to: Endpoint) -> bool:
+    def send_some(self) -> bool:
         """Sends one batch at most, and tells whether there was one."""
         if not self._read_all:
-            self._read(to)
-        if self._fold and self._fold[1].waiting:
-            self._fold[1].send_batch()
+            self._read()
+        if self._delivery and self._delivery.waiting:
+            self._delivery.send_batch()
             return True
         if self._read_all:
             self.end()
         return False
 
     def end(self) -> None:
-        self._fold, self._tail = None, Tail(self.path)
+        self._spans, self._delivery, self._tail = None, None, Tail(self.path)
         self.done.set()
 
-    def _read(self, to: Endpoint) -> None:
+    def _read(self) -> None:
         # Asked first, so that no line can come after the last look.
         finished = self.finished
-        if self._fold and self._fold[1].full:
+        if self._delivery and self._delivery.full:
             return
         for event in self._tail.new_events():
             if isinstance(event, RunStart):
-                self._fold = SpanMaker(event), Delivery(to, event, self.path.parent.parent)
-            elif self._fold and (span := self._fold[0].add(event)):
-                self._fold[1].add([span])
-                if self._fold[1].full:
+                self._spans = SpanMaker(event)
+                self._delivery = Delivery(self.to, event, self.path.parent.parent)
+            elif self._spans and self._delivery and (span := self._spans.add(event)):
+                self._delivery.add([span])
+                if self._delivery.full:
                     return
-        if finished and self._fold:
+        if finished and self._spans and self._delivery:
             with self.path.open("rb") as file:
-                self._fold[1].add(self._fold[0].close(check_run(parse_run(file, str(self.path)))))
+                self._delivery.add(self._spans.close(check_run(parse_run(file, str(self.path)))))
         self._read_all = finished
 
 
@@ -116,7 +119,7 @@ class _Courier:
 
     def __init__(self) -> None:
         self.senders: list[Sender] = []
-        self.leave_by: float | None = None
+        self.exit_deadline: float | None = None
         self._health: dict[str, _Health] = {}
         self._lock = threading.Lock()
         self._wake = threading.Event()
@@ -126,24 +129,24 @@ class _Courier:
         with self._lock:
             if not self._used:
                 self._used = True
-                _leave_with_worker_process()
+                _flush_when_worker_exits()
             if not self._working:
                 threading.Thread(target=self._work, name="loudly-send", daemon=True).start()
                 self._working = True
+            self._health.setdefault(sender.to.url, _Health())
             self.senders.append(sender)
 
-    def leave(self) -> None:
+    def flush_at_exit(self) -> None:
         """Waits for the runs that have ended. All calls share one allowance."""
-        if self.leave_by is None:
-            self.leave_by = time.monotonic() + EXIT_SECONDS
+        if self.exit_deadline is None:
+            self.exit_deadline = time.monotonic() + EXIT_SECONDS
         self._wake.set()
         with self._lock:
             ended = [sender for sender in self.senders if sender.finished]
         for sender in ended:
-            assert sender.to is not None
-            health = self._health.setdefault(sender.to.url, _Health())
+            health = self._health[sender.to.url]
             while not sender.done.is_set():
-                if max(time.monotonic(), health.not_before) >= self.leave_by:
+                if max(time.monotonic(), health.not_before) >= self.exit_deadline:
                     self._warn(sender.to, "the process ended before all was delivered")
                     break
                 sender.done.wait(_EXIT_POLL_SECONDS)
@@ -152,7 +155,7 @@ class _Courier:
         busy = False
         while True:
             if not busy:
-                self._wake.wait(_POLL_SECONDS if self.leave_by is None else _EXIT_POLL_SECONDS)
+                self._wake.wait(_POLL_SECONDS if self.exit_deadline is None else _EXIT_POLL_SECONDS)
                 self._wake.clear()
             with self._lock:
                 # Those that failed go last, so that one run that always fails holds up no other.
@@ -166,12 +169,11 @@ class _Courier:
                     return
 
     def _serve(self, sender: Sender) -> bool:
-        assert sender.to is not None
-        health = self._health.setdefault(sender.to.url, _Health())
+        health = self._health[sender.to.url]
         if time.monotonic() < health.not_before:
             return False
         try:
-            sent = sender.send_some(sender.to)
+            sent = sender.send_some()
         except Undelivered as failure:
             self._warn(sender.to, str(failure))
             if failure.may_retry:
@@ -190,9 +192,8 @@ class _Courier:
             health.failures = 0
         return sent
 
-    def _warn(self, to: Endpoint | None, reason: str) -> None:
-        assert to is not None
-        health = self._health.setdefault(to.url, _Health())
+    def _warn(self, to: Endpoint, reason: str) -> None:
+        health = self._health[to.url]
         if not health.warned:
             health.warned = True
             _log.warning(
@@ -206,29 +207,28 @@ _log = logging.getLogger("loudly")
 _courier = _Courier()
 
 
-def start(path: Path, send: str | bool) -> Sender:
+def start(path: Path, send: str | bool) -> Sender | None:
     """Never raises, since the agent is under way. A variable that names no usable address ends here."""
     try:
         sender = Sender(path, endpoint(send))
         _courier.add(sender)
     except (ValueError, RuntimeError) as error:
         _log.warning("loudly: run %s is not sent: %s", path.stem[:8], error)
-        sender = Sender(path, None)
-        sender.end()
+        return None
     return sender
 
 
-def _leave() -> None:
-    _courier.leave()
+def _flush_at_exit() -> None:
+    _courier.flush_at_exit()
 
 
-def _leave_with_worker_process() -> None:
+def _flush_when_worker_exits() -> None:
     """A child of multiprocessing may end without running `atexit`."""
     if "multiprocessing" in sys.modules:
         from multiprocessing import parent_process, util
 
         if parent_process() is not None:
-            util.Finalize(None, _leave, exitpriority=0)
+            util.Finalize(None, _flush_at_exit, exitpriority=0)
 
 
 def _forget_parent() -> None:
@@ -237,6 +237,6 @@ def _forget_parent() -> None:
     _courier = _Courier()
 
 
-atexit.register(_leave)
+atexit.register(_flush_at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)

@@ -16,10 +16,11 @@ from loudly.store.base import Filter, Store
 from loudly.studies.known_answers import KnownTask
 from loudly.studies.writeups import Writeup
 from loudly.trace.builder import Briefing, stored_spec
-from loudly.trace.capture import Capture, text_hash
+from loudly.trace.capture import Capture
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import ToolAdded, ToolSpec
 from loudly.trace.findings import Finding
+from loudly.trace.hashing import text_hash
 from loudly.trace.run import Run
 
 # How far back to look for a recorded run, past imported ones.

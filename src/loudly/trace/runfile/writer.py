@@ -17,10 +17,10 @@ from loudly.trace.events import AgentStop, Answer, Event, Note, Nudge, RunEnd, R
 from loudly.trace.runfile.appending import Appender
 from loudly.trace.runfile.reader import parse_run
 from loudly.trace.runfile.references import Compactor
+from loudly.values.tags import SURROGATE
 
 MAX_KEPT_BYTES = 32_000_000
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _ESSENTIAL = frozenset({RunStart, Answer, Nudge, AgentStop, Trip, RunEnd})
 _FREE_FORM = ("variables", "tools", "report", "requests", "arguments", "result", "data", "value")
 
@@ -124,7 +124,7 @@ def plain_line(event: Event) -> bytes:
         text = json.dumps(msgspec.to_builtins(event), ensure_ascii=False, allow_nan=False)
     except Exception:
         text = _bare_json(event)
-    return _SURROGATE.sub("\ufffd", text).encode() + b"\n"
+    return re.sub(SURROGATE, "\ufffd", text).encode() + b"\n"
 
 
 def _bare_json(event: Event) -> str:

@@ -17,7 +17,8 @@ from loudly.rerun.side_effects import WriteFilter, undoing_changes
 from loudly.settings import Privacy
 from loudly.trace import events as ev
 from loudly.trace.builder import describe
-from loudly.trace.capture import Capture, text_hash
+from loudly.trace.capture import Capture
+from loudly.trace.hashing import text_hash
 from loudly.wording.observations import Observation
 
 # After this many refused calls, code that catches each refusal and tries again is halted.

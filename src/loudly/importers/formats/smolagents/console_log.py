@@ -25,7 +25,7 @@ from loudly.importers.formats.smolagents.step_errors import (
 )
 from loudly.importers.formats.smolagents.tool_use import may_call_tools
 from loudly.importers.source import Source
-from loudly.trace.capture import text_hash
+from loudly.trace.hashing import text_hash
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage
 

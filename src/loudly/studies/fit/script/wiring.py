@@ -13,7 +13,7 @@ from typing import Any
 from loudly.studies.fit.script.code import RESULT, VARIABLE
 from loudly.studies.fit.script.examples import MISSING
 from loudly.studies.fit.script.source import Names, container, literal, template, unparse
-from loudly.trace.capture import data_hash
+from loudly.trace.hashing import data_hash
 from loudly.trace.redaction import REDACTED
 from loudly.values import encode
 

@@ -45,11 +45,11 @@ class _ToolSpan:
 _own_span: ContextVar[_ToolSpan | None] = ContextVar("loudly_span", default=None)
 
 
-class Loop:
-    def __init__(self, recording: LiveRun) -> None:
-        self.live = LiveAgent(recording)
+class LoggedLoop:
+    def __init__(self, run: LiveRun) -> None:
+        self.live = LiveAgent(run)
         self.answered = False
-        self._recording = recording
+        self._run = run
         self._waiting: dict[_ToolSpan, None] = {}
         self._step_has_model = False
         self._told: tuple[str, Finding] | None = None
@@ -69,8 +69,8 @@ class Loop:
             "answer": self._answer,
         }
         reader = readers.get(kind)
-        with self._recording.lock:
-            was_stopped = self._recording.trip is not None
+        with self._run.lock:
+            was_stopped = self._run.trip is not None
             if reader is not None:
                 reader(data)
             if data or reader is None:
@@ -96,7 +96,7 @@ class Loop:
 
     def before_call(self) -> None:
         """In a loop that logs no model calls, each tool call is a step."""
-        with self._recording.lock:
+        with self._run.lock:
             self._settle_own_span()
             self._gate()
             if not self._step_has_model:
@@ -104,9 +104,9 @@ class Loop:
 
     def exception(self) -> Exception:
         """What the caller's loop gets for a `Halt`. Taking the note lets the loop go on."""
-        with self._recording.lock:
-            if self._recording.trip is not None:
-                return self._recording.tripped()
+        with self._run.lock:
+            if self._run.trip is not None:
+                return self._run.tripped()
             if nudge := self.live.nudge:
                 self.answered = self.answered and not nudge.refuses_answer
                 self._told = self.live.take_nudge() or nudge.text, nudge.finding
@@ -115,22 +115,22 @@ class Loop:
             return Nudged(*self._told)
 
     def settle_calls(self) -> None:
-        with self._recording.lock:
+        with self._run.lock:
             for span in list(self._waiting):
                 self._settle(span)
 
     def close(self, error: BaseException | None) -> None:
-        with self._recording.lock:
+        with self._run.lock:
             self.settle_calls()
             self._end_step()
             if isinstance(error, Nudged):
-                self._recording.stop(error.finding)
-            self._recording.close(error)
+                self._run.stop(error.finding)
+            self._run.close(error)
 
     def _gate(self) -> None:
         """A loop has no hook before its model call, so it gets a note as soon as there is one."""
-        self._recording.gate()
-        if self._recording.may_halt and (nudge := self.live.nudge):
+        self._run.gate()
+        if self._run.may_halt and (nudge := self.live.nudge):
             raise StepCut(nudge.finding.rule)
 
     @contextmanager
@@ -142,7 +142,7 @@ class Loop:
         except Halt:
             raise
         except BaseException as error:
-            with self._recording.lock:
+            with self._run.lock:
                 if span in self._waiting:
                     del self._waiting[span]
                     span.raised = True
@@ -159,16 +159,16 @@ class Loop:
             failure = f"{type(error).__name__}: {describe(error)}"
             raise
         finally:
-            with self._recording.lock:
+            with self._run.lock:
                 if name == "model" and usage_in(meta):
                     self._model({"ms": ms_since(started), **meta})
                 self.live.note(name, meta, error=failure, ms=ms_since(started))
 
     def _start_span(self, meta: dict[str, Any], *, made: bool = False) -> _ToolSpan:
-        tool = self._recording.capture.scrub(describe(take(meta, "tool", "name")))
+        tool = self._run.redact(describe(take(meta, "tool", "name")))
         writes = meta.pop("writes", False) is True
         given = take_arguments(meta)
-        with self._recording.lock:
+        with self._run.lock:
             call = self.live.start_call(tool, given, writes=writes, made=made)
             if meta and given is not meta:
                 self.live.note("tool", meta)
