@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from loudly.settings.checking import checked_options
 from loudly.settings.files import project_tables
 from loudly.settings.options import Labels, Options, Outlets, Privacy, Settings, SettingsError
+from loudly.settings.validation import checked_options
 
 _NO_OPTIONS = ("jobs", "review", "reviews_dir", "reviews-dir")
 
