@@ -102,6 +102,29 @@ def test_tokens_that_smolagents_leaves_out_are_counted(raw, usage, expected):
     assert figures(run_with(Replying(raw, usage))) == expected
 
 
+def completion(reason, **message):
+    choice = {"index": 0, "finish_reason": reason, "message": {"role": "assistant", **message}}
+    return ChatCompletion(id="1", object="chat.completion", created=0, model="gpt-5", choices=[choice])
+
+
+@pytest.mark.parametrize(
+    ("raw", "expected"),
+    [
+        (completion("length"), "length"),
+        (completion("length").model_dump(), "length"),
+        (completion("content_filter"), "refused"),
+        (completion("stop", refusal="I cannot."), "refused"),
+        (completion("stop"), None),
+        (BEDROCK | {"stopReason": "max_tokens"}, "length"),
+        (BEDROCK | {"stopReason": "end_turn"}, None),
+        pytest.param(Unreadable(), None, id="unreadable"),
+    ],
+)
+def test_a_reply_that_was_cut_off_is_marked(raw, expected):
+    (call,) = events(recorded(run_with(Replying(raw))), ModelCall)
+    assert call.cut_short == expected
+
+
 def test_cached_tokens_count_towards_the_cap():
     with pytest.raises(loudly.Tripped, match="budget-burn"):
         run_with(Replying(BEDROCK, TokenUsage(10, 5)), max_tokens=500)

@@ -2,11 +2,9 @@
 
 import copy
 import threading
-from collections.abc import Mapping
 from typing import Any, Self
 
 from loudly.adapters.base import BaseWatcher
-from loudly.importers.messages import Message, add_ending, read_tools
 from loudly.recorder.delegation import manager_for
 from loudly.recorder.frameworks import Framework, refuse_options, why_unavailable
 from loudly.recorder.live_run import LiveRun
@@ -14,7 +12,6 @@ from loudly.recorder.setup import Setup
 from loudly.recorder.tool_loop import ToolLoop
 from loudly.settings import SettingsError
 from loudly.trace.builder import Briefing
-from loudly.trace.events import CutShort, ToolSpec
 
 _REMEMBERED_CONVERSATIONS = 4096
 
@@ -83,18 +80,3 @@ def refuse_closing_answer(setup: Setup, framework: Framework) -> None:
     """For an agent whose answer must be structured."""
     reason = "a stopped run's answer is text, and `output_type` allows none"
     refuse_options(setup, framework, {"on_stop": reason})
-
-
-def tool_spec(name: str, description: str | None, schema: Mapping[str, Any], **fields: Any) -> ToolSpec:
-    """From the JSON schema of a tool's arguments. `fields` are further fields of `ToolSpec`."""
-    [spec] = read_tools([{"name": name, "description": description, "parameters": dict(schema)}])
-    return ToolSpec(name=name, description=spec.description, inputs=spec.inputs, **fields)
-
-
-def cut_short(**fields: Any) -> CutShort | None:
-    """From any vendor's `finish_reason`, `stop_reason`, `refusal`, `response_metadata` and the like."""
-    if not any(fields.values()):
-        return None
-    reply = Message(role="assistant")
-    add_ending(reply, fields)
-    return reply.cut_short

@@ -31,7 +31,8 @@ from pydantic_ai.usage import RequestUsage
 from pydantic_graph import End
 
 from loudly.adapters.internals import require_internal
-from loudly.adapters.loop_watcher import LoopWatcher, cut_short, refuse_closing_answer, tool_spec
+from loudly.adapters.loop_watcher import LoopWatcher, refuse_closing_answer
+from loudly.adapters.reading import cut_short, tool_spec
 from loudly.recorder.calls import OpenModelCall, Reply
 from loudly.recorder.frameworks import Framework
 from loudly.recorder.setup import Setup

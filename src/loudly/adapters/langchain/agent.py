@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp, GraphRecursionError
 
 from loudly.adapters.langchain import values
 from loudly.adapters.langchain.tool_nodes import StandIn, stand_in_for
+from loudly.adapters.reading import field
 from loudly.recorder.calls import OpenModelCall
 from loudly.recorder.delegation import InsideTool
 from loudly.recorder.loop_calls import LoopToolCall
@@ -86,7 +87,7 @@ class GraphAgent:
             loop.describe(model=model, prompt=prompt)
         # `create_agent` also offers the schema of its answer as a tool.
         if not self.is_prebuilt:
-            names = (values.field(values.field(each, "function") or each, "name") for each in offers)
+            names = (field(field(each, "function") or each, "name") for each in offers)
             new = (each for each, name in zip(offers, names, strict=True) if not loop.knows(name))
             loop.describe(tools=filter(None, map(values.spec_of, new)))
         if self._models or self._tools:
@@ -236,8 +237,6 @@ def _carrier(messages: Sequence[BaseMessage]) -> BaseMessage | None:
     """The last message that can take a note. Of one with media, callbacks get only a copy."""
     for message in reversed(messages):
         blocks = () if isinstance(message.content, str) else message.content
-        if not isinstance(message, AIMessage) and all(
-            values.field(each, "type") == "text" for each in blocks
-        ):
+        if not isinstance(message, AIMessage) and all(field(each, "type") == "text" for each in blocks):
             return message
     return None

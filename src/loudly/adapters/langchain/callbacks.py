@@ -15,6 +15,7 @@ from langgraph.errors import GraphRecursionError
 
 from loudly.adapters.langchain import values
 from loudly.adapters.langchain.agent import GraphAgent
+from loudly.adapters.reading import field
 from loudly.recorder.stop import Halt
 from loudly.settings import SettingsError
 from loudly.trace.builder import Briefing
@@ -78,7 +79,7 @@ class Recorder(GraphCallbackHandler):
                 agent.answer(outputs, place.given)
             finally:
                 agent.end(None)
-        elif place.name.startswith(_LIMIT_NODES) and values.field(outputs, "jump_to") == "end":
+        elif place.name.startswith(_LIMIT_NODES) and field(outputs, "jump_to") == "end":
             agent.given_up = GraphRecursionError(place.name)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
@@ -173,7 +174,7 @@ class Recorder(GraphCallbackHandler):
             self.on_tool_start(named, "", run_id=run_id, parent_run_id=parent_run_id, inputs={"query": query})
 
     def on_retriever_end(self, documents: Sequence[Any], *, run_id: UUID, **_: Any) -> None:
-        self.on_tool_end([values.field(each, "page_content") for each in documents], run_id=run_id)
+        self.on_tool_end([field(each, "page_content") for each in documents], run_id=run_id)
 
     on_retriever_error = on_tool_error
 
@@ -186,7 +187,7 @@ class Recorder(GraphCallbackHandler):
                 graph.agent = GraphAgent(lambda: manager.loop.sub_agent(name, briefing), metadata)
                 graph.is_graph, graph.is_in_tool = True, False
             graph.agent.round = metadata.get("langgraph_step")
-            if isinstance(messages := values.field(state, "messages"), list):
+            if isinstance(messages := field(state, "messages"), list):
                 graph.agent.read_results(messages)
         if graph.agent is self.agent and messages is not None:
             self.state, loop = state, self.agent.loop

@@ -18,8 +18,9 @@ from langgraph.pregel import Pregel
 
 from loudly.adapters.langchain.graph_run import Graph, GraphRun, keeps_messages
 from loudly.adapters.langchain.tool_nodes import allow_stand_ins, tool_nodes
-from loudly.adapters.langchain.values import LANGGRAPH, field, spec_of
+from loudly.adapters.langchain.values import LANGGRAPH, spec_of
 from loudly.adapters.loop_watcher import LoopWatcher
+from loudly.adapters.reading import field
 from loudly.recorder.frameworks import refuse_options
 from loudly.recorder.setup import Setup
 from loudly.recorder.stop import Halt, Tripped

@@ -24,6 +24,7 @@ from loudly.adapters.langchain.agent import GraphAgent
 from loudly.adapters.langchain.callbacks import Recorder
 from loudly.adapters.langchain.tool_nodes import tool_nodes
 from loudly.adapters.loop_watcher import LoopWatcher
+from loudly.adapters.reading import field
 from loudly.recorder import notes
 from loudly.recorder.daemon_pool import DaemonPool
 from loudly.recorder.delegation import InsideTool
@@ -52,7 +53,7 @@ class GraphRun:
         self._config: RunnableConfig = config.copy() if config else {}
         own = graph.config or {}
         configured = {**own.get("configurable", {}), **self._config.get("configurable", {})}
-        thread_id = configured.get("thread_id", values.field(self._config, "thread_id"))
+        thread_id = configured.get("thread_id", field(self._config, "thread_id"))
         self._conversation = None if thread_id is None else str(thread_id)
         self.resumes = given is None or isinstance(given, Command)
         briefing = Briefing(task=values.task_in(given), tools=tools)
@@ -212,7 +213,7 @@ class GraphRun:
         self._outer: Recorder | None = None
         for callbacks in (self._config.get("callbacks"), ensure_config().get("callbacks")):
             for handler in callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else ():
-                parent_id = values.field(callbacks, "parent_run_id")
+                parent_id = field(callbacks, "parent_run_id")
                 if isinstance(handler, Recorder) and (place := handler.places.get(parent_id)):
                     self._outer = handler
                     return nullcontext() if place.is_in_tool else InsideTool(place.agent.loop.live)

@@ -1,6 +1,6 @@
 """LangChain's messages and tools, and a graph's state, in loudly's terms."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -19,18 +19,13 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphInterrupt, GraphRecursionError
 from langgraph.types import Command
 
-from loudly.adapters.loop_watcher import cut_short, tool_spec
+from loudly.adapters.reading import cut_short, field, tool_spec
 from loudly.recorder.calls import Reply
 from loudly.recorder.frameworks import Framework
 from loudly.recorder.loop_calls import as_fields
 from loudly.trace.builder import UNKNOWN, describe
 from loudly.trace.events import ToolSpec
 from loudly.trace.usage import read_usage
-
-
-def field(state: Any, name: str) -> Any:
-    """A state may be a dict, a dataclass or a pydantic model."""
-    return state.get(name) if isinstance(state, Mapping) else getattr(state, name, None)
 
 
 def messages_in(state: Any) -> list[BaseMessage]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from agents import FunctionTool, MaxTurnsExceeded, ModelResponse, Tool
 
-from loudly.adapters.loop_watcher import cut_short, tool_spec
+from loudly.adapters.reading import cut_short, tool_spec
 from loudly.importers.json_values import decoded
 from loudly.importers.messages import Message, read_reply
 from loudly.recorder.calls import Reply

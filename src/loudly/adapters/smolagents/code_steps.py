@@ -9,6 +9,7 @@ from smolagents.remote_executors import RemotePythonExecutor
 
 from loudly.adapters.smolagents.executor import Sandbox
 from loudly.adapters.smolagents.proxy import Proxy
+from loudly.adapters.smolagents.steps import halt_if_closed
 from loudly.recorder.live_agent import LiveAgent
 from loudly.recorder.stop import Halt
 from loudly.sandbox.errors import EndStep
@@ -23,21 +24,28 @@ class WatchedExecutor(Proxy):
         if live.nudge and isinstance(self._real, Sandbox | LocalPythonExecutor):
             # The code is cut before it runs, and must not be given the prints of the step before.
             self._real.state["_print_outputs"] = ""
-        recording = live.run
-        recording.gate(live.agent)
+        run, was_interrupted = live.run, False
+        run.gate(live.agent)
+        halt_if_closed(live)
         if isinstance(self._real, Sandbox):
             self._real._next_step = live.step
-        recording.on_trip.append(self._end_running_code)
+        run.on_trip.append(self._end_running_code)
         try:
-            if recording.abandons_calls and isinstance(self._real, LocalPythonExecutor):
+            if run.abandons_calls and isinstance(self._real, LocalPythonExecutor):
                 return self._run_without_stock_thread(live, code)
             return live.wait_for("code", lambda: self._real(code))
+        except KeyboardInterrupt:
+            # The code may be on another thread, which Ctrl-C does not reach.
+            was_interrupted = True
+            self._end_running_code()
+            raise
         finally:
-            recording.on_trip.remove(self._end_running_code)
+            run.on_trip.remove(self._end_running_code)
             if isinstance(self._real, Sandbox) and (files := self._real._box.files):
                 live.scratch_files_in = files.scratch_files_named_in
             # Whatever the code made of the stop, even an answer, the step ends as stopped.
-            recording.gate(live.agent)
+            if not was_interrupted:
+                run.gate(live.agent)
 
     def _end_running_code(self) -> None:
         """Code can swallow any exception, so abort the sandbox, or use up the interpreter's operations."""

@@ -14,12 +14,14 @@ from smolagents.models import (
     agglomerate_stream_deltas,
 )
 
+from loudly.adapters.reading import cut_short, field
 from loudly.adapters.smolagents.describe import model_name
 from loudly.adapters.smolagents.proxy import Proxy
 from loudly.adapters.smolagents.retries import with_gated_retries
 from loudly.recorder.calls import Reply, ms_since
 from loudly.recorder.live_agent import LiveAgent
 from loudly.trace.builder import Purpose, describe
+from loudly.trace.events import CutShort
 from loudly.trace.usage import Usage, estimate_tokens, read_usage, with_cost
 
 
@@ -72,6 +74,7 @@ class StepModel(Proxy):
             read.requests,
             usage=read.usage,
             model=model_name(self._real),
+            cut_short=read.cut_short,
             purpose=self._purpose,
             textless=bool(read.requests) and reply.content is None,
             ms=ms_since(started),
@@ -117,7 +120,8 @@ def read_reply(reply: Any, messages: Any) -> Reply:
         {"id": request.id, "name": request.function.name, "arguments": request.function.arguments}
         for request in getattr(reply, "tool_calls", None) or ()
     ]
-    return Reply(text, requests, _usage_of(reply, messages, text, requests))
+    provider_usage, ending = _read_response(getattr(reply, "raw", None))
+    return Reply(text, requests, _usage_of(reply, provider_usage, messages, text, requests), ending)
 
 
 def content_text(content: Any) -> str:
@@ -127,16 +131,18 @@ def content_text(content: Any) -> str:
     return "" if content is None else describe(content)
 
 
-def _usage_of(reply: Any, messages: Any, text: str, requests: list[dict[str, Any]]) -> Usage:
+def _usage_of(reply: Any, raw: Usage, messages: Any, text: str, requests: list[dict[str, Any]]) -> Usage:
     """smolagents keeps two counts. The provider's response adds the cached and the reasoning tokens."""
-    counted, raw = getattr(reply, "token_usage", None), _provider_usage(getattr(reply, "raw", None))
+    counted = getattr(reply, "token_usage", None)
     # The larger, since Bedrock's input count, as smolagents takes it, leaves out the cached tokens.
     read = max(int(getattr(counted, "input_tokens", 0) or 0), raw.input)
     written = max(int(getattr(counted, "output_tokens", 0) or 0), raw.output)
     # smolagents writes 0 where a provider reports nothing.
     estimated = not read or (not written and bool(text or requests))
     if estimated:
-        read = read or estimate_tokens(sum(_characters(message) for message in messages))
+        read = read or estimate_tokens(
+            sum(len(content_text(field(message, "content"))) for message in messages)
+        )
         written = written or estimate_tokens(len(text) + sum(len(describe(r)) for r in requests))
     return Usage(
         input=read,
@@ -149,18 +155,20 @@ def _usage_of(reply: Any, messages: Any, text: str, requests: list[dict[str, Any
     )
 
 
-def _provider_usage(response: Any) -> Usage:
+def _read_response(response: Any) -> tuple[Usage, CutShort | None]:
+    """The provider's own, which smolagents keeps only of a reply that was not streamed."""
     try:
-        if isinstance(response, dict):
-            return read_usage(response.get("usage"), response.get("usage_metadata"))
-        usage = read_usage(getattr(response, "usage", None), getattr(response, "usage_metadata", None))
+        usage = read_usage(field(response, "usage"), field(response, "usage_metadata"))
         # LiteLLM keeps the cost beside the usage.
-        hidden = getattr(response, "_hidden_params", None)
-        return with_cost(usage, usage.cost, hidden.get("response_cost") if isinstance(hidden, dict) else None)
+        cost = field(field(response, "_hidden_params"), "response_cost")
+        choice = next(iter(field(response, "choices") or ()), None)
+        ending = cut_short(
+            finish_reason=field(choice, "finish_reason"),
+            refusal=field(field(choice, "message"), "refusal"),
+            # Bedrock's name for it, and Anthropic's.
+            stop_reason=field(response, "stopReason") or field(response, "stop_reason"),
+        )
+        return with_cost(usage, usage.cost, cost), ending
     except Exception:
         # `raw` is whatever the user's model put there, and must never end the run.
-        return Usage()
-
-
-def _characters(message: Any) -> int:
-    return len(content_text(message.get("content") if isinstance(message, dict) else message.content))
+        return Usage(), None

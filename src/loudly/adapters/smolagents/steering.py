@@ -19,10 +19,10 @@ from smolagents.utils import parse_code_blobs, parse_json_blob, truncate_content
 from loudly.adapters.smolagents.hooks import Stream
 from loudly.adapters.smolagents.model_calls import read_reply
 from loudly.adapters.smolagents.retries import with_gated_retries
-from loudly.adapters.smolagents.steps import close_stream, end_step, latest_task
+from loudly.adapters.smolagents.steps import close_stream, end_step, halt_if_closed, latest_task
 from loudly.recorder.calls import Reply
 from loudly.recorder.live_agent import LiveAgent
-from loudly.recorder.stop import Halt, StepCut
+from loudly.recorder.stop import StepCut
 from loudly.rerun.playback import CUT_NOTICE, CUT_TYPE
 from loudly.trace.builder import describe
 from loudly.trace.events import StepError
@@ -47,9 +47,11 @@ class StepSteering:
         self.cut: StepError | None = None
         # The latest step's answer has passed the user's checks and is on record.
         self.has_accepted = False
+        # Ctrl-C ended the latest step. smolagents yields that step before it passes the exception on.
+        self.was_interrupted = False
 
     def begin_step(self) -> None:
-        self.cut, self.has_accepted = None, False
+        self.cut, self.has_accepted, self.was_interrupted = None, False, False
 
     def follow(self, live: LiveAgent, memory_step: Any, step: Stream, *, is_single: bool) -> Iterator[Any]:
         """Passes a step's items through. `is_single`: its caller is `agent.step()`, which judges answers."""
@@ -71,6 +73,9 @@ class StepSteering:
                 return
         except StepCut as cut:
             self.cut = _show_cut(self.agent, memory_step, calls, str(cut))
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+            raise
         finally:
             close_stream(step)
         yield ActionOutput(None, is_final_answer=False)
@@ -107,10 +112,6 @@ def answer_after_stop(agent: Any, live: LiveAgent) -> FinalAnswerStep:
     """Closes the run. The answer goes into memory, for a chat that goes on and for the count of tokens."""
     timing, messages, replies = Timing(time.time()), list[ChatMessage](), list[Any]()
 
-    def refuse_once_closed() -> None:
-        if live.run.closed:
-            raise Halt("closed")
-
     def ask(prompt: str) -> Any:
         task = getattr(latest_task(agent), "task", "")
         templates = agent.prompt_templates["final_answer"]
@@ -119,7 +120,9 @@ def answer_after_stop(agent: Any, live: LiveAgent) -> FinalAnswerStep:
         messages.extend(agent.write_memory_to_messages()[1:])
         messages.append(_message(MessageRole.USER, f"{request}\n\n{prompt}"))
         model = agent.model
-        replies.append(with_gated_retries(refuse_once_closed, model, lambda: model.generate(messages)))
+        replies.append(
+            with_gated_retries(lambda: halt_if_closed(live), model, lambda: model.generate(messages))
+        )
         return replies[0]
 
     text = live.closing_answer(lambda reply: _in_words(agent, read_reply(reply, messages)), ask)

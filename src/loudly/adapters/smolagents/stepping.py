@@ -49,7 +49,8 @@ class SteppedRun:
         finally:
             if live.step is not None:
                 end_step(live, memory_step, steering.cut)
-            live.run.gate(live.agent)
+            if not steering.was_interrupted:
+                live.run.gate(live.agent)
         if output.is_final_answer:
             if not answer_stands(live, output.output):
                 return ActionOutput(None, is_final_answer=False)

@@ -7,6 +7,7 @@ from typing import Any
 from smolagents import AgentError, TaskStep
 
 from loudly.recorder.live_agent import LiveAgent
+from loudly.recorder.stop import Halt
 from loudly.rules.hints import view_hash
 from loudly.sandbox.errors import CodeError
 from loudly.trace.builder import describe
@@ -61,6 +62,12 @@ def latest_task(agent: Any) -> Any:
 def is_interrupt(agent: Any, error: BaseException) -> bool:
     """Whether the loop raised this because `agent.interrupt()` was called."""
     return type(error) is AgentError and bool(agent.interrupt_switch)
+
+
+def halt_if_closed(live: LiveAgent) -> None:
+    """Ends the work of a thread that its run has left behind, at a deadline or at Ctrl-C."""
+    if live.run.closed:
+        raise Halt("closed")
 
 
 def close_stream(stream: Generator[Any, None, None]) -> None:

@@ -31,7 +31,14 @@ from loudly.adapters.smolagents.model_calls import (
 from loudly.adapters.smolagents.proxy import Proxy, proxied
 from loudly.adapters.smolagents.steering import StepSteering, answer_after_stop, deliver_nudge
 from loudly.adapters.smolagents.stepping import SteppedRun
-from loudly.adapters.smolagents.steps import close_stream, end_step, is_interrupt, latest_task, note_view
+from loudly.adapters.smolagents.steps import (
+    close_stream,
+    end_step,
+    halt_if_closed,
+    is_interrupt,
+    latest_task,
+    note_view,
+)
 from loudly.adapters.smolagents.team import require_prices
 from loudly.adapters.smolagents.tool_calls import WatchedTool, execute_watched
 from loudly.adapters.smolagents.turns import Turn, Turns, current_turn
@@ -148,6 +155,8 @@ class Watcher(BaseWatcher):
         turn = self._find_turn()
         if turn is None or (live := turn.live) is None:
             return call()
+        if live.run.closed and turn is self._turns.own():
+            raise Halt("closed")
         if tool.name == "final_answer":
             live.run.gate(live.agent)
             return call()
@@ -255,7 +264,8 @@ class Watcher(BaseWatcher):
                 if isinstance(item, ActionStep) and live.step is not None:
                     note_view(live, item, self._own_observation)
                     end_step(live, item, self._steering.cut)
-                    live.run.gate(live.agent)
+                    if not self._steering.was_interrupted:
+                        live.run.gate(live.agent)
                 elif isinstance(item, PlanningStep):
                     text = content_text(item.model_output_message.content)
                     live.plan(text)
@@ -302,6 +312,7 @@ class Watcher(BaseWatcher):
             yield from original(memory_step, *args, **kwargs)
             return
         live.run.gate(live.agent)
+        halt_if_closed(live)
         self._tell_model()
         self._steering.begin_step()
         is_single = self._stepped is not None and self._stepped.live is live
