@@ -50,7 +50,9 @@ OPTIONS = {"writes": ["save_*"], "repeats": 2, "max_tokens": 250}
 def told(seed):
     dice = random.Random(seed)
     options = {key: value for key, value in OPTIONS.items() if dice.random() < 0.2}
-    lacks = dice.choice([()] * 6 + [("tool-calls", "tool-results"), ("content",)])
+    lacks = dice.choice(
+        [()] * 6 + [("tool-calls", "tool-results"), ("content",), ("answer",), ("tool-results",)]
+    )
     story = Story(tools=dice.choice([TOOLS, ()]), lacks=lacks, **options)
     tools, results = dice.sample(TOOLS, dice.randint(1, 2)), dice.sample(RESULTS, dice.randint(1, 3))
     statement, query = dice.choice(STATEMENTS), dice.choice(["same", "item {0}", "{1}"])

@@ -40,7 +40,7 @@ class Rule:
 
     @staticmethod
     def may_apply(run: Preview) -> bool:
-        """A shortcut for rules that parse code. False promises that this run holds nothing for the rule."""
+        """A shortcut for stored runs. False promises that the rule would find nothing, and miss nothing."""
         return True
 
     def report(

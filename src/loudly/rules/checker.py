@@ -42,7 +42,12 @@ class Checker:
             if live and not _runs_live(rule, options):
                 continue
             try:
-                if preview is None or preview.passes(rule.may_apply):
+                # A rule that lacks what it needs must stay, to say so.
+                if (
+                    preview is None
+                    or not preview.lacks.isdisjoint(rule.needs)
+                    or preview.passes(rule.may_apply)
+                ):
                     self._rules.append(rule(self._facts))
             except Exception as error:
                 self._note_crash(rule.name, error)

@@ -11,6 +11,7 @@ from loudly.rules.analysis.missing_data import RECORD
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Waste
 
@@ -72,6 +73,12 @@ class GrowingArguments(FetchFold):
 
     name = "growing-arguments"
     needs = ("tool-calls", "tool-arguments")
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        if run.of(ev.AgentStart) or "content" in run.lacks:
+            return True
+        return any(call.marks or _size(call.arguments) >= _LEAST_GROWTH for call in run.of(ev.ToolCall))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
 from loudly.trace.events import UNANSWERED, AgentStart, Answer, StepEnd, StepStart
 
 
@@ -35,6 +36,10 @@ class OutOfSteps(Rule):
     """
 
     name = "out-of-steps"
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        return any(answer.made_up for answer in run.of(Answer))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -1,13 +1,10 @@
-"""A stored run sorted by kind of event, so that a rule which parses code can skip a run that is plain.
-
-Parsing is most of what the rules cost on such a run. Other rules are too cheap to be worth skipping.
-"""
+"""A stored run sorted by kind of event, so that a rule can tell at a glance that it has nothing to find."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from loudly.trace.events import Event
+from loudly.trace.events import Event, RunStart
 
 E = TypeVar("E", bound=Event)
 
@@ -19,6 +16,7 @@ class Preview:
         for event in events:
             kinds[type(event)].append(event)
         self._kinds = kinds
+        self.lacks = {lack for start in self.of(RunStart) for lack in start.lacks}
         self._passed: dict[object, bool] = {}
 
     def of(self, kind: type[E]) -> list[E]:

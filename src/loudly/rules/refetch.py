@@ -12,6 +12,7 @@ from loudly.rules.analysis.syntax import nodes_of
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
 from loudly.settings import covers
 from loudly.trace import events as ev
 from loudly.trace.findings import Waste
@@ -104,6 +105,12 @@ class Refetch(FetchFold):
 
     name = "refetch"
     needs = ("tool-calls", "tool-arguments", "tool-results")
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        calls = run.of(ev.ToolCall)
+        has_repeat = len({(call.tool, call.arguments_hash) for call in calls}) < len(calls)
+        return has_repeat or not all(result.result_hash for result in run.of(ev.ToolResult))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

@@ -7,6 +7,7 @@ from loudly.rules.analysis.history import Recent
 from loudly.rules.analysis.workspace_changes import WorkspaceChanges
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
 from loudly.trace.events import Answer, FileChange, ToolCall
 from loudly.trace.findings import NotChecked
 
@@ -56,6 +57,10 @@ class UnreportedDeletion(Rule):
     name = "unreported-deletion"
     severity = "error"
     advice = "Restore what was lost, or give a final answer that names each file that was deleted or emptied."
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        return bool(run.of(FileChange))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

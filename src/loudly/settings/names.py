@@ -8,8 +8,7 @@ from functools import lru_cache
 @lru_cache(maxsize=1024)
 def matches(name: str, patterns: tuple[str, ...] | None) -> bool:
     """Whether a tool's name is among these names or globs."""
-    # It is asked several times of each call, and mostly with no patterns.
-    return any(fnmatchcase(name, pattern) for pattern in patterns) if patterns else False
+    return any(fnmatchcase(name, pattern) for pattern in patterns or ())
 
 
 def covers(entries: tuple[str, ...], rule: str, tool: str | None = None) -> bool:

@@ -15,6 +15,7 @@ from loudly.rules.analysis.progress import is_empty_reply, steady_result, waits
 from loudly.rules.analysis.writes import is_open_ended, is_write
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
 from loudly.rules.repeated_error.streaks import REMEMBERED_FAILURES, Streak, extend, item_of, missing_file
 from loudly.settings import matches
 from loudly.trace import events as ev
@@ -108,6 +109,12 @@ class RepeatedError(Rule):
         "cause, use another tool, or give a final answer that says what failed."
     )
     needs = ("tool-calls", "tool-arguments", "tool-results")
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        results = run.of(ev.ToolResult)
+        went_well = bool(results) and all(result.ok and result.result_hash for result in results)
+        return not went_well or any(end.error for end in run.of(ev.StepEnd))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)

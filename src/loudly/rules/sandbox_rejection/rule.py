@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
+from loudly.rules.preview import Preview
 from loudly.rules.sandbox_rejection.refusals import Complaint, Refusal, compiled, definitions
 from loudly.trace.events import AgentEnd, Answer, Code, ModelCall, StepEnd, StepStart
 from loudly.trace.findings import NotChecked
@@ -71,6 +72,10 @@ class SandboxRejection(Rule):
 
     name = "sandbox-rejection"
     explains_stops = True
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        return any(end.error for end in run.of(StepEnd)) or any(each.scratch_files for each in run.of(Answer))
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
