@@ -24,6 +24,24 @@ SHARED_GROUPS = ("filters", "rules", "agent", "model", "sandbox", "recording")
 # The page describes these in its own words.
 COMMON_FLAGS = ("--help", "--format", "--from", "--store", "--fail-on")
 
+# By command, the objects inside its JSON whose keys are listed too.
+JSON_OBJECTS = {
+    "diff": ("steps[]", "steps[].fields[]", "findings"),
+    "replay": ("difference",),
+    "tools": ("tools[]", "tools[].habits[]"),
+    "tools FILE.py": ("problems[]",),
+    "trend": ("overall",),
+    "review": ("review",),
+    "review --run": ("tasks[]",),
+    "review --due": ("due[]",),
+    "review --lessons": ("lessons[]",),
+    "fit": ("jobs[]",),
+    "fit --prompts": ("jobs[]",),
+    "compare": ("arms[]",),
+}
+# The page describes these once, for all commands.
+COMMON_KEYS = ("unreadable", "skipped", "undated_runs")
+
 
 def regenerated(text):
     return GENERATED.sub(
@@ -89,7 +107,22 @@ def events():
     return _table(("`kind`", "Meaning", "Fields"), rows)
 
 
-PARTS = {part.__name__: part for part in (options, commands, shared_flags, rules, formats, events)}
+def json_keys():
+    sections = (ROOT / "tests/surface/json.txt").read_text(encoding="utf-8").split("# loudly ")[1:]
+    pinned = dict(section.split("\n", 1) for section in sections)
+    return "\n".join(f"- `{name}`: {_keys(pinned[name], '', inner)}" for name, inner in JSON_OBJECTS.items())
+
+
+PARTS = {part.__name__: part for part in (options, commands, shared_flags, rules, formats, events, json_keys)}
+
+
+def _keys(pinned, path, inner):
+    keys = []
+    for key in re.findall(rf"(?m)^{re.escape(path)}\.(\w+)(?::|$)", pinned):
+        opened = [f".{each}" for each in inner if f".{each}".removesuffix("[]") == f"{path}.{key}"]
+        if key not in COMMON_KEYS:
+            keys.append(f"`{key}`" + "".join(f" ({_keys(pinned, each, inner)})" for each in opened))
+    return ", ".join(keys)
 
 
 def _command(name):

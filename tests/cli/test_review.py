@@ -11,6 +11,8 @@ from review_project import MUNGED, OPT_IN, RIGHT, TASK, make_project, script, ta
 
 from loudly.cli.main import main
 from loudly.cli.review import due as review_due
+from loudly.importers.reading import read_runs
+from loudly.studies.compare.tasks import judge_recorded, of_job
 
 BY = ("--author", "A Reviewer")
 
@@ -70,6 +72,27 @@ def test_wrong_usage_says_why_and_records_nothing(review, flags, cause):
     assert status == 2
     assert cause in err
     assert not written()
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps", "judgement"),
+    [
+        ("expect_write = true", ['final_answer("Saved: 10.5")'], "wrong"),
+        ('on_stop = "answer"', [*['get_price("pear")'] * 3, "final_answer(10.5)"], "right"),
+    ],
+)
+def test_a_stopped_run_is_judged_by_what_it_returned_live_or_stored(review, settings, steps, judgement):
+    Path("loudly.toml").write_text(f"{settings}\n{table().replace('answer =', 'pattern =')}")
+    script(steps)
+    [live] = review("--run")[1]["tasks"]
+    stored = review("--trace", "last", "--verdict", "wrong", *BY)[1]["review"]
+    assert (live["run"]["outcome"], live["judgement"], stored["judgement"]) == (
+        "stopped",
+        judgement,
+        judgement,
+    )
+    [run], tasks = read_runs(Path(live["run"]["source"])), {task.text: task for task in of_job("total")}
+    assert judge_recorded(run, tasks) == (judgement == "right")
 
 
 def test_a_run_of_another_task_is_not_judged(review):

@@ -109,6 +109,21 @@ def test_findings_stand_beside_the_code_and_can_be_called_false_alarms(terminal)
     assert written() == earlier
 
 
+@pytest.mark.parametrize(
+    ("keys", "prompt"), [("t\n", "note > "), ("\n\n", "quit) > "), ("\n\nwrong\n", "none) > ")]
+)
+def test_ctrl_c_at_any_prompt_hands_back_all_that_was_said(terminal, keys, prompt):
+    assert main(["review", "--run", *OPT_IN]) == 1
+    screen = terminal("--trace", "last", "--from", "loudly")
+    screen.read(TURN)
+    screen.type("t short\n")
+    screen.type(keys, prompt)
+    last = screen.type("half a thou\x03", None)
+    assert (screen.process.wait(), written()) == (130, "")
+    assert "--from loudly --note 1=short" in last
+    assert ("--verdict=wrong" in last) == ("wrong" in keys)
+
+
 @pytest.mark.parametrize(("keys", "status"), [("\x03", 130), ("\x04", 2), ("q\n", 2)])
 def test_leaving_records_nothing_and_hands_the_notes_back(terminal, keys, status):
     assert main(["review", "--run", *OPT_IN]) == 1

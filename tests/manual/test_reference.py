@@ -1,6 +1,7 @@
 """The reference keeps up with the code. `UPDATE_DOCS=1 pytest tests/manual/test_reference.py` rewrites it."""
 
 import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -25,8 +26,9 @@ def test_each_part_is_on_one_page():
     assert sorted(name for page in PAGES for name in GENERATED.findall(source(page))) == sorted(PARTS)
 
 
-def test_every_json_key_is_listed():
+def test_the_json_keys_of_a_run_are_those_listed():
     finding = Finding(rule="r", severity="error", message="m", help="h", waste=Waste())
     run = report_document(replace(check_run(healthy()), findings=[finding]))
     keys = [*run, *run["findings"][0], *run["findings"][0]["waste"]]
-    assert [key for key in keys if f"`{key}`" not in source("docs/commands.md")] == []
+    rows = re.findall(r"(?m)^\| `runs(?:\[\]\.findings(?:\[\]\.waste)?)?` \|(.+)", source("docs/commands.md"))
+    assert sorted(re.findall(r"`(?!null)(\w+)`", "".join(rows))) == sorted(keys)

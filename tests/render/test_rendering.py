@@ -3,11 +3,13 @@ import re
 
 import pytest
 from sample_runs import healthy, looping, run_of, step
+from story import Story
 
 from loudly.render.evidence import MIN_TOKENS, evidence, token_ceiling
 from loudly.render.outline import format_outline
+from loudly.render.step import format_step
 from loudly.render.terminal import format_finding
-from loudly.render.text import cells, one_line
+from loudly.render.text import cells, one_line, percent
 from loudly.rules.checker import check_run
 from loudly.trace import events as ev
 from loudly.trace.findings import Finding
@@ -132,3 +134,26 @@ def test_the_tightest_evidence_keeps_the_gravest_finding_with_its_proof():
     assert "some-rule" not in text
     assert "no-progress-loop" in text
     assert "call: save_note(text='milk')" in text
+
+
+@pytest.mark.parametrize(
+    ("then", "status"),
+    [
+        (lambda story: story.step(reply="Sorry, that failed."), "ok"),
+        (lambda story: story.step(reply="Once more.").call("save", "Saved."), "retry"),
+        (lambda story: story.step("print(1)"), "retry"),
+        # The source hides the reply, which may hold an action.
+        (lambda story: story.step(), "retry"),
+    ],
+)
+def test_a_plain_reply_after_a_failure_is_no_retry(then, status):
+    story = Story().step(reply="Saving.").call("save", OSError("disk full")).end()
+    run = then(story).end().build.finish()
+    assert f"step 2 of 2: {status}," in format_step(run, check_run(run), 2)
+
+
+@pytest.mark.parametrize(
+    ("share", "text"), [(0, "0%"), (0.004, "<1%"), (0.5, "50%"), (0.996, ">99%"), (1, "100%")]
+)
+def test_only_none_is_0_percent_and_only_all_is_100(share, text):
+    assert percent(share) == text

@@ -232,7 +232,7 @@ LINES = [
 @example("- item\n  ```\n## Task\n  ```")
 @example("```\n## Task")
 def test_no_note_opens_a_section_or_swallows_the_next(note):
-    body = f"## Lesson\n\n{lessons.prose(note)}\n\n## Answer\n\nlast"
+    body = f"## Lesson\n\n{lessons.section_body(note)}\n\n## Answer\n\nlast"
     assert lessons.lesson_of(by_hand(body=body)) == note.strip()
     html = markdown_html(body)
     assert html.count("<h2>") == 2 and "<h2>Answer</h2>" in html

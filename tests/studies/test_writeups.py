@@ -2,6 +2,7 @@ import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -20,11 +21,14 @@ BY_HAND = (
 )
 
 
-def test_saving_never_overwrites_and_stays_in_the_folder():
+@pytest.mark.parametrize("has_links", [True, False])
+def test_saving_never_overwrites_and_stays_in_the_folder(has_links, monkeypatch):
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError))
     paths = [save(replace(ONE, slug=slug)) for slug in ("a", "a", "../A", "README", "日本")]
     assert [path.stem for path in paths] == ["a", "a-2", "a-3", "writeup-readme", "writeup"]
     assert ONE in load_all().writeups
-    assert len(load_all().writeups) == 5
+    assert len(load_all().writeups) == len(list(Path("reviews").iterdir())) == 5
 
 
 @given(st.text())

@@ -22,7 +22,16 @@ _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: 
 # What lies inside these is the user's, or is pinned elsewhere: events by their classes.
 _OPAQUE = {"events", "answer"}
 # The keys of these are names of rules, tools, files and the like.
-_BY_NAME = {"failure_modes", "signs", "files", "problems", "problems.*", "left_out"}
+_BY_NAME = {
+    "failure_modes",
+    "signs",
+    "files",
+    "problems",
+    "problems.*",
+    "left_out",
+    "tags",
+    "later_from_by_job",
+}
 _WEEK = 7 * 86_400
 
 

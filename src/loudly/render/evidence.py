@@ -1,6 +1,7 @@
 """The findings of a run and only the steps that prove them, sized and fenced for a prompt."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from loudly.render.content import call_text, is_in_doubt, sections
@@ -55,14 +56,12 @@ def evidence(run: Run, report: Report, max_tokens: int) -> str:
 
 def _with_most_proofs(head: list[str], proofs: list[Proof], max_tokens: int) -> str | None:
     """By bisection, since a run may have thousands. None when not even one fits."""
-    best, low, high = None, 1, len(proofs)
-    while low <= high:
-        kept = (low + high) // 2
-        if text := _fitted([*head, *_proof_lines(proofs[:kept], _CLIPS[-1]), _LEFT_OUT], max_tokens):
-            best, low = text, kept + 1
-        else:
-            high = kept - 1
-    return best
+
+    def with_first(count: int) -> str | None:
+        return _fitted([*head, *_proof_lines(proofs[:count], _CLIPS[-1]), _LEFT_OUT], max_tokens)
+
+    most = bisect_left(range(1, len(proofs) + 1), True, key=lambda count: with_first(count) is None)
+    return with_first(most) if most else None
 
 
 def token_ceiling(text: str) -> int:
@@ -89,8 +88,7 @@ def _cut_to_fit(body: str, max_tokens: int) -> str:
 
 
 def _head(run: Run, report: Report) -> list[str]:
-    findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
-    lines = []
+    findings, lines = report.findings, []
     for finding in findings:
         place = "" if finding.step is None else f", step {finding.step}"
         lines.append(one_line(f"{finding.rule} ({finding.severity}{place}): {finding.message}", 600))
@@ -115,7 +113,7 @@ def _in_doubt(run: Run) -> list[ev.ToolCall]:
 
 
 def _proofs(run: Run, report: Report) -> list[Proof]:
-    """Each cited step or lone event, the most telling first."""
+    """Each cited step or lone event, those of the findings first."""
     cited = {event_id for finding in report.findings for event_id in finding.events if event_id}
     cited |= {call.id for call in _in_doubt(run)[-_MAX_DOUBTS:] if call.id}
     named = {finding.step for finding in report.findings}

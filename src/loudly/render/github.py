@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from loudly import settings
-from loudly.render.lessons import Lessons, lesson_lines
-from loudly.render.places import place_in_run, project_path
+from loudly.render.lessons import Lessons
+from loudly.render.places import annotation_lines, project_path
 from loudly.render.text import safe
 from loudly.trace.errors import Unreadable
 from loudly.trace.findings import Finding
@@ -21,8 +21,7 @@ def workflow_commands(
     """One line each. `gaps` are the lines that say what could not be checked. `lapses` are by job."""
     for report in reports:
         for finding in report.findings:
-            lines = [finding.message, place_in_run(finding, report), f"help: {finding.help}"]
-            text = "\n".join(lines + lesson_lines(finding, lessons))
+            text = "\n".join(annotation_lines(finding, report, lessons))
             yield _command(finding.severity, finding.rule, text, report.source)
     for job, finding in (lapses or {}).items():
         text = f"{finding.message}\nhelp: {finding.help}"

@@ -85,7 +85,3 @@ def kind_of(finding: Finding) -> str:
 
 def precedent_for(finding: Finding, lessons: Lessons | None) -> Precedent:
     return (lessons or {}).get(kind_of(finding), Precedent())
-
-
-def lesson_lines(finding: Finding, lessons: Lessons | None) -> list[str]:
-    return [f"{label}: {text}" for label, text in precedent_for(finding, lessons).labelled()]

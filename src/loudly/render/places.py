@@ -1,7 +1,8 @@
-"""Where a finding is, for the tools of CI, which know files and not runs."""
+"""A finding's file and text for the tools of CI, which know files and not runs."""
 
 from pathlib import Path
 
+from loudly.render.lessons import Lessons, precedent_for
 from loudly.render.text import one_line, short_id
 from loudly.trace.findings import Finding
 from loudly.trace.report import Report
@@ -13,10 +14,12 @@ def project_path(source: str) -> Path:
     return path.relative_to(here) if path.is_relative_to(here) else path
 
 
-def place_in_run(finding: Finding, report: Report) -> str:
-    parts = [f"run {short_id(report.id)} ({report.job})"]
+def annotation_lines(finding: Finding, report: Report, lessons: Lessons | None) -> list[str]:
+    """The message, the place in the run, what to change, and what reviews said."""
+    place = [f"run {short_id(report.id)} ({report.job})"]
     if finding.step is not None:
-        parts.append(f"step {finding.step}")
+        place.append(f"step {finding.step}")
     if finding.line is not None:
-        parts.append(f"line {finding.line}")
-    return one_line(", ".join(parts))
+        place.append(f"line {finding.line}")
+    earlier = [f"{label}: {text}" for label, text in precedent_for(finding, lessons).labelled()]
+    return [finding.message, one_line(", ".join(place)), f"help: {finding.help}", *earlier]

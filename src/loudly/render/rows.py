@@ -1,5 +1,6 @@
 """A run as rows: one for each step, and one for each thing that happened outside the steps."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -160,7 +161,7 @@ def _step_row(step: Step, answer: ev.Answer | None, sameness: Hashable) -> Row:
         status=step.status if step.end or step.status == "error" else "open",
         steps=(step.number,),
         tokens=step.tokens,
-        estimated=any(model.estimated for model in step.models),
+        estimated=step.tokens_estimated,
         depth=len(step.agents),
         sameness=sameness,
     )
@@ -170,9 +171,7 @@ def _call_summary(calls: list[Call]) -> tuple[str, str]:
     last = calls[-1]
     action = call_text(last.start)
     if len(calls) > 1:
-        counts: dict[str, int] = {}
-        for call in calls:
-            counts[call.start.tool] = counts.get(call.start.tool, 0) + 1
+        counts = Counter(call.start.tool for call in calls)
         action = ", ".join(tool if count == 1 else f"{tool} x{count}" for tool, count in counts.items())
     if failed := sum(1 for call in calls[:-1] if call.result and not call.result.ok):
         action += f" ({failed + (last.result is not None and not last.result.ok)} failed)"

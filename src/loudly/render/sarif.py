@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from loudly import settings
-from loudly.render.lessons import Lessons, lesson_lines
-from loudly.render.places import place_in_run, project_path
+from loudly.render.lessons import Lessons
+from loudly.render.places import annotation_lines, project_path
 from loudly.render.text import one_line
 from loudly.rules.registry import RULES, rule_page, rule_summary
 from loudly.trace.errors import Unreadable
@@ -63,9 +63,8 @@ def _results(report: Report, lessons: Lessons | None) -> Iterator[dict[str, Any]
         # Neither wording, counts nor the file's name: a new version or a moved file keeps the alert.
         identity = (report.id, finding.rule, finding.tool)
         seen[identity] += 1
-        lines = [finding.message, place_in_run(finding, report), f"help: {finding.help}"]
         yield _result(finding, (*identity, seen[identity]), report.source) | {
-            "message": _message(*lines, *lesson_lines(finding, lessons)),
+            "message": _message(*annotation_lines(finding, report, lessons)),
             "properties": {
                 "run": report.id,
                 "job": report.job,

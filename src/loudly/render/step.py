@@ -13,7 +13,7 @@ from loudly.trace.run import Run
 def format_step(run: Run, report: Report, number: int, *, color: bool = False) -> str:
     step = run.steps[number]
     owner = f" (in {' > '.join(step.agents)})" if step.agents else ""
-    tokens = figure(step.tokens, estimated=any(model.estimated for model in step.models))
+    tokens = figure(step.tokens, estimated=step.tokens_estimated)
     facts = [step.status if step.end else "unfinished", f"{tokens} tokens"]
     if (cost := run.bill.by_step.get(number)) is not None:
         facts.append(dollars(cost, estimated=run.bill.estimated))

@@ -33,7 +33,6 @@ def format_runs(reports: list[Report], *, among: list[str], files: bool = False,
 
 
 def _row(report: Report, *, shorten: bool) -> tuple[str, ...]:
-    worst_first = sorted(report.findings, key=lambda finding: finding.severity != "error")
     return (
         short_id(report.id) if shorten else one_line(report.id),
         _local_time(report.started),
@@ -44,7 +43,7 @@ def _row(report: Report, *, shorten: bool) -> tuple[str, ...]:
         figure(report.tokens, estimated=report.tokens_estimated),
         dollars(report.cost, estimated=report.cost_estimated),
         duration(report.seconds),
-        one_line(", ".join(dict.fromkeys(finding.rule for finding in worst_first))),
+        one_line(", ".join(dict.fromkeys(finding.rule for finding in report.findings))),
     )
 
 

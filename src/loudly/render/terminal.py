@@ -1,5 +1,6 @@
 """Findings and verdicts, as a person meets them in a terminal."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from loudly.render.content import output_gist
@@ -20,7 +21,7 @@ from loudly.render.text import (
 )
 from loudly.trace.cost.bill import dollars
 from loudly.trace.events import Answer
-from loudly.trace.findings import Finding, NotChecked
+from loudly.trace.findings import Finding
 from loudly.trace.report import Report, count_nudges
 from loudly.trace.run import Run
 
@@ -91,10 +92,7 @@ def format_counts(findings: Iterable[Finding]) -> str:
 
 def format_not_checked(reports: list[Report]) -> list[str]:
     """Which rules could not judge, and why: each cause once, however many runs share it."""
-    runs: dict[NotChecked, int] = {}
-    for report in reports:
-        for gap in dict.fromkeys(report.not_checked):
-            runs[gap] = runs.get(gap, 0) + 1
+    runs = Counter(gap for report in reports for gap in dict.fromkeys(report.not_checked))
     rules: dict[tuple[str, str, int], list[str]] = {}
     for gap, count in runs.items():
         rules.setdefault((gap.reason, gap.help, count), []).append(gap.rule)

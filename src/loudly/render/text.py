@@ -94,6 +94,11 @@ def figure(number: int | None, *, estimated: bool = False) -> str:
     return "?" if number is None else f"{'~' if estimated else ''}{number:,}"
 
 
+def percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "?"

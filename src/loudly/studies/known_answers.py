@@ -18,6 +18,7 @@ from loudly.studies.judging import Judgement
 from loudly.studies.toml_text import toml_lines
 from loudly.studies.writeups import redacted
 from loudly.trace.errors import Unreadable
+from loudly.trace.events import Answer
 from loudly.trace.run import Run
 from loudly.values import decode
 
@@ -123,14 +124,21 @@ def tasks_given(run: Run, tasks: Sequence[KnownTask]) -> list[KnownTask]:
     return [task for task in given if task.job == run.start.job] or given
 
 
+def returned_answer(run: Run) -> Answer | None:
+    """The one that the caller got. An answer at which the run was stopped is recorded, but never returned."""
+    is_stopped = run.end is not None and run.end.outcome == "stopped"
+    return run.answer if run.answer and (run.answer.after_stop or not is_stopped) else None
+
+
 def holds_answer(run: Run) -> bool:
     """False where the trace cannot show it. To have given none is a wrong answer."""
-    return "answer" not in run.start.lacks and not (run.answer and "omitted" in run.answer.marks)
+    answer = returned_answer(run)
+    return "answer" not in run.start.lacks and not (answer and "omitted" in answer.marks)
 
 
 def stored_answer(run: Run) -> Any:
     """What the agent returned, or None. Its text stands in for a value that was not stored whole."""
-    answer = run.answer
+    answer = returned_answer(run)
     try:
         return answer and (answer.text if answer.value is None or answer.marks else decode(answer.value))
     except ValueError as error:

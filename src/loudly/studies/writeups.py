@@ -5,6 +5,7 @@ A file opens with TOML between two `+++` lines, which people may edit. Its name 
 
 import os
 import re
+import secrets
 import tomllib
 import unicodedata
 from dataclasses import dataclass, field
@@ -67,15 +68,18 @@ def save(writeup: Writeup) -> Path:
         raise settings.SettingsError(
             f"{folder} cannot hold write-ups ({error.strerror}): set `reviews_dir` in loudly.toml"
         ) from None
-    numbers = count(2)
-    path = folder / f"{slug}.md"
-    while True:
-        try:
-            _create(path, data)
-        except FileExistsError:
-            path = folder / f"{slug}-{next(numbers)}.md"
-        else:
-            return path
+    # It gets its name only when it is whole: the first half of a review would count as one.
+    part = folder / f".{slug}.{secrets.token_hex(4)}.part"
+    try:
+        with part.open("xb") as file:
+            file.write(data)
+            # The viewer empties a review's draft next, so this must be on disk first.
+            file.flush()
+            os.fsync(file.fileno())
+        paths = (folder / (f"{slug}-{number}.md" if number > 1 else f"{slug}.md") for number in count(1))
+        return next(path for path in paths if _linked(part, path))
+    finally:
+        part.unlink(missing_ok=True)
 
 
 def load_all() -> Loaded:
@@ -139,18 +143,16 @@ def slugify(text: str) -> str:
     return f"writeup-{slug}".strip("-") if is_reserved else slug
 
 
-def _create(path: Path, data: bytes) -> None:
-    file = path.open("xb")
+def _linked(part: Path, path: Path) -> bool:
+    """Gives the file this name, unless it is taken."""
     try:
-        with file:
-            file.write(data)
-            # Its draft goes next.
-            file.flush()
-            os.fsync(file.fileno())
-    except BaseException:
-        # The first half of a review would count as one.
-        path.unlink(missing_ok=True)
-        raise
+        path.hardlink_to(part)
+    except OSError:
+        if os.path.lexists(path):
+            return False
+        # Some file systems have no hard links.
+        part.rename(path)
+    return True
 
 
 def _text_of(writeup: Writeup) -> str:

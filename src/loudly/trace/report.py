@@ -41,6 +41,7 @@ class Report:
     started: float | None = None
     seconds: float | None = None
     tags: dict[str, str] = field(default_factory=dict)
+    # Errors first.
     findings: list[Finding] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

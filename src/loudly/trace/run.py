@@ -48,10 +48,18 @@ class Step:
         return _total_tokens(self.models)
 
     @property
+    def tokens_estimated(self) -> bool:
+        return any(model.estimated for model in self.models)
+
+    @property
     def status(self) -> Literal["ok", "error", "retry"]:
         last = self.calls[-1].result if self.calls else None
         if (self.end and self.end.error) or (last and not last.ok):
             return "error"
+        # After a failure, a reply in words alone tries nothing again.
+        acts = self.code or self.calls or any(model.requests for model in self.models)
+        if not acts and any(model.reply_hash for model in self.models):
+            return "ok"
         return "retry" if self.start.retry or any(call.start.retry for call in self.calls) else "ok"
 
 

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
             _interview(judged, marks)
         path = _save(judged, marks)
     except BaseException as error:
-        _print_resume_command(judged, marks, args.trace)
+        _print_resume_command(judged, marks, args.trace, args.from_format)
         if isinstance(error, Quit):
             return 2
         raise
@@ -86,13 +86,12 @@ def _save(judged: Judged, marks: Marks) -> Path:
     return writeups.save(writeup_of(run, report, judged.task, judged.judgement, opinion, now))
 
 
-def _print_resume_command(judged: Judged, marks: Marks, trace: str | None) -> None:
+def _print_resume_command(judged: Judged, marks: Marks, trace: str | None, from_format: str | None) -> None:
     # A file is named as it was given. `last` may soon be another run.
     source = trace if trace and (trace == "-" or Path(trace).exists()) else judged.run.id
     number = tasks_of([judged.task.job]).index(judged.task) + 1
-    command = shlex.join(
-        ["loudly", "review", judged.task.job, "--task-number", str(number), "--trace", source]
-    )
+    words = ["loudly", "review", judged.task.job, "--task-number", str(number), "--trace", source]
+    command = shlex.join([*words, "--from", from_format] if from_format else words)
     say("No review was recorded. This takes it up again, with your notes:")
     say(safe(f"  {command} {marks.as_flags()}".rstrip()))
 

@@ -149,13 +149,8 @@ def _distinct(tasks: dict[str, Task]) -> list[Task]:
 
 def judge_recorded(run: Run, tasks: Mapping[str, Task]) -> bool | None:
     """None where the run's task is not among these, or its answer was not stored whole."""
-    task, answer = tasks.get(run.start.task.strip()), run.answer
+    task, answer = tasks.get(run.start.task.strip()), known_answers.returned_answer(run)
     if task is None or {"answer", "content"} & set(run.start.lacks):
         return None
-    if run.end and run.end.outcome == "stopped":
-        return task.is_right(None)
-    if answer is None:
-        return None if run.end and run.end.outcome == "unknown" else task.is_right(None)
-    if answer.marks:
-        return None
-    return task.is_right(known_answers.stored_answer(run))
+    is_unknown = answer.marks if answer else run.end and run.end.outcome == "unknown"
+    return None if is_unknown else task.is_right(known_answers.stored_answer(run))

@@ -1,12 +1,12 @@
 """A comparison as tables, and as a write-up beside the lessons."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
 
-from loudly.render.text import duration, one_line, plural
+from loudly.render.markdown import prose
+from loudly.render.text import duration, plural
 from loudly.studies.compare.intervals import Estimate
 from loudly.studies.compare.results import SHARES, Comparison
 from loudly.studies.writeups import Writeup, fenced, inline, redacted
@@ -105,8 +105,7 @@ def _cell(estimate: Estimate, key: str, *, signed: bool = False) -> str:
 
 
 def _prose(text: str) -> str:
-    """A sentence that holds users' names and errors, with nothing left for Markdown to obey."""
-    return re.sub(r"([\\`*_\[\]<>&|#~!]|:(?=//))", r"\\\1", one_line(redacted(text)))
+    return prose(redacted(text))
 
 
 def _markdown(rows: list[list[str]]) -> str:

@@ -11,19 +11,23 @@ _CANDIDATES = 100
 _SAME_PLACE = 0.02
 
 
-class Shape(NamedTuple):
+class Signature(NamedTuple):
+    """What a step is paired by."""
+
     agent: Hashable
     # From the strictest sense of "equal" to the loosest.
     keys: tuple[Hashable, ...]
     words: frozenset[str]
 
 
-def align(a: Sequence[Shape], b: Sequence[Shape]) -> list[Pair]:
+def align(a: Sequence[Signature], b: Sequence[Signature]) -> list[Pair]:
     """Every index of each side once, in order, beside its partner or None."""
     return list(_align(a, b, range(len(a)), range(len(b)), 0))
 
 
-def _align(a: Sequence[Shape], b: Sequence[Shape], left: range, right: range, level: int) -> Iterator[Pair]:
+def _align(
+    a: Sequence[Signature], b: Sequence[Signature], left: range, right: range, level: int
+) -> Iterator[Pair]:
     if not left or not right or level > len(a[0].keys):
         yield from ((i, None) for i in left)
         yield from ((None, j) for j in right)
@@ -85,7 +89,7 @@ class _Chain(NamedTuple):
     before: "_Chain | None"
 
 
-def _most_alike(a: Sequence[Shape], b: Sequence[Shape]) -> list[tuple[int, int]]:
+def _most_alike(a: Sequence[Signature], b: Sequence[Signature]) -> list[tuple[int, int]]:
     # best[j]: the best chain of pairs among the steps of `a` so far and the first j of `b`.
     best = [_Chain(0.0, (0, 0), None)]
     for i, mine in enumerate(a):

@@ -7,7 +7,7 @@ from typing import Any
 from loudly.render.documents import report_document
 from loudly.render.placement import output_repeats_results
 from loudly.render.text import code_lines
-from loudly.studies.diff.align import Shape, align, align_lines
+from loudly.studies.diff.align import Signature, align, align_lines
 from loudly.studies.diff.values import UNKNOWN, USER_FIELDS, Value, run_values, step_values
 from loudly.trace.report import Report
 from loudly.trace.run import Run, Step
@@ -37,10 +37,10 @@ def diff_runs(a: Run, a_report: Report, b: Run, b_report: Report) -> Data:
         if len(run.steps) > MAX_STEPS:
             raise TooLong(f"{run.source} has {len(run.steps):,} steps, and diff takes up to {MAX_STEPS:,}")
     # Formats spell one value in different ways, so between two of them equal text is enough.
-    loose = a.start.origin != b.start.origin
+    across_formats = a.start.origin != b.start.origin
     old, new = run_values(a, a_report), run_values(b, b_report)
-    fields = [_field(name, old[name], new[name], loose) for name in old if name in new]
-    steps = _steps(a, b, loose)
+    fields = [_field(name, old[name], new[name], across_formats) for name in old if name in new]
+    steps = _steps(a, b, across_formats)
     sides = report_document(a_report), report_document(b_report)
     findings = _findings(*sides, steps)
     differing = [index for index, row in enumerate(steps) if row["state"] not in ("same", "unknown")]
@@ -64,8 +64,8 @@ def _figure(name: str, a: Data, b: Data) -> Data:
     return {"name": name, "a": a[name], "b": b[name], "change": b[name] - a[name] if known else None}
 
 
-def _field(name: str, a: Value, b: Value, loose: bool) -> Data:
-    state = _state(name, a, b, loose)
+def _field(name: str, a: Value, b: Value, across_formats: bool) -> Data:
+    state = _state(name, a, b, across_formats)
     lines = None
     if state == "changed" and a.text is not None and b.text is not None and a.text != b.text:
         lines = diff_lines(*(code_lines(text) if text else [] for text in (a.text, b.text)))
@@ -73,7 +73,7 @@ def _field(name: str, a: Value, b: Value, loose: bool) -> Data:
     return {"name": name, "state": state, "a": a.text, "b": b.text, "marks": marks, "lines": lines}
 
 
-def _state(name: str, a: Value, b: Value, loose: bool) -> str:
+def _state(name: str, a: Value, b: Value, across_formats: bool) -> str:
     if a.key is None or b.key is None:
         return "unknown"
     if a.key == b.key:
@@ -84,7 +84,7 @@ def _state(name: str, a: Value, b: Value, loose: bool) -> str:
         if "opaque" in marks:
             return "unknown"
         # A console wraps a long error, and loses the spaces at the break.
-        if loose and not marks and (name == "error" or _trimmed(a.text) == _trimmed(b.text)):
+        if across_formats and not marks and (name == "error" or _trimmed(a.text) == _trimmed(b.text)):
             return "same"
     return "changed"
 
@@ -105,20 +105,20 @@ def diff_lines(old: list[str], new: list[str]) -> list[Data]:
     return lines
 
 
-def _steps(a: Run, b: Run, loose: bool) -> list[Data]:
+def _steps(a: Run, b: Run, across_formats: bool) -> list[Data]:
     old, new = step_values(a), step_values(b)
     old_steps, new_steps = list(a.steps.values()), list(b.steps.values())
     shared = _known(old) & _known(new)
     pairs = align(
-        [_shape(step, values, shared) for step, values in zip(old_steps, old, strict=True)],
-        [_shape(step, values, shared) for step, values in zip(new_steps, new, strict=True)],
+        [_signature(step, values, shared) for step, values in zip(old_steps, old, strict=True)],
+        [_signature(step, values, shared) for step, values in zip(new_steps, new, strict=True)],
     )
     rows = []
     for i, j in pairs:
         left, right = {} if i is None else old[i], {} if j is None else new[j]
         acts = _acts(left) or _acts(right)
         fields = [
-            _field(name, left.get(name, UNKNOWN), right.get(name, UNKNOWN), loose)
+            _field(name, left.get(name, UNKNOWN), right.get(name, UNKNOWN), across_formats)
             for name in left or right
             # A model words its thoughts anew each time: the reply counts only where it is all there is.
             if not (name == "reply" and acts) and any(side[name].key != "" for side in (left, right) if side)
@@ -166,7 +166,7 @@ def _known(steps: list[dict[str, Value]]) -> set[str]:
     return {name for values in steps for name, value in values.items() if value.key}
 
 
-def _shape(step: Step, values: dict[str, Value], shared: set[str]) -> Shape:
+def _signature(step: Step, values: dict[str, Value], shared: set[str]) -> Signature:
     """Only what both runs show can bring two steps together."""
     acts = _acts(values)
     used = {name: value for name, value in values.items() if name in shared and (name != "reply" or not acts)}
@@ -183,7 +183,7 @@ def _shape(step: Step, values: dict[str, Value], shared: set[str]) -> Shape:
     keys = whole, action or object()
     # Steps that act pair up first, so that a stock phrase cannot keep two equal actions apart.
     unlike = object(), object()
-    return Shape(step.agents, (*keys, *unlike) if acts else (*unlike, *keys), frozenset(words))
+    return Signature(step.agents, (*keys, *unlike) if acts else (*unlike, *keys), frozenset(words))
 
 
 def _findings(a: Data, b: Data, steps: list[Data]) -> dict[str, list[Data]]:

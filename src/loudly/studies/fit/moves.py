@@ -1,4 +1,4 @@
-"""A run's calls without its stumbles, and the shapes that show in their arguments and results."""
+"""A run's calls without retries and repeats, and the shapes that show in their arguments and results."""
 
 import re
 from collections import defaultdict
@@ -22,6 +22,8 @@ _EMPTY = r"(?i)\W*(?:$|(?:none|null|nothing|no|0)\b)"
 
 
 class Sighting(NamedTuple):
+    """A shape, as one run shows it."""
+
     shape: Shape
     step: int | None
     what: str
@@ -33,15 +35,16 @@ class Sighting(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Move:
+    """A tool call that is neither a repeat nor a failed attempt that was tried again."""
+
     tool: str
     step: int | None
     ok: bool = True
     result_hash: str = ""
-    # The words of the arguments, and of the result.
-    asked: frozenset[str] = frozenset()
-    got: frozenset[str] = frozenset()
+    argument_words: frozenset[str] = frozenset()
+    result_words: frozenset[str] = frozenset()
     # The words of the arguments that neither the task nor the person gave.
-    own: frozenset[str] = frozenset()
+    new_words: frozenset[str] = frozenset()
     is_search: bool = False
     is_empty: bool = False
     # The person spoke since the last call, so this one need not follow from a result.
@@ -49,7 +52,6 @@ class Move:
 
 
 def moves_of(run: Run) -> list[Move]:
-    """Leaves out a failed call whose tool was tried again, and a call that was made before."""
     last = {call.start.tool: call for call in run.calls}
     by_start = {id(call.start): call for call in run.calls}
     given = set(_words([run.start.task, run.start.variables]))
@@ -83,7 +85,7 @@ def shapes_in(moves: list[Move]) -> Iterator[Sighting]:
     source: dict[str, int] = {}
     for index, move in enumerate(moves):
         by_tool[move.tool].append(index)
-        for word in move.got:
+        for word in move.result_words:
             source.setdefault(word, index)
     for indexes in by_tool.values():
         if len(indexes) > 1 and (sighting := _repetition(moves, indexes, source)):
@@ -94,10 +96,10 @@ def _repetition(moves: list[Move], indexes: list[int], source: dict[str, int]) -
     """Items known before the first call are a fan-out. Arguments made up after reading are a search."""
     calls = [moves[index] for index in indexes]
     first, tool = calls[0], calls[0].tool
-    shared = frozenset.intersection(*(call.asked for call in calls))
+    shared = frozenset.intersection(*(call.argument_words for call in calls))
     listed: defaultdict[int, int] = defaultdict(int)
     for call in calls:
-        origins = {source.get(word, len(moves)) for word in call.own - shared}
+        origins = {source.get(word, len(moves)) for word in call.new_words - shared}
         if origins and max(origins) < indexes[0]:
             listed[max(origins)] += 1
     if listed and (width := max(listed.values())) > 1:
@@ -108,16 +110,19 @@ def _repetition(moves: list[Move], indexes: list[int], source: dict[str, int]) -
         (before, call)
         for before, call in pairwise(calls)
         if (call.step is None or call.step != before.step) and not call.was_prompted
-        if call.own - before.asked or (before.is_empty and call.is_search)
+        if call.new_words - before.argument_words or (before.is_empty and call.is_search)
     ]
     if refined:
         is_proof = any(
-            call.is_search and (before.is_empty or (call.own - before.asked and _rewords(before, call)))
+            call.is_search
+            and (before.is_empty or (call.new_words - before.argument_words and _rewords(before, call)))
             for before, call in refined
         )
         what = f"`{tool}` is asked anew after reading a result, in {len(refined) + 1} rounds"
         is_proof = is_proof and _is_led(refined, source)
-        is_chain = not any(call.is_search or len(call.asked) > _MAX_VALUE_WORDS for _, call in refined)
+        is_chain = not any(
+            call.is_search or len(call.argument_words) > _MAX_VALUE_WORDS for _, call in refined
+        )
         return Sighting("iterative-search", refined[0][1].step, what, is_proof, is_chain)
     if not any(call.was_prompted for call in calls[1:]):
         return Sighting("fan-out", first.step, f"`{tool}` is called for {len(calls)} items")
@@ -125,13 +130,16 @@ def _repetition(moves: list[Move], indexes: list[int], source: dict[str, int]) -
 
 
 def _rewords(before: Move, call: Move) -> bool:
-    return bool(before.asked & call.asked)
+    return bool(before.argument_words & call.argument_words)
 
 
 def _is_led(refined: list[tuple[Move, Move]], source: dict[str, int]) -> bool:
     """A second query that owes nothing to any result could have been written in advance."""
     return any(
-        before.is_empty or any(word in source and word not in call.got - before.got for word in call.own)
+        before.is_empty
+        or any(
+            word in source and word not in call.result_words - before.result_words for word in call.new_words
+        )
         for before, call in refined
     )
 
@@ -145,9 +153,9 @@ def _move(call: Call, given: set[str], was_prompted: bool) -> Move:
         step=start.step,
         ok=not result or result.ok,
         result_hash=result.result_hash if result else "",
-        asked=asked,
-        got=_words(result.result) if result else frozenset(),
-        own=asked - given,
+        argument_words=asked,
+        result_words=_words(result.result) if result else frozenset(),
+        new_words=asked - given,
         is_search=bool(re.search(_SEARCHING, " ".join([start.tool, *start.arguments]))),
         is_empty=bool(is_known and result and re.match(_EMPTY, str(result.result)[:80])),
         was_prompted=was_prompted,

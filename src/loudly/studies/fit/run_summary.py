@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from loudly.store.tool_rows import specs_of
 from loudly.studies.fit.code_shapes import flows_of, shapes_in_code, written_moves
 from loudly.studies.fit.moves import Move, Shape, Sighting, moves_of, shapes_in
-from loudly.trace.events import AgentEvent, ToolAdded, ToolSpec
+from loudly.trace.events import ToolSpec
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 
@@ -39,34 +40,33 @@ class RunSummary:
 
 def summarise(run: Run, report: Report) -> RunSummary:
     start = run.start
-    tools = [spec for event in run.events if isinstance(event, AgentEvent) for spec in event.tools]
     summary = RunSummary(
         id=run.id,
         job=start.job,
         time=start.time,
-        left_out=_unfinished(run, report),
+        left_out=_why_left_out(run, report),
         tokens=run.tokens,
         cost=report.cost,
         first_tokens=next((model.tokens for model in run.models if model.purpose == "step"), None),
-        estimated=any(model.estimated for model in run.models),
+        estimated=report.tokens_estimated,
         steps=len(run.steps),
-        tools=tools + [event.spec for event in run.events if isinstance(event, ToolAdded)],
+        tools=specs_of(run),
         imported=start.imported or start.origin != "loudly",
         executor=start.executor,
         from_code="tool-calls" in start.lacks,
     )
     if not summary.left_out:
-        _follow(run, summary)
+        _find_shapes(run, summary)
     return summary
 
 
-def _unfinished(run: Run, report: Report) -> str:
+def _why_left_out(run: Run, report: Report) -> str:
     if report.outcome not in ("success", "unknown"):
         return report.outcome
     return "resumed" if run.start.resumes else ""
 
 
-def _follow(run: Run, summary: RunSummary) -> None:
+def _find_shapes(run: Run, summary: RunSummary) -> None:
     flows = flows_of(run)
     if summary.from_code and not (flows and all(flow.complete for flow in flows)):
         summary.left_out = "calls-unknown"

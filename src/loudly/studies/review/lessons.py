@@ -11,7 +11,7 @@ _OPENERS = r"(?=#|```|~~~|<)"
 _NEXT_SECTION = "## Next"
 
 
-def prose(text: str) -> str:
+def section_body(text: str) -> str:
     """A person's words as Markdown that opens no section of its own. `lesson_of` undoes it.
 
     Code blocks stay as they are, unless one is left open and so would swallow what follows.

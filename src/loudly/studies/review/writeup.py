@@ -17,7 +17,7 @@ from loudly.render.text import one_line, short_id
 from loudly.store.tool_rows import called_in_code
 from loudly.studies.judging import Judgement
 from loudly.studies.known_answers import KnownTask
-from loudly.studies.review.lessons import prose
+from loudly.studies.review.lessons import section_body
 from loudly.studies.review.schedule import fingerprint
 from loudly.studies.review.verdict import WHOLE_RUN, FalseAlarms, Opinion, answer_line, suggested_verdict
 from loudly.studies.writeups import Writeup, author, fenced, inline, redacted
@@ -52,13 +52,13 @@ def writeup_of(
 
     blocks = [f"**{line}.** Run {inline(short_id(run.id))}: {report.outcome}, {format_figures(report)}."]
     if lesson:
-        blocks += ["## Lesson", prose(lesson)]
+        blocks += ["## Lesson", section_body(lesson)]
     blocks += ["## Task", _excerpt(asked, job), "## Answer", _excerpt(answer, job)]
     blocks += _finding_blocks(run, report, false_alarms, job)
-    for number in _telling_steps(run, report, opinion, is_right=is_right):
+    for number in _steps_to_quote(run, report, opinion, is_right=is_right):
         blocks.append(f"## Step {number}")
         if note := opinion.notes.get(number, "").strip():
-            blocks.append(prose(redacted(note, job)))
+            blocks.append(section_body(redacted(note, job)))
         blocks += _step_blocks(run, number, job)
     if overall := redacted(opinion.notes.get(WHOLE_RUN, ""), job):
         blocks += ["## The whole run", fenced(overall)]
@@ -97,7 +97,7 @@ def _finding_blocks(run: Run, report: Report, false_alarms: FalseAlarms, job: st
         yield f"And {len(report.findings) - _MAX_FINDINGS:,} more."
 
 
-def _telling_steps(run: Run, report: Report, opinion: Opinion, *, is_right: bool) -> list[int]:
+def _steps_to_quote(run: Run, report: Report, opinion: Opinion, *, is_right: bool) -> list[int]:
     """Those that the person noted. Failing that and a finding, the steps that led to the answer."""
     noted = sorted(step for step, note in opinion.notes.items() if step != WHOLE_RUN and note.strip())
     if noted or (is_right and not opinion.false_alarms.issuperset(report.findings)):

@@ -81,7 +81,7 @@ def _description(spec: ToolSpec) -> Iterator[Problem]:
     change = "Say what it does, when to use it and what it returns."
     if not spec.description.strip():
         yield Problem(name, "missing-description", f"`{name}` has no description", change, "error")
-    elif not _news(spec.description, name):
+    elif not _informative_words(spec.description, name):
         message = f'the description of `{name}` adds nothing to its name: "{spec.description.strip()}"'
         yield Problem(name, "vague-description", message, change)
 
@@ -93,7 +93,9 @@ def _argument(spec: ToolSpec, name: str, about: dict[str, Any]) -> Iterator[Prob
         # A plain function describes its arguments in its docstring.
         if "description" in about or name not in re.findall(r"\w+", spec.description):
             yield Problem(tool, "missing-description", f"`{name}` has no description", change, "error")
-    elif not _news(text) or (not _news(text, name) and _needs_form(name, text, kind)):
+    elif not _informative_words(text) or (
+        not _informative_words(text, name) and _needs_form(name, text, kind)
+    ):
         message = f'the description of `{name}` does not say what to pass: "{text}"'
         yield Problem(tool, "vague-description", message, change)
     if kind == "any":
@@ -117,7 +119,7 @@ def _needs_form(name: str, text: str, kind: object) -> bool:
 def _result(spec: ToolSpec, source: SourceFacts | None) -> Iterator[Problem]:
     """At most one problem, since one change mends the result."""
     name, text, kind = spec.name, spec.description, spec.output_type
-    lost = source.returns_doc if source and _news(source.returns_doc, text) else ""
+    lost = source.returns_doc if source and _informative_words(source.returns_doc, text) else ""
     says_packed = any(
         _PACKED.search(sentence) and not _WRITES.search(sentence)
         for sentence in (*re.split(r"(?<=\.)\s", text), f"Returns {lost}")
@@ -151,12 +153,12 @@ def _result(spec: ToolSpec, source: SourceFacts | None) -> Iterator[Problem]:
 def _is_described(spec: ToolSpec, source: SourceFacts | None) -> bool:
     text = spec.description
     if spec.output_type not in ("object", "array"):
-        return bool(_RESULT.search(text)) or len(_news(text, spec.name)) >= 3
+        return bool(_RESULT.search(text)) or len(_informative_words(text, spec.name)) >= 3
     if source and source.keys:
         said = set(words(text))
         return 2 * sum(said.issuperset(words(key)) for key in source.keys) >= len(source.keys)
     items = spec.output_type == "array" and re.search(r"\b(?:returns?|lists?)\b", text, re.I)
-    return bool(_SHAPE.search(text) or (items and _news(text, f"{spec.name} list")))
+    return bool(_SHAPE.search(text) or (items and _informative_words(text, f"{spec.name} list")))
 
 
 def _errors(spec: ToolSpec, source: SourceFacts | None) -> Iterator[Problem]:
@@ -168,8 +170,8 @@ def _errors(spec: ToolSpec, source: SourceFacts | None) -> Iterator[Problem]:
         yield Problem(spec.name, "error-string", message, change, line=lines[0] if lines else None)
 
 
-def _news(text: str, known: str = "") -> set[str]:
-    """The words that tell the reader something."""
+def _informative_words(text: str, known: str = "") -> set[str]:
+    """Those that are neither filler nor in `known`."""
     return set(map(singular, words(text))) - set(map(singular, words(known))) - _EMPTY_WORDS
 
 

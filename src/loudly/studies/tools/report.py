@@ -192,15 +192,15 @@ def _whole_cost(rows: list[WeeklyFindings]) -> float | None:
 
 def _examples(runs: Runs, wanted: Filter) -> list[Example]:
     found = [
-        (report, max(alike, key=_telling))
+        (report, max(alike, key=_worth_as_example))
         for report in runs.reports(wanted, EXAMPLES)
         if (alike := [f for f in report.findings if habit_key(f) == (wanted.rule, wanted.tool, wanted.habit)])
     ]
-    found.sort(key=lambda pair: _telling(pair[1]), reverse=True)
+    found.sort(key=lambda pair: _worth_as_example(pair[1]), reverse=True)
     return [_example(*pair, runs.code(pair[0]) if pair is found[0] else {}) for pair in found]
 
 
-def _telling(finding: Finding) -> tuple[bool, bool, int]:
+def _worth_as_example(finding: Finding) -> tuple[bool, bool, int]:
     return finding.line is not None, finding.severity == "error", finding.count
 
 

@@ -1,7 +1,7 @@
 """How the tool report is worded, in a terminal, a ticket or a page. Backticks mark code."""
 
 from loudly.render.nudges import format_nudge_counts
-from loudly.render.text import duration, figure, plural, short_id
+from loudly.render.text import duration, figure, percent, plural, short_id
 from loudly.studies.tools.report import Example, Habit, ToolReport, ToolTrouble
 from loudly.trace.cost.bill import dollars
 
@@ -23,13 +23,13 @@ def figures(tool: ToolTrouble) -> list[str]:
     def at_least(number: int | None) -> str:
         return figure(number) + ("+" if number is not None and tool.unseen_runs else "")
 
-    rate = "?" if tool.error_rate is None else f"{tool.error_rate:.0%}"
+    rate = "?" if tool.error_rate is None else percent(tool.error_rate)
     unused = tool.calls == 0
     return [
         figure(tool.runs),
         figure(tool.runs_with_findings),
         at_least(tool.calls),
-        "-" if unused else "<1%" if tool.failures and rate == "0%" else rate,
+        "-" if unused else rate,
         at_least(tool.hidden_failures),
         "-" if unused or tool.error_rate == 1 else figure(tool.mean_result_size),
         at_least(tool.refetches),

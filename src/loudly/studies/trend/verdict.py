@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from math import erfc, sqrt
 from typing import Literal, NamedTuple
 
+from loudly.render.text import percent
+
 MIN_RUNS = 20
 LEVEL = 0.05
 # Mantel and Fleiss: with less room than this round the expected count, the test's p cannot be trusted.
@@ -72,7 +74,7 @@ def judge(jobs: Iterable[tuple[Share, Share]], tests: int = 1) -> Verdict:
         before += weight * old.hits / old.runs
         after += weight * new.hits / new.runs
     before, after = before / weights, after / weights
-    reason = f"runs with a workaround went from {before:.0%} to {after:.0%}"
+    reason = f"runs with a workaround went from {percent(before)} to {percent(after)}"
     if min(expected - lowest, highest - expected) < _MIN_ROOM:
         reason += ", and too few runs differ for a test"
         return Verdict(verdict="no-clear-change", reason=reason, before=before, after=after)

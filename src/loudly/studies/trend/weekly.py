@@ -221,14 +221,14 @@ def _changes(tallies: Tallies) -> list[Change]:
         if use.week and use.spec_hash:
             versions[use.tool, use.job][use.week].add(use.spec_hash)
     changes: dict[tuple[str, str], tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
-    face_of = cache(lambda key: _face(tallies.specs[key]))
+    parts_of = cache(lambda key: _spec_parts(tallies.specs[key]))
     for (tool, job), weeks in sorted(versions.items()):
         last: set[str] = set()
         for week, now in sorted(weeks.items()):
             if now - last:
-                faces = [face_of(each) for each in last | now]
-                for part in faces[0]:
-                    if len({face[part] for face in faces}) > 1:
+                specs = [parts_of(each) for each in last | now]
+                for part in specs[0]:
+                    if len({spec[part] for spec in specs}) > 1:
                         changes[week, tool][0].add(part)
                         changes[week, tool][1].add(job)
             last = now
@@ -238,7 +238,7 @@ def _changes(tallies: Tallies) -> list[Change]:
     ]
 
 
-def _face(spec: ToolSpec) -> dict[str, str]:
+def _spec_parts(spec: ToolSpec) -> dict[str, str]:
     inputs = spec.inputs.items()
     types = [(name, sorted(kv for kv in about.items() if kv[0] != "description")) for name, about in inputs]
     words = sorted(str(about["description"]) for _, about in inputs if about.get("description"))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loudly.render.text import duration, figure
+from loudly.render.text import duration, figure, percent
 from loudly.studies.trend.measures import Measure
 from loudly.studies.trend.weekly import Change, Line, Series, Trend
 from loudly.trace.cost.bill import dollars
@@ -36,16 +36,11 @@ def measure_rows(series: Series) -> list[MeasureRow]:
     if series.measures is None:
         return []
     return [
-        row("runs that succeed", series.measures.success, _share),
+        row("runs that succeed", series.measures.success, percent),
         row("tokens per run", series.measures.tokens, lambda tokens: figure(round(tokens))),
         row("cost per run", series.measures.cost, dollars),
         row("time per run", series.measures.seconds, duration),
     ]
-
-
-def _share(share: float) -> str:
-    """Only none is 0%, and only all is 100%."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def gap_text(runs: int) -> str:

@@ -111,7 +111,7 @@ class Steps:
         if step:
             status = step.status if step.end or step.status == "error" else "unfinished"
             if step.tokens is not None:
-                facts.append(f"{figure(step.tokens, estimated=any(m.estimated for m in step.models))} tokens")
+                facts.append(f"{figure(step.tokens, estimated=step.tokens_estimated)} tokens")
             if (cost := self.run.bill.by_step.get(number)) is not None:
                 facts.append(dollars(cost, estimated=self.run.bill.estimated))
             if step.end and step.end.ms is not None:

@@ -39,7 +39,7 @@ _PURE = (
 _UNKNOWN = "__unknown"
 
 
-def own_expressions(example: Example) -> dict[tuple[int, str], ast.expr]:
+def written_expressions(example: Example) -> dict[tuple[int, str], ast.expr]:
     """By (place of the call, argument), and under `ANSWER`."""
     reader = _Reader(example)
     by_step: dict[int | None, dict[str, deque[RecordedCall]]] = {}

@@ -4,7 +4,7 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from loudly.studies.fit.script.code import ANSWER, own_expressions
+from loudly.studies.fit.script.code import ANSWER, written_expressions
 from loudly.studies.fit.script.examples import MISSING, Example, common_examples, value_or_missing
 from loudly.studies.fit.script.source import MODULES, is_name, literal
 from loudly.studies.fit.script.wiring import Column, Wiring, is_redacted
@@ -33,21 +33,23 @@ def draft_script(job: str, runs: list[Run]) -> Draft:
     if not examples:
         return draft
     wiring = Wiring([example.run.start.task for example in examples])
-    own = [own_expressions(example) for example in examples]
+    written = [written_expressions(example) for example in examples]
     calls = []
     for place, tool in enumerate(examples[0].tools):
         recorded = [example.calls[place].arguments for example in examples]
         arguments = {}
         for key in dict.fromkeys(key for named in recorded for key in named):
             column = [value_or_missing(named.get(key, MISSING)) for named in recorded]
-            wish = f"{tool}_input" if key.isdigit() else key
-            arguments[key] = wiring.argument(wish, column, [found.get((place, key)) for found in own])
+            name_hint = f"{tool}_input" if key.isdigit() else key
+            arguments[key] = wiring.argument(
+                name_hint, column, [found.get((place, key)) for found in written]
+            )
         optional = {key for key in arguments if any(key not in named for named in recorded)}
         calls.append((tool, _arguments(arguments, optional)))
         name = wiring.names.new(re.sub(_VERB, "", tool) if re.match(_VERB, tool) else f"{tool}_result")
         wiring.add_result(name, [example.result(place) for example in examples])
     answers = [example.answer for example in examples]
-    answer = wiring.answer(answers, [found.get(ANSWER) for found in own])
+    answer = wiring.answer(answers, [found.get(ANSWER) for found in written])
     draft.derives_answer, draft.parameters = answer is not None, wiring.parameters
     draft.notes = _notes(draft, wiring)
     draft.source = _source(job, draft, calls, wiring.results, answer or wiring.results[-1])

@@ -71,8 +71,8 @@ class Names:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def new(self, wish: str) -> str:
-        words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wish).lower())
+    def new(self, name_hint: str) -> str:
+        words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name_hint).lower())
         base = "_".join(words)[:40] or "value"
         if base[0].isdigit():
             base = f"value_{base}"

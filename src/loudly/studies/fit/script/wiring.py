@@ -1,4 +1,7 @@
-"""Finds one expression that gives a value in every run. A column holds that value, run by run."""
+"""Finds one expression that gives a value in every run.
+
+A column holds that value, run by run. `written` holds the expression that each run's own code had for it.
+"""
 
 import ast
 import copy
@@ -63,8 +66,8 @@ class Wiring:
             if all(isinstance(value, str) for value in part):
                 self._texts.append((source, part))
 
-    def parameter(self, wish: str, column: Column) -> str:
-        name = self.names.new(wish)
+    def parameter(self, name_hint: str, column: Column) -> str:
+        name = self.names.new(name_hint)
         self.parameters[name] = column
         if not is_redacted(column):
             self._sources.setdefault(_key(column), (name, column))
@@ -75,14 +78,14 @@ class Wiring:
             str(value).lower() in task.lower() for value, task in zip(column, self._tasks, strict=True)
         )
 
-    def argument(self, wish: str, column: Column, own: list[ast.expr | None]) -> str:
-        source = self.derive(wish, column, own)
+    def argument(self, name_hint: str, column: Column, written: list[ast.expr | None]) -> str:
+        source = self.derive(name_hint, column, written)
         if source and self._may_be_stale(source, column):
             self.has_doubtful_literal = True
-        return source or self._container(wish, column) or self.parameter(wish, column)
+        return source or self._container(name_hint, column) or self.parameter(name_hint, column)
 
-    def answer(self, column: Column, own: list[ast.expr | None]) -> str | None:
-        source = self.derive("answer", column, own)
+    def answer(self, column: Column, written: list[ast.expr | None]) -> str | None:
+        source = self.derive("answer", column, written)
         if source and self._may_be_stale(source, column):
             known = self._sources.get(_key(column))
             return known[0] if known else None
@@ -97,7 +100,7 @@ class Wiring:
         has_figure = any(letter.isdigit() for letter in str(column[0]))
         return self._has_fixed_result and has_figure and not self.in_tasks(column)
 
-    def derive(self, wish: str, column: Column, own: list[ast.expr | None]) -> str | None:
+    def derive(self, name_hint: str, column: Column, written: list[ast.expr | None]) -> str | None:
         if is_redacted(column) or any(value is MISSING for value in column):
             return None
         known = self._sources.get(_key(column))
@@ -105,16 +108,18 @@ class Wiring:
             # A short constant can equal a part of a result by chance.
             if known and isinstance(column[0], str) and len(column[0]) > 5 and not self.in_tasks(column):
                 return known[0]
-            return self._own(wish, own) or literal(column[0])
+            return self._as_written(name_hint, written) or literal(column[0])
         if known and known[0] in self.parameters:
             return known[0]
-        if source := self._own(wish, own) or (known and known[0]):
+        if source := self._as_written(name_hint, written) or (known and known[0]):
             return source
-        if all(isinstance(value, str) for value in column) and (parts := self._template(wish, column, 0)):
+        if all(isinstance(value, str) for value in column) and (
+            parts := self._template(name_hint, column, 0)
+        ):
             return template(parts)
         return self._converted(column)
 
-    def _container(self, wish: str, column: Column) -> str | None:
+    def _container(self, name_hint: str, column: Column) -> str | None:
         first = column[0]
         if type(first) not in (dict, list, tuple) or not first or is_constant(column):
             return None
@@ -125,14 +130,16 @@ class Wiring:
             literal(keys) is None or any(v.keys() != first.keys() for v in column)
         ):
             return None
-        items = [(key if isinstance(key, str) else wish, [value[key] for value in column]) for key in keys]
+        items = [
+            (key if isinstance(key, str) else name_hint, [value[key] for value in column]) for key in keys
+        ]
         if not any(self.derive(name, item, []) for name, item in items):
             return None
         return container(first, [self.argument(name, item, []) for name, item in items])
 
-    def _own(self, wish: str, own: list[ast.expr | None]) -> str | None:
+    def _as_written(self, name_hint: str, written: list[ast.expr | None]) -> str | None:
         """The agent's expression, if most runs have it. A literal in it may vary with the task."""
-        trees = [copy.deepcopy(tree) for tree in own if tree and RESULT in ast.dump(tree)]
+        trees = [copy.deepcopy(tree) for tree in written if tree and RESULT in ast.dump(tree)]
         if not trees:
             return None
         dumps = [ast.dump(tree) for tree in trees]
@@ -140,15 +147,17 @@ class Wiring:
         holes = [_holes(tree) for tree in trees]
         names: dict[int, str] = {}
         tree = trees[0]
-        if len(trees) == len(own) and len(set(shapes)) == len(set(map(len, holes))) == 1:
+        if len(trees) == len(written) and len(set(shapes)) == len(set(map(len, holes))) == 1:
             columns = {id(nodes[0]): [node.value for node in nodes] for nodes in zip(*holes, strict=True)}
-            wishes = {id(node): getattr(node, VARIABLE, f"{wish}_input") for node in holes[0]}
+            name_hints = {id(node): getattr(node, VARIABLE, f"{name_hint}_input") for node in holes[0]}
             varied = {place: column for place, column in columns.items() if not is_constant(column)}
             if all(_key(column) in self._sources or self.in_tasks(column) for column in varied.values()):
-                names = {place: self.argument(wishes[place], column, []) for place, column in varied.items()}
+                names = {
+                    place: self.argument(name_hints[place], column, []) for place, column in varied.items()
+                }
         if not names:
             dump, count = Counter(dumps).most_common(1)[0]
-            if count * 2 <= len(own):
+            if count * 2 <= len(written):
                 return None
             tree = trees[dumps.index(dump)]
         try:
@@ -156,7 +165,7 @@ class Wiring:
         except IndexError:  # It uses a result that the script does not have yet.
             return None
 
-    def _template(self, wish: str, column: list[str], depth: int) -> Parts | None:
+    def _template(self, name_hint: str, column: list[str], depth: int) -> Parts | None:
         if len(set(column)) == 1:
             return [(False, column[0])]
         if depth > _MAX_DEPTH:
@@ -167,25 +176,25 @@ class Wiring:
             if (spans := _spans(part, column)) and len(set(map(str, part))) > 1
         ]
         if not found:
-            return self._from_task(wish, column) if depth else None
+            return self._from_task(name_hint, column) if depth else None
         source, _, spans = max(found, key=lambda item: sum(end - start for start, end in item[2]))
         pairs = list(zip(column, spans, strict=True))
         saved = dict(self.parameters), dict(self._sources), copy.deepcopy(self.names)
-        before = self._template(wish, [text[:start] for text, (start, _) in pairs], depth + 1)
-        after = before and self._template(wish, [text[end:] for text, (_, end) in pairs], depth + 1)
+        before = self._template(name_hint, [text[:start] for text, (start, _) in pairs], depth + 1)
+        after = before and self._template(name_hint, [text[end:] for text, (_, end) in pairs], depth + 1)
         if before and after:
             return [*before, (True, source), *after]
         self.parameters, self._sources, self.names = saved
         return None
 
-    def _from_task(self, wish: str, column: list[str]) -> Parts | None:
+    def _from_task(self, name_hint: str, column: list[str]) -> Parts | None:
         """What still varies in a template is a parameter, if the task gave it."""
         head = re.sub(r"\w+\Z", "", _common_start(column))
         tail = re.sub(r"\A\w+", "", _common_start([text[len(head) :][::-1] for text in column])[::-1])
         middle = [text[len(head) : len(text) - len(tail)] for text in column]
         if not all(middle) or not self.in_tasks(middle):
             return None
-        return [(False, head), (True, self.parameter(f"{wish}_part", middle)), (False, tail)]
+        return [(False, head), (True, self.parameter(f"{name_hint}_part", middle)), (False, tail)]
 
     def _converted(self, column: Column) -> str | None:
         """A value that the model read out of a text, between marks that are the same in every run."""
