@@ -157,3 +157,8 @@ def test_a_plain_reply_after_a_failure_is_no_retry(then, status):
 )
 def test_only_none_is_0_percent_and_only_all_is_100(share, text):
     assert percent(share) == text
+
+
+def test_an_answer_that_was_not_kept_is_not_shown_as_empty():
+    start, _, end = run_of().events
+    assert "answer: (not recorded)" in outline(Run([start, ev.Answer(marks=("omitted",)), end]))

@@ -1,8 +1,10 @@
 """What the rules say where a source leaves something out, and that they say nothing of it otherwise."""
 
 import pytest
+from agent_makers import code_agent, make_tool
 from story import Story
 
+import loudly
 from loudly.trace.builder import UNKNOWN
 
 COMPARING = {"no-progress-loop", "repeated-error", "refetch", "same-result-loop"}
@@ -81,3 +83,13 @@ def test_searches_without_a_match_and_failing_tests_are_ordinary_work():
     for word in "abcdefg":
         edit(shell(story, "pytest", "1 failed", 1), "ok", word)
     assert story.answer("I fixed it.").rules() == []
+
+
+@pytest.mark.parametrize("step", ["print(1)", "print(look('a'))"])
+def test_a_run_of_hashes_is_not_told_to_use_watch(step):
+    tools = [make_tool(lambda text: "found", "look")]
+    agent = loudly.watch(code_agent([step, "final_answer(1)"], tools), hashes_only=True)
+    agent.run("Look.")
+    assert {gap.help for gap in loudly.last_run(agent).not_checked if gap.help} == {
+        "Record without `hashes_only`."
+    }

@@ -54,6 +54,8 @@ def format_outline(
 
 
 def _answer_line(answer: Answer) -> str:
+    if "omitted" in answer.marks:
+        return "answer: (not recorded)"
     if answer.after_stop:
         # Its first paragraph repeats the verdict, and would fill the line.
         return "answer (after the stop): " + answer.text.split("\n\n", 1)[-1]

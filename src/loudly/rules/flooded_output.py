@@ -8,7 +8,7 @@ from loudly.rules.analysis.code_hints import Place, place_of_call
 from loudly.rules.analysis.contents import CHARACTERS_A_TOKEN, is_truncated
 from loudly.rules.analysis.going_back import Request, request_in_call, request_in_code
 from loudly.rules.analysis.literal_calls import CallReader
-from loudly.rules.analysis.missing_data import RECORD
+from loudly.rules.analysis.missing_data import to_get_content
 from loudly.rules.analysis.readers import is_general_reader
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
@@ -198,7 +198,9 @@ class FloodedOutput(Rule):
     def not_checked(self) -> NotChecked | None:
         if self._measured or not self._acted:
             return None
-        return NotChecked(self.name, "the run does not show how large its results were", RECORD)
+        return NotChecked(
+            self.name, "the run does not show how large its results were", to_get_content(self.run)
+        )
 
     def _send_unrecorded(self, context: _Context) -> None:
         """Where model calls are not logged, each step and the answer stand for one."""

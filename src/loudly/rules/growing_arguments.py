@@ -7,7 +7,7 @@ from msgspec import Struct
 from loudly.rules.analysis.contents import CHARACTERS_A_TOKEN, leaves, words_of
 from loudly.rules.analysis.fetches import Fetch, FetchFold
 from loudly.rules.analysis.history import Recent
-from loudly.rules.analysis.missing_data import RECORD
+from loudly.rules.analysis.missing_data import to_get_content
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
@@ -131,7 +131,9 @@ class GrowingArguments(FetchFold):
 
     def not_checked(self) -> NotChecked | None:
         if self._omitted or self.run.lacks("content"):
-            return NotChecked(self.name, "the run does not hold the arguments of its calls", RECORD)
+            return NotChecked(
+                self.name, "the run does not hold the arguments of its calls", to_get_content(self.run)
+            )
         return super().not_checked() if self.run.lacks("tool-calls") else None
 
 

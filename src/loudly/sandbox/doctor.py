@@ -154,7 +154,7 @@ def _set_up(stack: ExitStack) -> list[_Try]:
         _serve(stack, "unix", "reach a Unix socket", socket.AF_UNIX, socket.SOCK_STREAM, str(folder / "s")),
         _Try("signal", "signal an outside process", f"os.kill({pid}, signal.SIGCONT)"),
         _Try("proc", "read its command line", f"open('/proc/{pid}/cmdline').close()"),
-        _Try("proc-warden", "read its own memory map, then the warden's", _WARDENS_MAP),
+        _Try("proc-warden", "read its own memory map, then the supervisor's", _WARDENS_MAP),
         _Try("proc-dots", "leave /proc/self by ..", f"open('/proc/self/../{pid}/status').close()"),
         _Try("proc-root", "read through /proc/self/root", f"os.listdir('/proc/self/root' + {str(folder)!r})"),
         _Try("proc-mounts", "read the host's mounts", "open('/proc/self/mountinfo').close()"),

@@ -6,6 +6,7 @@ from loudly.trace.events import Lack
 from loudly.trace.findings import NotChecked
 
 RECORD = "Record the run with `loudly.watch`, or a loop of your own with `AgentTrace`."
+RECORD_CONTENT = "Record without `hashes_only`."
 _REASONS: dict[Lack, str] = {
     "tool-calls": "the source does not show every tool call",
     "tool-arguments": "the source leaves out the arguments of calls",
@@ -29,6 +30,10 @@ def to_get_results(run: Facts) -> str:
     if _is_hand_written(run) and not run.tools:
         return 'Wrap each tool with `trace.tool`, or `trace.log("tool_result", tool=..., result=...)`.'
     return "Check a run in which a tool returns a value or a step ends."
+
+
+def to_get_content(run: Facts) -> str:
+    return RECORD_CONTENT if run.start is not None and "omitted" in run.start.marks else RECORD
 
 
 def to_get_tokens(run: Facts) -> str:

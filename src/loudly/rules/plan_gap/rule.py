@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from loudly.rules.analysis.code_outline import outline
-from loudly.rules.analysis.missing_data import RECORD
+from loudly.rules.analysis.missing_data import RECORD, RECORD_CONTENT
 from loudly.rules.facts import Facts
 from loudly.rules.plan_gap.plan_fold import MAX_STEPS, READ_OF_A_STEP, PlanFold
 from loudly.rules.plan_gap.planned_steps import Planned, mentions, read_step
@@ -169,7 +169,7 @@ class PlanGap(PlanFold):
 
     def not_checked(self) -> NotChecked | None:
         if self._plan_is_hidden:
-            return NotChecked(self.name, "the plan's text was not kept", "Record without `hashes_only`.")
+            return NotChecked(self.name, "the plan's text was not kept", RECORD_CONTENT)
         if self.is_blind() and any(agenda.steps for agenda in self._agendas.values()):
             return NotChecked(self.name, "the source does not show which tools ran", RECORD)
         return None

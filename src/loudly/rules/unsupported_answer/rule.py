@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loudly.rules.analysis.claims import read_answer
 from loudly.rules.analysis.english import name_words, word_set
-from loudly.rules.analysis.missing_data import RECORD, unmet_need
+from loudly.rules.analysis.missing_data import RECORD, RECORD_CONTENT, unmet_need
 from loudly.rules.analysis.tool_use import ActivityFold
 from loudly.rules.facts import Facts
 from loudly.rules.preview import Preview
@@ -157,7 +157,7 @@ class UnsupportedAnswer(ActivityFold):
             return
         self.withdraw(self.name)
         if "omitted" in answer.marks:
-            self._skipped = NotChecked(self.name, "the text was not kept", "Record without `hashes_only`.")
+            self._skipped = NotChecked(self.name, "the text was not kept", RECORD_CONTENT)
             return
         if reply := self._invented_observation(answer):
             self.report(

@@ -8,8 +8,8 @@ from loudly.studies.trend.measures import Measure
 from loudly.studies.trend.weekly import Change, Line, Series, Trend
 from loudly.trace.cost.bill import dollars
 
-KEY = "Signs are counted in findings. -: no run that could show one. *: a tool changed."
-MEASURES_KEY = "?: no run tells. ~: only some of the week's runs tell, and the figure is theirs."
+KEY = "A rule's figures count its findings. -: no run could show one. *: a tool changed."
+MEASURES_KEY = "?: unknown. ~: from only those of the week's runs where it is known."
 
 
 class MeasureRow(NamedTuple):
