@@ -16,8 +16,8 @@ from typing import Any
 import msgspec
 
 from loudly.importers import missing_data
+from loudly.importers.event_sink import EventSink, sane_time
 from loudly.importers.source import Source
-from loudly.importers.timeline import Timeline, sane_time
 from loudly.rules import hints
 from loudly.trace import events as ev
 from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose, Workbench, ms_between, sane_ms
@@ -66,8 +66,8 @@ class RunBuilder:
         self._free_calls: set[str] = set()
         self._totalled: set[str] = set()
         self._task_hash = text_hash(task)
-        self._line = line = Timeline()
-        build = Builder(Workbench(self._capture, line.add, lambda: line.time, hints))
+        self._sink = sink = EventSink()
+        build = Builder(Workbench(self._capture, sink.add, lambda: sink.time, hints))
         tools = list(tools)
         self._start = build.start_run(
             run_id or "",
@@ -86,9 +86,9 @@ class RunBuilder:
 
     def at(self, time: float | None, *, since: float | None = None) -> None:
         """Date the events that follow, in seconds since the epoch. The first time dates the run's start."""
-        self._line.time = sane_time(time)
+        self._sink.time = sane_time(time)
         if self._start.time is None:
-            self._start.time = sane_time(since) or self._line.time
+            self._start.time = sane_time(since) or self._sink.time
 
     def lack(self, *what: ev.Lack) -> None:
         """Say what the source cannot show. `finish` adds "tokens" and "times" where there are none."""
@@ -175,7 +175,7 @@ class RunBuilder:
 
     def model_used_no_tokens(self) -> None:
         """The 0 tokens of the model call just made are a count, and not a missing one."""
-        self._free_calls.add(self._line.events[-1].id)
+        self._free_calls.add(self._sink.events[-1].id)
 
     def remaining_tokens(self, tokens: int) -> None:
         """What the current agent's total has beyond its model calls. It makes up for those without counts."""
@@ -296,14 +296,14 @@ class RunBuilder:
             self.lack("times")
         if self._source.privacy.hashes_only:
             self.lack("content")
-        self._start.run_id = self._start.run_id or self._line.content_id(
+        self._start.run_id = self._start.run_id or self._sink.content_id(
             f"{self._task_hash} {self._start.continues}"
         )
-        return Run(self._line.events, self._source.name, notes=self._notes)
+        return Run(self._sink.events, self._source.name, notes=self._notes)
 
     def _account_for_gaps(self) -> None:
         """Say what the events themselves show to be missing, whether the importer noticed it or not."""
-        events = self._line.events
+        events = self._sink.events
         if tool := missing_data.request_without_call(events):
             self.unread(f"what became of the model's request for '{tool}'", "tool-calls", "tool-results")
         if missing_data.went_on_without_a_result(events):
@@ -324,7 +324,7 @@ class RunBuilder:
         self._build.emit(end)
 
     def _took(self, call: ev.ToolCall) -> float | None:
-        return ms_between(call.time, self._line.time)
+        return ms_between(call.time, self._sink.time)
 
     def _by_name(self, tool: str, arguments: Any) -> dict[str, Any]:
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from loudly.importers.timeline import LATEST
+from loudly.importers.event_sink import LATEST
 from loudly.rules.hints import answer_hints, call_hints, cause_of, code_hints, result_hints, task_hints
 from loudly.settings import Privacy
 from loudly.trace import events as ev

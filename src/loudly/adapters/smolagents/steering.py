@@ -26,6 +26,7 @@ from loudly.recorder.stop import StepCut
 from loudly.rerun.playback import CUT_NOTICE, CUT_TYPE
 from loudly.trace.builder import describe
 from loudly.trace.events import StepError
+from loudly.wording.observations import Observation
 
 
 @dataclass
@@ -99,7 +100,7 @@ def _show_cut(agent: Any, step: Any, yielded: Sequence[Any], rule: str) -> StepE
     if isinstance(agent, CodeAgent):
         printed = getattr(agent.python_executor, "state", {}).get("_print_outputs", "")
         limit = agent.max_print_outputs_length or DEFAULT_MAX_LEN_OUTPUT
-        shown = [f"Execution logs:\n{truncate_content(str(printed), limit)}"]
+        shown = [Observation(truncate_content(str(printed), limit)).framed()]
     else:
         in_order = sorted(yielded, key=lambda item: str(item.id))
         step.tool_calls = [item for item in in_order if isinstance(item, ToolCall)] or None

@@ -1,4 +1,4 @@
-"""The sink of an imported run: its events in order, each with an id and a time."""
+"""Collects the events of an imported run, gives each an id and a time, and makes the run's id from them."""
 
 import hashlib
 
@@ -27,7 +27,7 @@ _IDENTIFYING: dict[type[ev.Event], tuple[str, ...]] = {
 }
 
 
-class Timeline:
+class EventSink:
     def __init__(self) -> None:
         self.events: list[ev.Event] = []
         self.time: float | None = None
