@@ -66,6 +66,12 @@ def test_a_slip_is_named(write, load, spec, words):
         load(spec)
 
 
+def test_a_tool_that_lacks_its_decorator_is_not_called(write):
+    write("mine.py", "def clear() -> str:\n    raise SystemExit('called')")
+    with pytest.raises(LoadError, match="plain function"):
+        load_tools("mine.py:clear")
+
+
 def test_a_file_runs_once_and_replaces_no_loaded_module(write):
     write("json.py", "thing = object()")
     assert load_object("json.py:thing") is load_object("json.py:thing")

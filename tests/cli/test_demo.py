@@ -52,7 +52,7 @@ def test_the_demo_explains_itself_and_names_a_command_that_works(tmp_path):
     "settings",
     [
         "stop = false\nmax_tokens = 5\nhashes_only = true",
-        'nudges = 5\non_stop = "answer"\nwarn = ["silent-success"]',
+        'nudges = 5\non_stop = "answer"\nwarn = ["silent-success"]\nmax_cost = 0.001',
         'repeats = 50\npolls = ["*"]\nselect = ["out-of-steps"]\nignore = ["silent-success"]',
     ],
 )

@@ -240,6 +240,16 @@ def test_a_loop_of_calls_that_a_guardrail_rejects_is_stopped(how):
     assert (len(script.seen), recorded(agent, ev.ToolResult)[0].result) == (3, "No.")
 
 
+def test_a_rejected_call_to_a_tool_in_a_namespace_is_recorded(how):
+    refuse = agents.tool_input_guardrail(lambda _: agents.ToolGuardrailFunctionOutput.reject_content("No."))
+    asked = agents.testing.function_call("get_price", {"item": "apples"}, call_id="1", namespace="shop")
+    agent = loudly.watch(build(Script([[asked], "I could not."]), Shop().tools))
+    agent.tools[0].tool_input_guardrails = [refuse]
+    agent.tools = agents.tool_namespace(name="shop", description="Prices.", tools=agent.tools)
+    run(agent, TASK, how)
+    assert [(end.tool, end.result) for end in recorded(agent, ev.ToolResult)] == [("shop.get_price", "No.")]
+
+
 def test_a_session_holds_the_same_items_and_links_its_runs(how):
     def talk(prepare):
         agent, session = prepare(build(Script([PRICE, ANSWER]), Shop().tools)), agents.SQLiteSession("s")

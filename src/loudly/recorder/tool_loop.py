@@ -38,7 +38,7 @@ from loudly.recorder.live_agent import LiveAgent, begin_run
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.loop_calls import CallRejected, LoopModelCall, LoopToolCall, as_arguments, as_fields
 from loudly.recorder.setup import Setup
-from loudly.recorder.stop import Halt
+from loudly.recorder.stop import AgentHalt, Halt
 from loudly.rules.analysis.english import name_words
 from loudly.rules.analysis.writes import READING, is_write
 from loudly.settings import SettingsError
@@ -155,6 +155,16 @@ class ToolLoop:
     def hand_off(self, to: str) -> None:
         """For a sub-agent that passes the task on, before its `end`. This report shows a cycle as a loop."""
         self._answer = f"Handed off to {to}."
+
+    def stop_with(self, halt: AgentHalt) -> None:
+        """For a sub-agent that was to be stopped alone, but whose report nobody waits for."""
+        run, agent = self.live.run, self.live.agent
+        if (finding := run.steering.stopped.get(halt.agent)) is None:
+            return
+        if self.manager is None:
+            run.stop(finding)
+        elif agent not in run.steering.stopped:
+            run.steering.stop_agent(finding, agent)
 
     def take_note(self) -> str | None:
         """Before `begin_model`. It ends the last step, which may itself earn a nudge."""

@@ -9,7 +9,7 @@ from loudly.trace.run import Run
 from loudly.values import decode
 
 
-def carry_over(old: Run, recording: LiveRun) -> None:
+def carry_over(old: Run, new: LiveRun) -> None:
     """Each tool's last success, each file's first and last change, and the writes that are in doubt.
 
     They belong to no step. A result comes without its call, so it is not counted as one.
@@ -22,20 +22,20 @@ def carry_over(old: Run, recording: LiveRun) -> None:
             results[event.tool] = event
         elif isinstance(event, FileChange) and first.setdefault(event.path, event) is not event:
             last[event.path] = event
-    options = recording.setup.options
+    options = new.setup.options
     in_doubt = [
         call.start for call in old.calls if call.result is None and is_write(call.start.tool, options)
     ]
     for event in (*results.values(), *first.values(), *last.values(), *in_doubt):
-        recording.emit(_stored(replace(event, id="", agent="", step=None), recording))
+        new.emit(_stored(replace(event, id="", agent="", step=None), new))
 
 
-def _stored(event: Event, recording: LiveRun) -> Event:
+def _stored(event: Event, new: LiveRun) -> Event:
     """The new run may keep less than the old one did."""
     if isinstance(event, ToolResult):
-        event.result, _, _, marks = recording.capture.value(decode(event.result))
+        event.result, _, _, marks = new.capture.value(decode(event.result))
     elif isinstance(event, ToolCall):
-        event.arguments, _, _, marks = recording.capture.arguments(decode(event.arguments))
+        event.arguments, _, _, marks = new.capture.arguments(decode(event.arguments))
     else:
         return event
     event.marks = tuple(dict.fromkeys(event.marks + marks))

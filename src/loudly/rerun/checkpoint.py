@@ -12,9 +12,8 @@ from loudly.trace.redaction import REDACTED
 from loudly.trace.run import Run
 from loudly.values import TAG, decode
 
-# The note that holds what the model and the person were told when a run was resumed.
-# Its data: what the model (`told`) and the person (`named`) were told, and whether the step that was cut
-# short was left unfinished (`step_closed`).
+# The note of a resumed run. Its data: what the model (`told`) and the person (`named`) were told, and whether
+# the step that was cut short was left unfinished (`step_closed`).
 RESUME_NOTE = "resumed"
 _INTERRUPTS = ("Halt", "KeyboardInterrupt", "SystemExit", "GeneratorExit", "CancelledError")
 

@@ -46,6 +46,8 @@ CUT_TYPE = "StepCut"
 CUT_NOTICE = (
     "This step was cut short. The calls that had begun may have had their effect. The rest did not run."
 )
+# What the model is shown of a step that a stop or a crash left unfinished, before the reason.
+STOPPED_NOTICE = "This step was stopped before it finished:"
 
 
 # Given a tool's name, its arguments and a function that really makes the call, it gives the call's result.
@@ -55,10 +57,10 @@ CallInterceptor = Callable[[str, dict[str, Any], Callable[[], Any]], Any]
 class Unplayable(Exception):
     """A call cannot be served. Generated code can catch this, so note it before you pass it on."""
 
-    def __init__(self, cause: Cause, tool: str, step: int | None, call: str, detail: str = "") -> None:
+    def __init__(self, cause: Cause, step: int | None, call: str, detail: str = "") -> None:
         where = "" if step is None else f" in step {step}"
         super().__init__(f"the call `{call}`{where} {_WHY[cause]}{detail}")
-        self.cause, self.tool, self.step = cause, tool, step
+        self.cause = cause
 
 
 @dataclass(eq=False)
@@ -128,7 +130,7 @@ class RecordedCall:
         return value
 
     def _refusal(self, cause: Cause, detail: str = "") -> Unplayable:
-        return Unplayable(cause, self.tool, self.start.step, str(self), detail)
+        return Unplayable(cause, self.start.step, str(self), detail)
 
 
 class RecordedCalls:
@@ -192,9 +194,9 @@ class RecordedCalls:
         made = call_text(tool, self._capture.arguments(arguments).data)
         near = next((call for call in self.unused(agent, step) if call.tool == tool), None)
         if near is None:
-            return Unplayable("not-recorded", tool, step, made)
+            return Unplayable("not-recorded", step, made)
         unsure = ", with an object that cannot be compared" if "opaque" in near.start.marks else ""
-        return Unplayable("not-recorded", tool, step, made, f": the record has `{near}`{unsure}")
+        return Unplayable("not-recorded", step, made, f": the record has `{near}`{unsure}")
 
     def of_step(self, agent: str, step: int | None) -> list[RecordedCall]:
         return list(self._by_step.get((agent, step), ()))

@@ -70,7 +70,7 @@ class GraphAgent:
     def has_loop(self) -> bool:
         return "loop" in vars(self)
 
-    def take_up(self, state: Any) -> None:
+    def resume_from(self, state: Any) -> None:
         """For a run that goes on from a checkpoint, where a person may since have settled requests."""
         self.loop.describe(task=values.task_in(state))
         messages = values.messages_in(state)
@@ -95,7 +95,7 @@ class GraphAgent:
             return
         self._settle(messages)
         self.results, self._round_of_tools = {}, None
-        carrier = _carrier(messages)
+        carrier = _message_for_note(messages)
         note = loop.take_note() if carrier else None
         self._models[id] = loop.begin_model(model)
         if carrier and note:
@@ -233,7 +233,7 @@ class GraphAgent:
         message.content = f"{content}\n\n{note}" if is_text else [*content, {"type": "text", "text": note}]
 
 
-def _carrier(messages: Sequence[BaseMessage]) -> BaseMessage | None:
+def _message_for_note(messages: Sequence[BaseMessage]) -> BaseMessage | None:
     """The last message that can take a note. Of one with media, callbacks get only a copy."""
     for message in reversed(messages):
         blocks = () if isinstance(message.content, str) else message.content

@@ -25,7 +25,7 @@ _LIMIT_NODES = ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
 
 
 @dataclass(slots=True)
-class Place:
+class OpenRunnable:
     """A chain, a tool or a retriever that is under way."""
 
     agent: GraphAgent
@@ -41,7 +41,7 @@ class Recorder(GraphCallbackHandler):
     def __init__(self, agent: GraphAgent, keeps_model: bool) -> None:
         self.agent = agent
         # What is not in here belongs to a watched graph inside this one, which has its own recorder.
-        self.places: dict[UUID | None, Place] = {}
+        self.runnables: dict[UUID | None, OpenRunnable] = {}
         self.left_out: set[UUID] = set()
         self.root: UUID | None = None
         # The latest whole state of the graph that a callback saw.
@@ -59,34 +59,36 @@ class Recorder(GraphCallbackHandler):
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **about: Any
     ) -> None:
         if self.root is None:
-            self.root, self.places[run_id] = run_id, Place(self.agent, is_graph=True)
+            self.root, self.runnables[run_id] = run_id, OpenRunnable(self.agent, is_graph=True)
             return
-        if (parent := self.places.get(parent_run_id)) is None or run_id in self.left_out:
+        if (parent := self.runnables.get(parent_run_id)) is None or run_id in self.left_out:
             return
         if any(tag.startswith("graph:step:") for tag in about.get("tags") or ()):
             self._begin_node(parent, inputs, about.get("metadata") or {})
-        self.places[run_id] = Place(parent.agent, parent.is_in_tool, about.get("name") or "", inputs)
+        self.runnables[run_id] = OpenRunnable(
+            parent.agent, parent.is_in_tool, about.get("name") or "", inputs
+        )
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
-        if (place := self.places.pop(run_id, None)) is None:
+        if (runnable := self.runnables.pop(run_id, None)) is None:
             return
-        agent = place.agent
+        agent = runnable.agent
         agent.record_failures(run_id)
         if run_id == self.root:
             self.state = outputs
-        elif place.is_graph and agent.has_loop:
+        elif runnable.is_graph and agent.has_loop:
             try:
-                agent.answer(outputs, place.given)
+                agent.answer(outputs, runnable.given)
             finally:
                 agent.end(None)
-        elif place.name.startswith(_LIMIT_NODES) and field(outputs, "jump_to") == "end":
-            agent.given_up = GraphRecursionError(place.name)
+        elif runnable.name.startswith(_LIMIT_NODES) and field(outputs, "jump_to") == "end":
+            agent.given_up = GraphRecursionError(runnable.name)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        place = self.places.pop(run_id, None)
-        if place and place.is_graph and run_id != self.root and place.agent.has_loop:
+        runnable = self.runnables.pop(run_id, None)
+        if runnable and runnable.is_graph and run_id != self.root and runnable.agent.has_loop:
             try:
-                place.agent.end(error)
+                runnable.agent.end(error)
             except Halt:
                 if not isinstance(error, Halt):
                     raise
@@ -103,12 +105,12 @@ class Recorder(GraphCallbackHandler):
         parent_run_id: UUID | None = None,
         **about: Any,
     ) -> None:
-        if (place := self.places.get(parent_run_id)) is None:
+        if (runnable := self.runnables.get(parent_run_id)) is None:
             return
         metadata, params = about.get("metadata") or {}, about.get("invocation_params") or {}
         model = metadata.get("ls_model_name") or params.get("model") or params.get("model_name")
-        is_aside = place.is_in_tool or "lc_internal_call" in metadata
-        if self._keeps_model and place.agent is self.agent and not is_aside:
+        is_aside = runnable.is_in_tool or "lc_internal_call" in metadata
+        if self._keeps_model and runnable.agent is self.agent and not is_aside:
             self.model, self.system = (
                 _calling_model(),
                 [each for each in messages[0] if each.type == "system"],
@@ -116,14 +118,14 @@ class Recorder(GraphCallbackHandler):
         try:
             with self._lock:
                 if is_aside:
-                    place.agent.begin_aside(run_id, model)
+                    runnable.agent.begin_aside(run_id, model)
                 else:
-                    place.agent.begin_model(run_id, model, messages[0], params.get("tools") or ())
+                    runnable.agent.begin_model(run_id, model, messages[0], params.get("tools") or ())
         except SettingsError as error:
             # Middleware would try again, and then make an answer of the error.
             self.refusal = error
             raise Halt(str(error)) from None
-        self._models[run_id] = place.agent
+        self._models[run_id] = runnable.agent
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **about: Any) -> None:
         self.on_chat_model_start(serialized, [[]], **about)
@@ -146,18 +148,18 @@ class Recorder(GraphCallbackHandler):
         parent_run_id: UUID | None = None,
         **about: Any,
     ) -> None:
-        if (parent := self.places.get(parent_run_id)) is None:
+        if (parent := self.runnables.get(parent_run_id)) is None:
             return
         spec = ToolSpec(name=serialized["name"], description=serialized.get("description") or "")
         arguments = {"0": input_str} if about.get("inputs") is None else about["inputs"]
         with self._lock:
             parent.agent.begin_tool(run_id, parent_run_id, spec, arguments, about.get("tool_call_id"))
-        self.places[run_id] = Place(parent.agent, is_in_tool=True)
+        self.runnables[run_id] = OpenRunnable(parent.agent, is_in_tool=True)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, error: BaseException | None = None, **_: Any) -> None:
-        if place := self.places.pop(run_id, None):
+        if runnable := self.runnables.pop(run_id, None):
             with self._lock:
-                place.agent.end_tool(run_id, output, error)
+                runnable.agent.end_tool(run_id, output, error)
             self._refuse_if_over()
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
@@ -167,8 +169,8 @@ class Recorder(GraphCallbackHandler):
         self, serialized: Any, query: str, *, run_id: UUID, parent_run_id: UUID | None = None, **about: Any
     ) -> None:
         """What it finds is what an answer rests on, so outside a tool it counts as one."""
-        if (parent := self.places.get(parent_run_id)) and parent.is_in_tool:
-            self.places[run_id] = parent
+        if (parent := self.runnables.get(parent_run_id)) and parent.is_in_tool:
+            self.runnables[run_id] = parent
         else:
             named = {"name": about.get("name") or "retriever"}
             self.on_tool_start(named, "", run_id=run_id, parent_run_id=parent_run_id, inputs={"query": query})
@@ -178,7 +180,7 @@ class Recorder(GraphCallbackHandler):
 
     on_retriever_error = on_tool_error
 
-    def _begin_node(self, graph: Place, state: Any, metadata: dict[str, Any]) -> None:
+    def _begin_node(self, graph: OpenRunnable, state: Any, metadata: dict[str, Any]) -> None:
         """No node starts after a stop. Only its first node shows that a chain is a graph."""
         with self._lock:
             if not graph.is_graph:

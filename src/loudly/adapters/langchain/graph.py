@@ -13,7 +13,6 @@ from uuid import UUID
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import END
 from langgraph.pregel import Pregel
 
 from loudly.adapters.langchain.graph_run import Graph, GraphRun, keeps_messages
@@ -60,7 +59,7 @@ class _Watched(Pregel[Any, Any, Any, Any]):
     def stream(self, input: Any, config: RunnableConfig | None = None, **given: Any) -> Iterator[Any]:
         with _begin(self, input, config) as run:
             if run.resumes and run.thread:
-                run.take_up(self.get_state(run.thread))
+                run.resume_from(self.get_state(run.thread))
             try:
                 while True:
                     yield from run.timed(super().stream(input, run.config(), **given))
@@ -74,10 +73,8 @@ class _Watched(Pregel[Any, Any, Any, Any]):
                     with _logging_failure():
                         # By its id, it comes without an unfinished round's writes, which an update drops.
                         state = self.get_state(self.get_state(run.thread).config)
-                        if added := run.missing_results(state.values) + answers:
-                            self.update_state(run.thread, {"messages": added}, run.writer(state))
-                        if answers:
-                            self.update_state(run.thread, None, END)
+                        for update in run.checkpoint_updates(state, answers):
+                            self.update_state(run.thread, *update)
                 if not answers:
                     raise
             graph, closing_input, config = run.closing_graph(*answers)
@@ -88,7 +85,7 @@ class _Watched(Pregel[Any, Any, Any, Any]):
     ) -> AsyncIterator[Any]:
         with _begin(self, input, config) as run:
             if run.resumes and run.thread:
-                run.take_up(await self.aget_state(run.thread))
+                run.resume_from(await self.aget_state(run.thread))
             try:
                 while True:
                     async with aclosing(
@@ -105,10 +102,8 @@ class _Watched(Pregel[Any, Any, Any, Any]):
                 if run.thread:
                     with _logging_failure():
                         state = await self.aget_state((await self.aget_state(run.thread)).config)
-                        if added := run.missing_results(state.values) + answers:
-                            await self.aupdate_state(run.thread, {"messages": added}, run.writer(state))
-                        if answers:
-                            await self.aupdate_state(run.thread, None, END)
+                        for update in run.checkpoint_updates(state, answers):
+                            await self.aupdate_state(run.thread, *update)
                 if not answers:
                     raise
             graph, closing_input, config = run.closing_graph(*answers)

@@ -1,11 +1,7 @@
 """One run of a watched graph, seen from outside: its start, a further pass, and what follows a stop."""
 
-import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from concurrent import futures
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import nullcontext
-from contextvars import copy_context
-from functools import partial
 from typing import Annotated, Any, Self, TypedDict
 from uuid import uuid4
 
@@ -15,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphBubbleUp, GraphDrained
-from langgraph.graph import START, StateGraph, add_messages
+from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
@@ -25,20 +21,14 @@ from loudly.adapters.langchain.callbacks import Recorder
 from loudly.adapters.langchain.tool_nodes import tool_nodes
 from loudly.adapters.loop_watcher import LoopWatcher
 from loudly.adapters.reading import field
+from loudly.adapters.timed_streams import until_deadline, until_deadline_async
 from loudly.recorder import notes
-from loudly.recorder.daemon_pool import DaemonPool
 from loudly.recorder.delegation import InsideTool
 from loudly.recorder.stop import AgentHalt
 from loudly.trace.builder import Briefing
 from loudly.trace.events import ToolSpec
 
 Graph = Pregel[Any, Any, Any, Any]
-
-# A run starts at its first call, when its model is known. With `max_seconds` it waits no longer than this.
-_SECONDS_TO_START = 0.25
-# For a cancelled graph to finish its writes to the checkpoint.
-_SECONDS_TO_UNWIND = 1
-_END = object()
 
 
 def keeps_messages(graph: Graph) -> bool:
@@ -89,8 +79,8 @@ class GraphRun:
         if refusal:
             raise refusal from None
 
-    def take_up(self, snapshot: StateSnapshot) -> None:
-        self._agent.take_up(snapshot.values)
+    def resume_from(self, snapshot: StateSnapshot) -> None:
+        self._agent.resume_from(snapshot.values)
 
     def config(self) -> RunnableConfig:
         """For the next pass. Our handler is first, so that the others see no start of what it refuses."""
@@ -129,24 +119,32 @@ class GraphRun:
         return {**_as_dict(self._given), **_as_dict(output), "messages": [*history, told]}
 
     def timed(self, chunks: Iterator[Any]) -> Iterator[Any]:
-        return self._timed(chunks) if self._is_timed else chunks
+        return until_deadline(self.loop, chunks) if self._is_timed else chunks
 
     def timed_async(self, chunks: Any) -> AsyncGenerator[Any, None]:
-        return self._timed_async(chunks) if self._is_timed else chunks
+        return until_deadline_async(self.loop, chunks) if self._is_timed else chunks
 
     def is_stopped(self, error: BaseException) -> bool:
         """Whether the whole run is stopped, and this is its own graph."""
         if self.loop.manager is not None or not self.loop.has_started:
             return False
         self._agent.record_failures()
-        run = self.loop.live.run
-        if isinstance(error, AgentHalt) and (finding := run.steering.stopped.get(error.agent)):
+        if isinstance(error, AgentHalt):
             # No `ToolNode` was there to take the report of the agent that was to be stopped alone.
-            run.stop(finding)
-        self._recorder.is_over = run.trip is not None
+            self.loop.stop_with(error)
+        self._recorder.is_over = self.loop.live.run.trip is not None
         return self._recorder.is_over
 
-    def missing_results(self, state: Any) -> list[BaseMessage]:
+    def checkpoint_updates(
+        self, snapshot: StateSnapshot, answers: list[AIMessage]
+    ) -> Iterator[tuple[dict[str, Any] | None, str | None]]:
+        """What leaves a stopped run's thread fit to go on, as the arguments of `update_state`."""
+        if added := [*self._missing_results(snapshot.values), *answers]:
+            yield {"messages": added}, self._writer(snapshot)
+        if answers:
+            yield None, END
+
+    def _missing_results(self, state: Any) -> list[BaseMessage]:
         """Providers refuse a history in which a request has no result."""
         if (trip := self.loop.live.run.trip) is None:
             return []
@@ -157,13 +155,13 @@ class GraphRun:
             for call in values.open_requests(values.messages_in(state))
         ]
 
-    def writer(self, snapshot: StateSnapshot) -> str | None:
+    def _writer(self, snapshot: StateSnapshot) -> str | None:
         """The node in whose name results are written, so that the graph goes on from there."""
         waiting, nodes = snapshot.next, [name for name, _ in tool_nodes(self._graph)]
         return next(iter([name for name in nodes if name in waiting] or nodes[:1] or waiting), None)
 
-    def history(self) -> list[BaseMessage]:
-        return [*values.messages_in(self._recorder.state), *self.missing_results(self._recorder.state)]
+    def _history(self) -> list[BaseMessage]:
+        return [*values.messages_in(self._recorder.state), *self._missing_results(self._recorder.state)]
 
     def closing_answer(self) -> AIMessage:
         def ask(prompt: str) -> BaseMessage:
@@ -183,7 +181,7 @@ class GraphRun:
         keys: dict[str, Any] = dict.fromkeys(self._graph.stream_channels_list, Any)
         schema = TypedDict("State", keys | {"messages": Annotated[list[Any], add_messages]})  # type: ignore[misc]
         builder = StateGraph(schema).add_node("loudly", lambda state: {"messages": [answer]})
-        state = _as_dict(self._recorder.state) | {"messages": self.history()}
+        state = _as_dict(self._recorder.state) | {"messages": self._history()}
         state.pop("structured_response", None)
         graph = builder.add_edge(START, "loudly").compile(checkpointer=False, name=self._graph.name)
         graph.stream_mode = self._graph.stream_mode
@@ -197,7 +195,7 @@ class GraphRun:
         return self._recorder.model
 
     def _closing_messages(self, prompt: str) -> list[BaseMessage]:
-        history = [each for each in self.history() if each.type != "system"]
+        history = [each for each in self._history() if each.type != "system"]
         return [*self._recorder.system, *history, HumanMessage(prompt)]
 
     def _plain_config(self) -> RunnableConfig:
@@ -214,49 +212,10 @@ class GraphRun:
         for callbacks in (self._config.get("callbacks"), ensure_config().get("callbacks")):
             for handler in callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else ():
                 parent_id = field(callbacks, "parent_run_id")
-                if isinstance(handler, Recorder) and (place := handler.places.get(parent_id)):
+                if isinstance(handler, Recorder) and (parent := handler.runnables.get(parent_id)):
                     self._outer = handler
-                    return nullcontext() if place.is_in_tool else InsideTool(place.agent.loop.live)
+                    return nullcontext() if parent.is_in_tool else InsideTool(parent.agent.loop.live)
         return nullcontext()
-
-    def _timed(self, chunks: Any) -> Iterator[Any]:
-        """The graph runs on another thread, so that a call or a node that hangs can be left behind."""
-        pool = DaemonPool()
-        try:
-            while True:
-                future = pool.submit(lambda: next(chunks, _END))
-                if self.loop.has_started or not futures.wait([future], _SECONDS_TO_START).done:
-                    self.loop.live.run.time_limit.result_of(future)
-                if (chunk := future.result()) is _END:
-                    return
-                yield chunk
-        except GeneratorExit:
-            chunks.close()
-            raise
-        finally:
-            pool.close()
-
-    async def _timed_async(self, chunks: Any) -> AsyncGenerator[Any, None]:
-        context = copy_context()
-        while True:
-            task = asyncio.create_task(_next_chunk(chunks), context=context)
-            try:
-                if self.loop.has_started or not (await asyncio.wait([task], timeout=_SECONDS_TO_START))[0]:
-                    await self.loop.live.run.time_limit.wait_async(partial(asyncio.ensure_future, task))
-            finally:
-                if task.cancel():
-                    await asyncio.wait([task], timeout=_SECONDS_TO_UNWIND)
-            if (chunk := task.result()) is _END:
-                return
-            try:
-                yield chunk
-            except GeneratorExit:
-                await chunks.aclose()
-                raise
-
-
-async def _next_chunk(chunks: AsyncIterator[Any]) -> Any:
-    return await anext(chunks, _END)
 
 
 def _without_checkpoint(configured: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """A model as a watched run calls it: recorded, held to the deadline, and told of nudges."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,8 +18,10 @@ from loudly.adapters.openai_agents.reading import (
     name_of,
     read_items,
     spec_of,
+    tool_asked,
 )
 from loudly.adapters.openai_agents.run import SdkRun
+from loudly.adapters.timed_streams import closing_async, until_deadline_async
 from loudly.importers.messages import results_by_id, text_of
 from loudly.recorder.calls import OpenModelCall
 from loudly.recorder.loop_calls import CallRejected
@@ -87,8 +88,10 @@ class WatchedModel:
         try:
             loop, call = self._begin(request)
             events = request.stream(self._model)
-            async with aclosing(_until_deadline(loop, events)) as timely:
-                async for event in timely:
+            if loop.live.run.abandons_calls:
+                events = until_deadline_async(loop, events)
+            async with closing_async(events):
+                async for event in events:
                     if event.type == "response.output_item.done":
                         items.append(event.item)
                     elif event.type in ("response.completed", "response.incomplete"):
@@ -139,7 +142,7 @@ class WatchedModel:
         """Records the requests that reached no tool, and gives the note that the turn has earned."""
         run = self._run
         # No hook tells of a call that a guardrail turned down, but the model is shown why.
-        unreached = [id for id, asked in run.requests.items() if loop.knows(asked.name)]
+        unreached = [id for id, tool in run.requests.items() if loop.knows(tool)]
         results = results_by_id(request.input) if unreached else {}
         for id in unreached:
             if id in results:
@@ -171,14 +174,16 @@ class WatchedModel:
     def _goes_on(self, loop: ToolLoop, call: OpenModelCall, request: _Request, reply: ModelResponse) -> bool:
         """Records the reply. True if it must not end the run: its answer is refused, or there is a stop."""
         run = self._run
-        run.requests = {item.call_id: item for item in reply.output if item.type == "function_call"}
+        run.requests = {
+            each.call_id: tool_asked(each) for each in reply.output if each.type == "function_call"
+        }
         try:
             call.returned(reply)
             if _record_hosted_calls(loop, reply) or not loop.is_steered:
                 return False
             return any(not run.answer(value) for value in _answer_in(reply, request.output_schema))
         except Halt as halt:
-            if not run.halted(halt):
+            if not run.answers_after(halt):
                 raise
             return True
 
@@ -186,7 +191,7 @@ class WatchedModel:
         """One that gives the closing answer of `on_stop="answer"`. Without that option, raises the halt."""
         run, usage = self._run, Usage()
         wants_text = request.output_schema is None or request.output_schema.is_plain_text()
-        if not (run.root and run.root.has_started and run.halted(halt) and wants_text):
+        if not (run.root and run.answers_after(halt) and wants_text):
             raise halt
 
         async def ask(prompt: str) -> Any:
@@ -201,32 +206,6 @@ class WatchedModel:
             run.end_hand_off(halt)
         text = await run.root.live.closing_answer_async(OPENAI_AGENTS.read_reply, ask)
         return ScriptedModel([ModelStep([assistant_message(text)], usage, response_id=None)])
-
-
-async def _until_deadline(loop: ToolLoop, events: Any) -> Any:
-    """One task reads the whole stream, since a model's span must end in the context in which it began."""
-    run, queue = loop.live.run, asyncio.Queue[Any]()
-
-    async def read() -> None:
-        async for event in events:
-            queue.put_nowait(event)
-
-    if not run.abandons_calls:
-        try:
-            async for event in events:
-                yield event
-        finally:
-            if hasattr(events, "aclose"):
-                await events.aclose()
-        return
-    reader = asyncio.ensure_future(run.time_limit.wait_async(read))
-    reader.add_done_callback(lambda _: queue.put_nowait(None))
-    try:
-        while (event := await queue.get()) is not None:
-            yield event
-        await reader
-    finally:
-        reader.cancel()
 
 
 def _record_unfinished_reply(call: OpenModelCall, error: Exception) -> None:

@@ -131,7 +131,7 @@ async def _invoke_function_tool(original: _Async, /, **given: Any) -> Any:
     except AwaitsApproval:
         return outcomes[0]
     except Halt as halt:
-        if not (run.root and run.root.has_started and run.halted(halt)):
+        if not run.answers_after(halt):
             raise
         output = outcomes[0].output if outcomes else notes.missing_result(str(halt))
     if outcomes and output is outcomes[0].output:

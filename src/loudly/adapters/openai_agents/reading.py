@@ -16,7 +16,7 @@ from loudly.trace.usage import read_usage
 
 
 class AwaitsApproval(Exception):
-    """Carries what the SDK gave for a call that waits for a person, past the record of results."""
+    """Leaves a call open in the record: it waits for a person, and has no result yet."""
 
 
 class UnfinishedReply(NamedTuple):
@@ -41,6 +41,11 @@ def name_of(tool: Tool) -> str:
     return tool.qualified_name if isinstance(tool, FunctionTool) else tool.name
 
 
+def tool_asked(call: Any) -> str:
+    """The name that a `function_call` item asks for, as `name_of` gives it."""
+    return str(call.name) if call.namespace in (None, call.name) else f"{call.namespace}.{call.name}"
+
+
 def arguments_of(given: Any) -> dict[str, Any]:
     return as_arguments(decoded(given) if isinstance(given, str) else given)
 
@@ -61,8 +66,8 @@ def _read_response(response: ModelResponse | UnfinishedReply) -> Reply:
         response = response.response
     for item in response.output:
         if item.type == "function_call":
-            name = f"{item.namespace}.{item.name}" if item.namespace not in (None, item.name) else item.name
-            requests.append({"id": item.call_id, "name": name, "arguments": arguments_of(item.arguments)})
+            arguments = arguments_of(item.arguments)
+            requests.append({"id": item.call_id, "name": tool_asked(item), "arguments": arguments})
         elif item.type != "reasoning":
             said = read_items([item])
             texts += [said.text] if item.type == "message" else []

@@ -27,8 +27,8 @@ class SdkRun:
         """`caller` is the loop of the agent that runs this one through `as_tool`."""
         self.root: ToolLoop | None = None
         self.is_paused = False
-        # By id, the latest reply's requests that have not reached a tool.
-        self.requests: dict[str, Any] = {}
+        # By id, the tools of the latest reply's requests that have not reached them.
+        self.requests: dict[str, str] = {}
         # By id, the requests that waited for approval when the run paused, and have not reached a tool since.
         waiting = given.get_interruptions() if isinstance(given, RunState) else []
         self.awaited = {item.call_id: item for item in waiting}
@@ -65,17 +65,14 @@ class SdkRun:
             self._agent = agent
         return self.loop
 
-    def halted(self, halt: Halt) -> bool:
-        """Whether the run is to go on to a closing answer."""
-        assert self.root is not None
-        live, child = self.root.live, self._handed_to
+    def answers_after(self, halt: Halt) -> bool:
+        """Whether the run is to go on to a closing answer. A hand-off's stop becomes the root's."""
+        if self.root is None or not self.root.has_started:
+            return False
+        child = self._handed_to
         if isinstance(halt, AgentHalt) and child is not None and halt.agent == child.live.agent:
-            # Nobody waits for the report of an agent that was handed off to, so it cannot be stopped alone.
-            if self.root.manager is None:
-                live.run.stop(live.run.steering.stopped[halt.agent])
-            elif live.agent not in live.run.steering.stopped:
-                live.run.steering.stop_agent(live.run.steering.stopped[halt.agent], live.agent)
-        return live.answers_after_stop
+            self.root.stop_with(halt)
+        return self.root.live.answers_after_stop
 
     def answer(self, value: Any) -> bool:
         """False if a nudge refuses it."""
@@ -118,8 +115,8 @@ class SdkRun:
         """Raises `Tripped` if the run was stopped, or under `as_tool` `Halt`."""
         if self.root is None:
             return
-        if isinstance(error, Halt) and self.root.has_started:
-            self.halted(error)
+        if isinstance(error, Halt):
+            self.answers_after(error)
         error = error or self._step_limit
         try:
             with suppress(Halt):

@@ -29,7 +29,7 @@ def fresh_copy(agent: Any) -> Any:
     if isinstance(own := getattr(agent, "python_executor", None), Sandbox):
         made.python_executor = own._clone()
         made.python_executor._functions = dict(own._functions)
-    _carry_over(agent, made)
+    _copy_callbacks_and_options(agent, made)
     return made
 
 
@@ -53,13 +53,12 @@ def tool_calling_twin(agent: Any) -> Any:
     twin.state = dict(agent.state)
     if isinstance(agent.python_executor, Sandbox):
         confine_team(twin, agent.python_executor, None)
-    _carry_over(agent, twin)
+    _copy_callbacks_and_options(agent, twin)
     agent.cleanup()
     return twin
 
 
-def _carry_over(agent: Any, made: Any) -> None:
-    """The user's callbacks, and what `watch` was told."""
+def _copy_callbacks_and_options(agent: Any, made: Any) -> None:
     made.step_callbacks = CallbackRegistry()
     for kind, callbacks in agent.step_callbacks._callbacks.items():
         for callback in callbacks:

@@ -157,6 +157,8 @@ def _watched_agent(scene: Scene, folder: Path, *, sandbox: bool) -> Any:
         writes=["write_file", "save_note", "delete_file"],
         max_tokens=scene.max_tokens,
         max_seconds=300,
+        # So that a `max_cost` in the settings can be held, and is never reached.
+        prices={"scripted": {"input": 0, "output": 0}},
         repeats=3,
         expect_write=False,
         polls=[],

@@ -1,5 +1,6 @@
 """Finds the user's smolagents agent or tools. smolagents is slow to import, so that waits for the call."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,7 @@ def load_tools(spec: str) -> list[Any]:
     from smolagents import MultiStepAgent, Tool
 
     if spec.rpartition(":")[2].isidentifier() and ":" in spec:
-        found = load_object(spec)
-        if callable(found) and not isinstance(found, Tool | MultiStepAgent):
-            with users_code(spec):
-                found = found()
-        candidates = [found]
+        candidates = [load_tool_holder(spec)]
     else:
         candidates = [value for name, value in vars(load_module(spec)).items() if not name.startswith("_")]
     tools: dict[str, Any] = {}
@@ -46,3 +43,30 @@ def load_tools(spec: str) -> list[Any]:
     if not tools:
         raise LoadError(f"{spec} holds no tool: mark functions with smolagents' @tool, or make a Tool")
     return list(tools.values())
+
+
+def load_tool_holder(spec: str) -> Any:
+    """The tool, list or agent that `FILE.py:NAME` names, or that a function of that name builds."""
+    from smolagents import MultiStepAgent, Tool
+
+    found = load_object(spec)
+    if not callable(found) or isinstance(found, Tool | MultiStepAgent):
+        return found
+    # A tool that lacks its decorator must not be taken for a function that builds one.
+    if inspect.isfunction(found) and not _may_build(found):
+        raise LoadError(
+            f"{spec} is a plain function: mark it with smolagents' @tool, "
+            "or name one that takes no arguments and returns tools or an agent"
+        )
+    with users_code(spec):
+        return found()
+
+
+def _may_build(function: Any) -> bool:
+    signature = inspect.signature(function)
+    try:
+        signature.bind()
+    except TypeError:
+        return False
+    result = getattr(signature.return_annotation, "__name__", signature.return_annotation)
+    return result not in ("str", "int", "float", "bool", "None", None)

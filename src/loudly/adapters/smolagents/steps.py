@@ -8,6 +8,7 @@ from smolagents import AgentError, TaskStep
 
 from loudly.recorder.live_agent import LiveAgent
 from loudly.recorder.stop import Halt
+from loudly.rerun.playback import STOPPED_NOTICE
 from loudly.rules.hints import view_hash
 from loudly.sandbox.errors import CodeError
 from loudly.trace.builder import describe
@@ -50,7 +51,7 @@ def end_step(live: LiveAgent, step: Any, cut: StepError | None = None) -> None:
         error = error_of(step, describe(step.error))
     elif trip is not None and step.observations is None:
         # A run that goes on with `reset=False` should not show the model a call without an outcome.
-        step.observations = f"This step was stopped before it finished: {trip.message}"
+        step.observations = f"{STOPPED_NOTICE} {trip.message}"
         error = StepError(message=f"Stopped by {trip.rule}.", hash="", kind="stopped")
     live.end_step(None if step.observations is None else describe(step.observations), error)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from smolagents import MultiStepAgent, Tool
 
-from loudly.adapters.loading import LoadError, load_module, load_object, users_code
+from loudly.adapters.loading import LoadError, load_module, users_code
 from loudly.adapters.smolagents.describe import tool_spec
+from loudly.adapters.smolagents.loading import load_tool_holder
 from loudly.settings import Privacy
 from loudly.trace.builder import stored_spec
 from loudly.trace.capture import Capture
@@ -59,27 +60,7 @@ def find_toolsets(place: str) -> Toolsets:
 def _named(place: str) -> Any:
     if ":" not in place or place.endswith(".py"):
         return [value for name, value in vars(load_module(place)).items() if not name.startswith("__")]
-    found = load_object(place)
-    if not callable(found) or isinstance(found, Tool | MultiStepAgent):
-        return found
-    # A tool that lacks its decorator must not be taken for a function that builds one.
-    if inspect.isfunction(found) and not _may_build(found):
-        raise LoadError(
-            f"{place} is a plain function: mark it with smolagents' @tool, "
-            "or name one that takes no arguments and returns tools or an agent"
-        )
-    with users_code(place):
-        return found()
-
-
-def _may_build(function: Any) -> bool:
-    signature = inspect.signature(function)
-    try:
-        signature.bind()
-    except TypeError:
-        return False
-    result = getattr(signature.return_annotation, "__name__", signature.return_annotation)
-    return result not in ("str", "int", "float", "bool", "None", None)
+    return load_tool_holder(place)
 
 
 def _tools_and_agents(value: Any, seen: set[int], depth: int = 0) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from smolagents.monitoring import Timing, TokenUsage
 
 from loudly.adapters.smolagents.steering import NoticeStep
 from loudly.rerun.checkpoint import Conversation, Turn
-from loudly.rerun.playback import was_cut
+from loudly.rerun.playback import STOPPED_NOTICE, was_cut
 from loudly.trace import events as ev
 from loudly.values import decode
 
@@ -103,7 +103,7 @@ def _action(agent: Any, turn: Turn, number: int, call_id: str) -> ActionStep:
         step.tool_calls = requests_of(agent, turn.reply) or None
     step.model_output = message.content
     if end is None:
-        step.observations = f"This step was stopped before it finished: {turn.why_cut}"
+        step.observations = f"{STOPPED_NOTICE} {turn.why_cut}"
     else:
         step.observations = end.output if end.output_hash else None
         step.error = _RecordedError(end.error.message) if end.error and not was_cut(end) else None

@@ -10,6 +10,7 @@ from loudly.adapters.base import BaseWatcher
 from loudly.adapters.smolagents.code_steps import runs_tools_remotely
 from loudly.adapters.smolagents.describe import agent_type, executor_name
 from loudly.adapters.smolagents.resume.resumption import Resumption
+from loudly.adapters.smolagents.team import members
 from loudly.adapters.smolagents.watcher import Watcher
 from loudly.recorder.frameworks import why_unavailable
 from loudly.render.text import safe
@@ -42,13 +43,13 @@ def prepare(agent: Any, runs: list[Run], tell: Callable[[str], None]) -> Callabl
     """Returns the function that makes the new run. Raises `CannotResume` first if that would be unsafe."""
     if confine_managed := Watcher.of(agent).before_run:
         confine_managed(agent)
-    members = _members_by_name(agent)
-    _check_members(members, runs)
+    team = _members_by_name(agent)
+    _check_members(team, runs)
     resumption = Resumption(runs[-1], Checkpoint(runs), tell)
 
     def run() -> Any:
         with Watcher.of(agent).in_turn(), ExitStack() as stack:
-            for member in members.values():
+            for member in team.values():
                 stack.enter_context(Watcher.of(member).using_hooks(resumption))
             return agent.run(runs[-1].start.task)
 
@@ -57,12 +58,9 @@ def prepare(agent: Any, runs: list[Run], tell: Callable[[str], None]) -> Callabl
 
 def _members_by_name(agent: Any) -> dict[str, Any]:
     """By name, with the agent itself under ""."""
-    team, waiting = {"": agent}, [agent]
-    while waiting:
-        for name, member in waiting.pop().managed_agents.items():
-            if name not in team:
-                team[name] = member
-                waiting.append(member)
+    team = {"": agent}
+    for manager in members(agent):
+        team = manager.managed_agents | team
     return team
 
 

@@ -19,7 +19,7 @@ from loudly.rerun.carry_over import carry_over
 from loudly.rerun.checkpoint import RESUME_NOTE, Checkpoint, Conversation, Turn, serve_finished_calls
 from loudly.rerun.notices import MOST_LISTED, describe_unfinished, history_gaps
 from loudly.rerun.side_effects import WriteFilter
-from loudly.rules.checker import check_run
+from loudly.rules.checker import check_run, is_budget
 from loudly.trace import events as ev
 from loudly.trace.run import Run
 
@@ -32,7 +32,7 @@ class Resumption(RunHooks):
     def __init__(self, run: Run, checkpoint: Checkpoint, tell: Callable[[str], None]) -> None:
         self.run, self.checkpoint, self.tell = run, checkpoint, tell
         # A budget stop is no fault in the work. After any other stop, the model is shown the evidence.
-        faulted = any(isinstance(e, ev.Trip) and e.finding.rule != "budget-burn" for e in run.events)
+        faulted = any(isinstance(e, ev.Trip) and not is_budget(e.finding) for e in run.events)
         self.evidence = evidence(run, check_run(run), _EVIDENCE_TOKENS) if faulted else ""
         self._unbuilt = {name: list(conversations) for name, conversations in checkpoint.managed.items()}
         self._handed: dict[int, Conversation] = {}
