@@ -67,7 +67,7 @@ def test_openais_cached_and_reasoning_tokens_are_recorded_and_its_response_is_no
     )
     agent = run_with(model)
     assert figures(agent) == (1200, 200, 900, 0, 150)
-    assert events(recorded(agent), ModelCall)[0].model == "gpt-5"
+    assert recorded(agent).start.model == "gpt-5"
     assert response.id.encode() not in loudly.last_run(agent).path.read_bytes()
 
 
@@ -130,7 +130,7 @@ def test_cached_tokens_count_towards_the_cap():
         run_with(Replying(BEDROCK, TokenUsage(10, 5)), max_tokens=500)
 
 
-def test_each_call_names_the_model_that_made_it():
+def test_a_call_names_its_model_where_that_is_not_the_runs():
     class Escalating(Replying):
         def generate(self, messages, **_):
             agent.model = Replying(model_id="large")
@@ -138,4 +138,5 @@ def test_each_call_names_the_model_that_made_it():
 
     agent = loudly.watch(CodeAgent([], Escalating(model_id="small"), verbosity_level=-1))
     agent.run("Go.")
-    assert [call.model for call in events(recorded(agent), ModelCall)] == ["small", "large"]
+    run = recorded(agent)
+    assert (run.start.model, [call.model for call in events(run, ModelCall)]) == ("small", [None, "large"])

@@ -19,7 +19,7 @@ from scripted import tool_call
 import loudly
 from loudly.adapters.smolagents.team import release
 from loudly.store.opening import open_store
-from loudly.trace.events import AgentStop
+from loudly.trace.events import AgentStop, Trip
 
 CLERK = {"name": "clerk", "description": "Looks."}
 ASK, DONE = tool_call("clerk", task="Look."), tool_call("final_answer", answer="done")
@@ -37,10 +37,10 @@ def interrupt_once(*_):
     raise KeyboardInterrupt
 
 
-def assert_interrupted(manager, **options):
+def assert_interrupted(manager, outcome="interrupted", **options):
     def main():
         signal.signal(signal.SIGINT, interrupt_once)
-        loudly.watch(manager, stop_scope="agent", **options)
+        loudly.watch(manager, **{"stop_scope": "agent"} | options)
         with pytest.raises(KeyboardInterrupt):
             manager.run("Look.")
         # With a time limit the calls are on other threads, which must not go on.
@@ -51,7 +51,7 @@ def assert_interrupted(manager, **options):
     ended = Trial(main).end()
     assert (ended.code, ended.err) == (0, ""), ended.err
     (report,) = open_store().reports()
-    assert (report.outcome, report.notes, ended.out) == ("interrupted", [], "1 3\n")
+    assert (report.outcome, report.notes, ended.out) == (outcome, [], "1 3\n")
 
 
 @pytest.mark.parametrize("moment", ["in its last call", "as its last step ends"])
@@ -80,7 +80,8 @@ def test_ctrl_c_at_the_third_repeat(kind, options, moment, request):
     assert_interrupted(manager, sandbox=kind == "sandbox", **options)
 
 
-def test_ctrl_c_while_the_stopped_agent_waits_for_a_parallel_call():
+@pytest.mark.parametrize(("scope", "outcome"), [("agent", "interrupted"), ("run", "stopped")])
+def test_ctrl_c_while_the_stopped_agent_waits_for_a_parallel_call(scope, outcome):
     has_begun = threading.Event()
 
     def look():
@@ -89,11 +90,11 @@ def test_ctrl_c_while_the_stopped_agent_waits_for_a_parallel_call():
 
     def slow():
         has_begun.set()
-        wait_for(lambda: events(recorded(manager), AgentStop), 10)
+        wait_for(lambda: events(recorded(manager), AgentStop | Trip), 10)
         press_ctrl_c()
 
     both = tool_call("look")
     both.tool_calls += tool_call("slow").tool_calls
     clerk = calling_agent([*[tool_call("look")] * 2, both], [make_tool(look), make_tool(slow)], **CLERK)
     manager = calling_agent([ASK, DONE], managed_agents=[clerk])
-    assert_interrupted(manager)
+    assert_interrupted(manager, outcome, stop_scope=scope, on_stop="answer")

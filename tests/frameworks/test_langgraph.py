@@ -464,11 +464,20 @@ def test_the_example(capsys):
     assert "after 3 calls." in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("options", [{}, {"max_seconds": 60}], ids=len)
-def test_a_stream_that_is_dropped_ends_its_run(options):
-    graph = loudly.watch(create_agent(model(PRICE, ANSWER), Shop().tools), **options)
-    chunks = graph.stream(asking(TASK))
-    next(chunks)
-    chunks.close()
-    assert loudly.last_run(graph).outcome == "unknown"
+def test_a_stream_that_is_dropped_ends_its_run_and_calls_no_more(options, is_async):
+    async def drop(chunks):
+        await anext(chunks)
+        await asyncio.sleep(0.05)
+        await chunks.aclose()
+
+    chat = model(PRICE, ANSWER)
+    graph = loudly.watch(create_agent(chat, Shop().tools), **options)
+    if is_async:
+        run_async(drop(graph.astream(asking(TASK))))
+    else:
+        next(chunks := graph.stream(asking(TASK)))
+        chunks.close()
+    assert (loudly.last_run(graph).outcome, len(chat.script.seen)) == ("unknown", 1)
     assert recorded(graph, ev.RunEnd)

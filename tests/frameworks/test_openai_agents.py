@@ -396,9 +396,8 @@ def test_the_responses_api_is_sent_the_same_requests(through_responses):
     assert through_responses(scripts[1], shop_tools(), {"max_seconds": 60, "max_cost": 1}) == ANSWER
     assert scripts[0].requests == scripts[1].requests
     calls = recorded(through_responses.agent, ev.ModelCall)
-    assert [(made.model, made.tokens - made.output_tokens, made.cached_tokens) for made in calls] == [
-        ("gpt-5", INPUT, 40)
-    ] * 2
+    assert recorded(through_responses.agent).start.model == "gpt-5"
+    assert [(made.tokens - made.output_tokens, made.cached_tokens) for made in calls] == [(INPUT, 40)] * 2
 
 
 def test_a_conversation_on_the_server_is_told_of_a_nudge_once(through_responses):

@@ -48,7 +48,8 @@ class OpenCall(ABC, Generic[Start]):
     def raised(self, error: BaseException) -> None:
         if self._end():
             self._record_error(error)
-        if not isinstance(error, Halt):
+        # A stop must not take the place of Ctrl-C, or `on_stop="answer"` would swallow it.
+        if not isinstance(error, (Halt, KeyboardInterrupt)):
             self._run.gate(self._agent.agent)
 
     def make(self, function: Callable[[], T]) -> T:

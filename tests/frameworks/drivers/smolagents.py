@@ -48,7 +48,6 @@ class Smolagents(Driver):
         "many at once": "an agent has one memory",
         "output types": "an answer is whatever `final_answer` is given",
         "rejected requests": "they are recorded as the step's error",
-        "cut replies": "a reply that was cut off is not marked",
         "mcp": "smolagents' client needs mcpadapt, which is not installed",
         "refusals": "everything works",
     }
@@ -62,6 +61,9 @@ class Smolagents(Driver):
             agent.stream_outputs = isinstance(agent.model, OpenAIModel)
             return list(agent.run(task, stream=True, max_steps=max_steps))[-1].output
         return agent.run(task, max_steps=max_steps)
+
+    def run_many(self, agent, tasks):
+        return [self.run(agent, task) for task in tasks]
 
 
 DRIVER = Smolagents()

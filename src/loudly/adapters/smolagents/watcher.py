@@ -132,7 +132,9 @@ class Watcher(BaseWatcher):
             # It was taken for this very run, by `run`, `resume` or a manager.
             return nullcontext(own)
         caller = current_turn.get()
-        return self._turns.take((caller and caller.live) or (self.setup and manager_for(self.setup)))
+        if caller is not None and caller.live is not None:
+            return self._turns.take(caller.live)
+        return self._turns.take(manager_for(self.setup) if self.setup else None)
 
     def find_live(self) -> LiveAgent | None:
         turn = self._find_turn()
