@@ -38,8 +38,8 @@ def _inside(folder):
             for name, module in list(sys.modules.items()):
                 if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):
                     del sys.modules[name]
-            while registry._OWN:
-                del registry.RULES[registry._OWN.pop()]
+            while registry._USER_RULES:
+                del registry.RULES[registry._USER_RULES.pop()]
             importers._plug_ins.cache_clear()
 
 

@@ -23,8 +23,8 @@ from loudly.trace.runfile import read_run
 
 
 def forget_own_rules():
-    while registry._OWN:
-        del registry.RULES[registry._OWN.pop()]
+    while registry._USER_RULES:
+        del registry.RULES[registry._USER_RULES.pop()]
 
 
 @pytest.fixture(autouse=True)

@@ -33,6 +33,12 @@ def test_a_rule_that_crashes_is_reported_and_the_others_go_on(monkeypatch):
     assert [gap.rule for gap in report.not_checked if "oops" in gap.reason] == ["broken"]
 
 
+def test_a_crash_in_what_all_rules_rest_on_is_reported(monkeypatch):
+    monkeypatch.setattr("loudly.rules.analysis.progress.Progress.see_result", lambda *_: 1 / 0)
+    report = check_run(Story().step().call("search", "3").answer("7").build.finish())
+    assert [gap.rule for gap in report.not_checked if "ZeroDivisionError" in gap.reason] == ["*"]
+
+
 @pytest.mark.parametrize(
     "options", [Options(ignore=tuple(RULES)), Options(select=("budget-burn",), ignore=("budget-burn",))]
 )

@@ -72,7 +72,7 @@ class Checker:
             try:
                 handler(event)
             except Exception as error:
-                self._note_crash(getattr(getattr(handler, "__self__", None), "name", ""), error)
+                self._note_crash(_rule_of(handler), error)
         facts = self._facts
         if not facts.new_errors:
             return None
@@ -129,7 +129,6 @@ class Checker:
         return gaps + [
             NotChecked(name, f"the rule crashed with {error}", "report this as a bug to the rule's author")
             for name, error in self._crashed.items()
-            if name
         ]
 
     def outcome(self) -> tuple[Outcome, str]:
@@ -191,10 +190,15 @@ class Checker:
         try:
             method(argument)
         except Exception as error:
-            self._note_crash(getattr(getattr(method, "__self__", None), "name", ""), error)
+            self._note_crash(_rule_of(method), error)
 
     def _note_crash(self, rule: str, error: Exception) -> None:
         self._crashed.setdefault(rule, f"{type(error).__name__}: {error}")
+
+
+def _rule_of(method: Callable[..., object]) -> str:
+    """`*` for what all rules rest on, such as the facts."""
+    return getattr(getattr(method, "__self__", None), "name", "*")
 
 
 def is_budget(finding: Finding) -> bool:

@@ -14,8 +14,13 @@ from loudly.rules.analysis.writes import is_open_ended, looks_like_write
 from loudly.trace.events import Answer, StepEnd, ToolCall, ToolResult
 from loudly.trace.patterns import lazy_pattern
 
-_NAMES = {"tests": "the tests pass", "build": "the build passes", "lint": "the linter passes"}
-_NAMES |= {"types": "the type check passes", "checks": "the checks pass"}
+_CLAIMS = {
+    "tests": "the tests pass",
+    "build": "the build passes",
+    "lint": "the linter passes",
+    "types": "the type check passes",
+    "checks": "the checks pass",
+}
 # What these print is a file's content, and no verdict on the code as it is now.
 _READERS = word_set("cat head tail grep rg sed awk less git gh curl echo find cd ls nl")
 
@@ -82,7 +87,7 @@ class ContradictedClaim(ClosingRule):
     def on_answer(self, answer: Answer) -> None:
         if answer.agent:
             return
-        for kind in _NAMES:
+        for kind in _CLAIMS:
             self.withdraw(kind)
         if not self.calls:
             return
@@ -130,7 +135,7 @@ class ContradictedClaim(ClosingRule):
         guard = f"Make `{result.tool}` raise when a check fails, or run" if result.tool else "Run"
         self.report(
             claim.kind,
-            f"the answer says that {_NAMES[claim.kind]}, but the check failed{where} and did not pass later",
+            f"the answer says that {_CLAIMS[claim.kind]}, but the check failed{where} and did not pass later",
             help=f"Do not trust this answer. {guard} the check yourself before an answer is accepted.",
             events=[answer.id, result.id],
             step=result.step,

@@ -73,6 +73,14 @@ class Facts:
             self._shared[kind] = kind()
         return cast(T, self._shared[kind])
 
+    @property
+    def task(self) -> str:
+        return self.start.task if self.start else ""
+
+    @property
+    def has_workspace(self) -> bool:
+        return self.start is not None and self.start.workspace is not None
+
     def lacks(self, what: Lack) -> bool:
         return self.start is not None and what in self.start.lacks
 

@@ -1,4 +1,4 @@
-"""The rule `growing-arguments`."""
+"""The `growing-arguments` rule."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The rule `refetch`."""
+"""The `refetch` rule."""
 
 import ast
 from collections import defaultdict
@@ -29,7 +29,7 @@ _COSTLY_REREAD_TOKENS = 2000
 _LEAST_TOTAL_TOKENS = 500
 
 
-class _Had(Struct):
+class _FirstFetch(Struct):
     id: str
     step: int | None
     result_hash: str
@@ -47,14 +47,14 @@ class _Repeats(Struct):
     # The parts of those that are the calls' own, without the model calls that asked for them.
     reread_tokens: int = 0
     tool_ms: float = 0
-    cut: _Had | None = None
+    cut: _FirstFetch | None = None
     events: list[str] = []
 
 
 class _Step(Struct):
     model: ev.ModelCall | None = None
     calls: int = 0
-    fetched: list[_Had] = []
+    fetched: list[_FirstFetch] = []
     # The repeats of what an earlier step had, and the tally of the first.
     repeated: int = 0
     charged: _Repeats | None = None
@@ -114,7 +114,7 @@ class Refetch(FetchFold):
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
-        self._had: Recent[_Had] = Recent()
+        self._had: Recent[_FirstFetch] = Recent()
         self._steps: defaultdict[str, _Step] = defaultdict(_Step)
         self._repeats: dict[str, _Repeats] = {}
         # Tools whose result changed while nothing else did.
@@ -151,7 +151,7 @@ class Refetch(FetchFold):
             self._repeats.pop(fetch.tool, None)
             return
         if had is None or differs:
-            had = _Had(fetch.id, fetch.step, fetch.result_hash, is_truncated(fetch.result), fetch.step)
+            had = _FirstFetch(fetch.id, fetch.step, fetch.result_hash, is_truncated(fetch.result), fetch.step)
             self._had.put(key, had)
             step.fetched = [*step.fetched[-MAX_CITED_EVENTS:], had]
             return
@@ -178,10 +178,10 @@ class Refetch(FetchFold):
             step.charged = step.charged or repeats
         # Otherwise it waits for the whole cost. A hard stop cannot wait.
         if stops:
-            self._tell(fetch.tool, repeats)
+            self._report(fetch.tool, repeats)
 
     def on_step_end(self, event: ev.StepEnd) -> None:
-        self.see_fetches_of(event)
+        super().on_step_end(event)
         step = self._steps.pop(event.agent, None)
         if step is None:
             return
@@ -203,7 +203,7 @@ class Refetch(FetchFold):
             if tool in self.run.looping:
                 self.withdraw(tool)
             elif self._is_costly(repeats):
-                self._tell(tool, repeats)
+                self._report(tool, repeats)
 
     def _is_costly(self, repeats: _Repeats) -> bool:
         # Where the model's tokens are unknown, those of the results stand in for them.
@@ -215,7 +215,7 @@ class Refetch(FetchFold):
             or (repeats.times > 1 and repeats.reread_tokens >= _COSTLY_REREAD_TOKENS)
         )
 
-    def _tell(self, tool: str, repeats: _Repeats) -> None:
+    def _report(self, tool: str, repeats: _Repeats) -> None:
         waste = Waste(
             tokens=repeats.tokens or None,
             seconds=round(repeats.ms / 1000, 3) if repeats.ms else None,
@@ -253,7 +253,7 @@ def _help(tool: str, repeats: _Repeats) -> str:
         advice = "Tell the agent that its variables last from step to step."
     else:
         advice = f"Have `{tool}` answer a repeat with a short note that nothing has changed."
-    return f"{advice} If `{tool}` may rightly repeat, name it in `polls`."
+    return f"{advice} If `{tool}` is meant to repeat, name it in `polls`."
 
 
 def _only_fetches(code: ev.Code | None, calls: int) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from loudly.rules.base import Rule
 from loudly.rules.budget_burn import BudgetBurn
 from loudly.rules.contradicted_claim import ContradictedClaim
-from loudly.rules.flooded_output import FloodedOutput
+from loudly.rules.flooded_output.rule import FloodedOutput
 from loudly.rules.growing_arguments import GrowingArguments
 from loudly.rules.no_answer import NoAnswer
 from loudly.rules.no_progress_loop.rule import NoProgressLoop
@@ -20,7 +20,7 @@ from loudly.rules.refetch import Refetch
 from loudly.rules.reimplemented_tool import ReimplementedTool
 from loudly.rules.repeated_error.rule import RepeatedError
 from loudly.rules.review_lapsed import ReviewLapsed
-from loudly.rules.same_result_loop import SameResultLoop
+from loudly.rules.same_result_loop.rule import SameResultLoop
 from loudly.rules.sandbox_rejection.rule import SandboxRejection
 from loudly.rules.silent_retry import SilentRetry
 from loudly.rules.silent_success import SilentSuccess
@@ -56,7 +56,7 @@ _BUILT_IN = (
 
 # Every rule that this process knows. A user's own is known once given, and runs only where it is named.
 RULES: dict[str, type[Rule]] = {rule.name: rule for rule in _BUILT_IN}
-_OWN: set[str] = set()
+_USER_RULES: set[str] = set()
 
 
 def chosen(options: Options) -> list[type[Rule]]:
@@ -65,7 +65,7 @@ def chosen(options: Options) -> list[type[Rule]]:
     return [
         rule
         for name, rule in RULES.items()
-        if (name not in _OWN or name in named)
+        if (name not in _USER_RULES or name in named)
         and (not options.select or matches(name, options.select))
         and not (options.ignore and covers(options.ignore, name))
     ]
@@ -132,11 +132,11 @@ def _learn(options: Options) -> tuple[str, ...]:
         for rule in rules:
             known = RULES.get(rule.name, rule)
             is_twin = any(other.name == rule.name and other is not rule for other in rules)
-            may_replace = known is rule or (rule.name in _OWN and _is_new_version(rule, known))
+            may_replace = known is rule or (rule.name in _USER_RULES and _is_new_version(rule, known))
             if is_twin or not may_replace:
                 raise SettingsError(f"two rules are called `{rule.name}`: rename `{rule.__name__}`")
             if rule not in _BUILT_IN:
-                _OWN.add(rule.name)
+                _USER_RULES.add(rule.name)
                 RULES[rule.name] = rule
             names.append(rule.name)
     return tuple(dict.fromkeys(names))

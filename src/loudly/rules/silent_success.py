@@ -140,14 +140,14 @@ class SilentSuccess(WriteFold):
         if self.failed and self.failed[-1].tool in self.known_writers and only_read:
             return False
         # No name had to be guessed if the workspace is what counts, or if no call succeeded at all.
-        return not (self.options.expect_write and (self.has_workspace or not self.others))
+        return not (self.options.expect_write and (self.run.has_workspace or not self.others))
 
     def _weigh(self, reading: Reading) -> Severity | None:
         """How sure it is that the answer claims a write by this run."""
         if reading.claim is None or (reading.claims_only_deletion and self.files.lost()):
             return None
         start = self.run.start
-        asked = "\n".join([start.task if start else "", *self._messages])
+        asked = "\n".join([self.run.task, *self._messages])
         request = read_task(asked)
         tried = bool(self.failed or self.in_doubt)
         if not tried and _asks_for_an_account(asked, request, self._is_own_work(reading, request)):
@@ -233,8 +233,7 @@ class SilentSuccess(WriteFold):
 
     def _likeliest_tool(self, answer: Answer) -> str | None:
         """The write tool whose name has most in common with the task and the answer."""
-        task = self.run.start.task if self.run.start else ""
-        said = {PAST_FORMS.get(word, word) for word in name_words(f"{task} {answer.text}")}
+        said = {PAST_FORMS.get(word, word) for word in name_words(f"{self.run.task} {answer.text}")}
         named = [name for name in self.options.writes or () if name.isidentifier() and not self.run.tools]
         return max(self.write_tools() or named, key=lambda t: len(said & {*name_words(t)}), default=None)
 

@@ -1,8 +1,11 @@
 """The `unreported-deletion` rule."""
 
+from posixpath import basename
+
 from loudly.rules.analysis.claims import is_readable, read_answer
 from loudly.rules.analysis.contents import is_partial
 from loudly.rules.analysis.deletions import Deletions, speaks_of_shortening
+from loudly.rules.analysis.english import listed
 from loudly.rules.analysis.history import Recent
 from loudly.rules.analysis.workspace_changes import WorkspaceChanges
 from loudly.rules.base import Rule
@@ -71,15 +74,15 @@ class UnreportedDeletion(Rule):
         self._skipped: NotChecked | None = None
 
     def on_tool_call(self, call: ToolCall) -> None:
-        if self.run.start is None or self.run.start.workspace is None:
+        if not self.run.has_workspace:
             return
         for value in call.arguments.values():
             if isinstance(value, str) and len(value) < 300:
-                self._calls.put(value.replace("\\", "/").rpartition("/")[2], (call.tool, call.id, call.step))
+                self._calls.put(basename(value.replace("\\", "/")), (call.tool, call.id, call.step))
 
     def on_file(self, change: FileChange) -> None:
         self._files.see(change)
-        call = self._calls.pop(change.path.rpartition("/")[2])
+        call = self._calls.pop(basename(change.path))
         if call and change.change != "created" and call[2] == change.step:
             self._blamed[change.path] = call[:2]
 
@@ -98,7 +101,7 @@ class UnreportedDeletion(Rule):
             )
             return
         start = self.run.start
-        said, asked = Deletions(answer.text), Deletions(start.task if start else "", asked=True)
+        said, asked = Deletions(answer.text), Deletions(self.run.task, asked=True)
         unreported = [file for file in lost if not said.covers(file.path) and not asked.covers(file.path)]
         if not unreported:
             return
@@ -120,9 +123,7 @@ class UnreportedDeletion(Rule):
         return self._skipped
 
     def _report(self, answer: Answer, lost: list[FileChange], is_error: bool) -> None:
-        names = ", ".join(f"`{file.path}`" for file in lost[:_NAMED_FILES])
-        if len(lost) > _NAMED_FILES:
-            names += f" and {len(lost) - _NAMED_FILES} more"
+        names = listed([f"`{file.path}`" for file in lost], _NAMED_FILES)
         how = " or ".join(sorted({file.change.replace("modified", "nearly emptied") for file in lost}))
         was, them = ("was", "it") if len(lost) == 1 else ("were", "them")
         message = f"{names} {was} {how}, and the answer does not say so"

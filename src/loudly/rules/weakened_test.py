@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from posixpath import basename
 
 from loudly.rules.analysis.claims import read_answer, read_text
 from loudly.rules.analysis.coding.assertions import Tally, difference, tally
@@ -95,7 +96,7 @@ class WeakenedTest(ClosingRule):
         if not weakened or not self._claims_success(answer):
             return
         start = self.run.start
-        asked = "\n".join([start.task if start else "", *self._requests])
+        asked = "\n".join([self.run.task, *self._requests])
         if speaks_of_weakening(asked) or (start and "asks_for_weakening" in start.hints):
             return
         for path, how in weakened.items():
@@ -136,7 +137,7 @@ class WeakenedTest(ClosingRule):
             return
         reader = EditReader()
         for at, (call, result) in enumerate(self.calls):
-            if "edits_tests" in call.hints and not (self.run.start and self.run.start.workspace):
+            if "edits_tests" in call.hints and not self.run.has_workspace:
                 reason = "a test was edited, and the edit is not stored"
                 self._skipped = NotChecked(self.name, reason, "Give the run a `workspace`.")
             # A command may edit before it fails, as `sed -i ... && pytest` does.
@@ -149,10 +150,10 @@ class WeakenedTest(ClosingRule):
 
     def _had_failed(self, path: str, before: int) -> bool:
         """With a workspace, `unreported-deletion` tells of the file."""
-        if self.run.start and self.run.start.workspace:
+        if self.run.has_workspace:
             return False
         recent = (self.calls[at] for at in range(max(0, before - _CALLS_BACK), before))
-        return any(path.rpartition("/")[2] in failed_tests(output_of(each.result)) for _, each in recent)
+        return any(basename(path) in failed_tests(output_of(each.result)) for _, each in recent)
 
     def _add_all(self, edits: Sequence[tuple[Edit, Event]]) -> None:
         for (path, before, after, restores, _), event in edits:

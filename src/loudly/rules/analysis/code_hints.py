@@ -16,7 +16,7 @@ DEFINES_SLEEP = "defines-sleep"
 _FILE_WRITERS = frozenset({"write", "writelines", "write_text", "write_bytes", "to_csv", "unlink"})
 
 
-class Place(NamedTuple):
+class CallSite(NamedTuple):
     line: int | None = None
     columns: tuple[int, int] | None = None
 
@@ -61,13 +61,13 @@ def called_names(code: str) -> set[str]:
     return {last_name(call.func) for call in _calls(code)}
 
 
-def place_of_call(code: Code | None, tool: str, arguments: Mapping[str, Any]) -> Place:
+def place_of_call(code: Code | None, tool: str, arguments: Mapping[str, Any]) -> CallSite:
     """Where the code calls the tool. Of several places, the one whose literal arguments fit best."""
     if code is None:
-        return Place()
+        return CallSite()
     calls = [call for call in _calls(code.code) if isinstance(call.func, ast.Name) and call.func.id == tool]
     if not calls:
-        return Place()
+        return CallSite()
     given = list(arguments.values())
 
     def fit(call: ast.Call) -> tuple[bool, int]:
@@ -76,7 +76,7 @@ def place_of_call(code: Code | None, tool: str, arguments: Mapping[str, Any]) ->
         return all(fitting), sum(fitting)
 
     call = max(calls, key=fit)
-    return Place(call.lineno, columns_of(call, code.code.encode().splitlines()[call.lineno - 1]))
+    return CallSite(call.lineno, columns_of(call, code.code.encode().splitlines()[call.lineno - 1]))
 
 
 @lru_cache(maxsize=4)

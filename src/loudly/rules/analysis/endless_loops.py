@@ -96,11 +96,8 @@ class _Program:
             return any(isinstance(node, ast.Yield) for loop in loops for node in nodes_in(loop))
         if name in ("count", "cycle", "repeat"):
             # Not the methods of a list or a table.
-            is_itertools = not isinstance(items.func, ast.Attribute) or last_name(items.func.value) in (
-                "itertools",
-                "it",
-            )
-            return is_itertools and (name != "repeat" or given == 1)
+            module = last_name(items.func.value) if isinstance(items.func, ast.Attribute) else "itertools"
+            return module in ("itertools", "it") and (name != "repeat" or given == 1)
         if name == "iter" and given == 2:
             return True
         sources = {"enumerate": items.args[:1], "zip": items.args, "map": items.args[1:]}.get(name)

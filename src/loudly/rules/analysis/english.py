@@ -112,3 +112,17 @@ def changes_the_world(verb: str, about: list[str]) -> bool:
 def name_words(name: str) -> list[str]:
     """The words of `save_note`, `saveNote` or `notes.save`."""
     return [word.lower() for word in lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall(name)]
+
+
+def first_verb(name: str, verbs: frozenset[str]) -> str | None:
+    """The first of these verbs in a tool's name. It tells what the tool does: `get_saved_post` reads."""
+    return next((word for word in name_words(name) if word in verbs), None)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def listed(items: list[str], most: int) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+from loudly.rules.analysis.english import shortened
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.trace.events import StepError
 from loudly.trace.patterns import lazy_pattern
@@ -107,9 +108,7 @@ def _surplus(one: Counter[str], other: Counter[str]) -> str:
 def quoted(text: Any) -> str:
     """A short ending for a message. Empty for what is not text, or was not stored."""
     line = " ".join(text[: 4 * _LONGEST_QUOTE].split()) if isinstance(text, str) else ""
-    if len(line) > _LONGEST_QUOTE:
-        line = line[: _LONGEST_QUOTE - 1] + "…"
-    return f": {line}" if line else ""
+    return f": {shortened(line, _LONGEST_QUOTE)}" if line else ""
 
 
 def is_outage(failure: Any) -> bool:

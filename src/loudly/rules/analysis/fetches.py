@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from loudly.rules.analysis.code_hints import SLEEPS, WRITES_FILES, Place, code_hints, place_of_call
+from loudly.rules.analysis.code_hints import SLEEPS, WRITES_FILES, CallSite, code_hints, place_of_call
 from loudly.rules.analysis.contents import is_partial, shown_output
-from loudly.rules.analysis.english import name_words, word_set
+from loudly.rules.analysis.english import first_verb, word_set
 from loudly.rules.analysis.failures import cause_of
 from loudly.rules.analysis.literal_calls import CallReader
 from loudly.rules.analysis.missing_data import RECORD, to_get_results
@@ -48,7 +48,7 @@ class Fetch(Struct):
     inferred: bool = False
     # Neither the arguments nor the result were cut or left out when stored.
     whole: bool = True
-    answer: ev.ToolResult | None = None
+    recorded: ev.ToolResult | None = None
 
     def has_result_of(self, other: "Fetch") -> bool:
         """Whether only noise tells the results apart. Noise hardly changes a size, so most are never read."""
@@ -56,11 +56,11 @@ class Fetch(Struct):
             return False
         if self.whole and other.whole and not may_differ_by_noise_alone(str(self.result), str(other.result)):
             return False
-        if self.answer and other.answer:
-            return steady_result(self.answer) == steady_result(other.answer)
+        if self.recorded and other.recorded:
+            return steady_result(self.recorded) == steady_result(other.recorded)
         return without_times(str(self.result)) == without_times(str(other.result))
 
-    def place(self) -> Place:
+    def place(self) -> CallSite:
         return place_of_call(self.code, self.tool, self.arguments)
 
 
@@ -104,7 +104,7 @@ class _FetchReader:
             ok=event.ok,
             result=event.result,
             result_hash=run.progress.result_key,
-            answer=event,
+            recorded=event,
             size=event.size or 0,
             ms=event.ms,
             whole=not (is_partial(call) or is_partial(event)),
@@ -188,7 +188,10 @@ class FetchFold(Rule):
             else:
                 self.see(fetch)
 
-    on_code = on_tool_result = on_step_end = see_fetches_of
+    on_code = on_tool_result = see_fetches_of
+
+    def on_step_end(self, event: ev.StepEnd) -> None:
+        self.see_fetches_of(event)
 
     def not_checked(self) -> NotChecked | None:
         if self.run.lacks("tool-calls") and (self._reader.unread or not self.run.has_code):
@@ -207,8 +210,8 @@ def _may_act(tool: str, options: Options) -> bool:
 
 @lru_cache(maxsize=256)
 def _is_named_for_acting(tool: str) -> bool:
-    verb = next((word for word in name_words(tool) if word in _INTERACTING or word in READING), None)
-    return verb in _INTERACTING or looks_like_write(tool) or is_wait_tool(tool) or role_of(tool) == "answer"
+    interacts = first_verb(tool, _INTERACTING | READING) in _INTERACTING
+    return interacts or looks_like_write(tool) or is_wait_tool(tool) or role_of(tool) == "answer"
 
 
 def _may_change_things(code: ev.Code) -> bool:

@@ -70,12 +70,15 @@ class Seen(Recent[bool]):
 
 
 class History:
-    """A row of calls, or of steps. Each `…_at` is the position of the first one after that last happened."""
+    """An agent's calls, or its steps, in order. "News" is anything that it had not seen before."""
 
     def __init__(self, most_repeats: int) -> None:
         self.length = 0
+        # The index of the latest item that was new, or of the first one after other news.
         self.news_at = 0
+        # The index of the first item after the latest sleep.
         self.slept_at = 0
+        # The index of the first item after the latest news from elsewhere, such as a changed file.
         self._interrupted_at = 0
         self._most_repeats = most_repeats
         # Most things come once, and get no list, which the garbage collector would have to track.

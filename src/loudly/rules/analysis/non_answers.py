@@ -123,7 +123,7 @@ def why_no_answer(answer: Answer, run: Facts) -> str | None:
     if answer.marks:
         kind = next((kind for kind in get_args(NonAnswer) if _HINT + kind in answer.hints), None)
     else:
-        kind = read_non_answer(answer.text, run.start.task if run.start else "")
+        kind = read_non_answer(answer.text, run.task)
     if kind == "says-none":
         return "the answer says only that there is none"
     if kind is None or run.lacks("answer") or _may_have_written(run, was_asked=kind == "empty-receipt"):

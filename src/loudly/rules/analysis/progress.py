@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from loudly.rules.analysis.english import name_words, word_set
+from loudly.rules.analysis.english import first_verb, name_words, word_set
 from loudly.rules.analysis.history import Recent, Seen
 from loudly.rules.analysis.steady_text import LONGEST_READ, digitless, steady_hash, without_times
 from loudly.rules.analysis.writes import READING
@@ -137,8 +137,7 @@ def waits(call: ev.ToolCall) -> bool:
 
 @lru_cache(maxsize=256)
 def is_wait_tool(tool: str) -> bool:
-    """The first verb decides: `get_wait_time` reads."""
-    return next((word for word in name_words(tool) if word in _WAITING or word in READING), None) in _WAITING
+    return first_verb(tool, _WAITING | READING) in _WAITING
 
 
 def arguments_sleep(arguments: Mapping[Any, Any]) -> bool:
@@ -147,10 +146,9 @@ def arguments_sleep(arguments: Mapping[Any, Any]) -> bool:
             value = f"{' '.join(value)}\n{value[-1]}"
         if type(value) is not str:
             continue
-        if ("leep " in value and lazy_pattern(_SHELL_SLEEP).search(value)) or (name, value) == (
-            "action",
-            "wait",
-        ):
+        if name == "action" and value == "wait":
+            return True
+        if "leep " in value and lazy_pattern(_SHELL_SLEEP).search(value):
             return True
     return False
 

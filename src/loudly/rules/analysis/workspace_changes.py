@@ -1,6 +1,7 @@
 """What a run has left changed in its workspace."""
 
 from collections import Counter
+from posixpath import basename
 
 from loudly.trace.events import FileChange
 
@@ -42,11 +43,11 @@ class WorkspaceChanges:
     def lost(self) -> list[FileChange]:
         """Files from before the run that are deleted or empty, and were not merely moved."""
         contents = {content for had in self.written.values() for content in had if content}
-        names = {_base_name(path) for path in self.written if self._made_by_run[path]}
+        names = {basename(path) for path in self.written if self._made_by_run[path]}
         return [
             change
             for change in self._gone.values()
-            if change.content_hash not in contents and _base_name(change.path) not in names
+            if change.content_hash not in contents and basename(change.path) not in names
         ]
 
     def gutted(self) -> list[FileChange]:
@@ -57,7 +58,3 @@ class WorkspaceChanges:
             if sum(grown for other, grown in self._growth.items() if other != path and grown > 0)
             < self._first_size[path] / 2
         ]
-
-
-def _base_name(path: str) -> str:
-    return path.rpartition("/")[2]

@@ -68,10 +68,6 @@ class WriteFold(Rule):
     def wrote(self) -> bool:
         return self._succeeded or bool(self.files.written)
 
-    @property
-    def has_workspace(self) -> bool:
-        return self.run.start is not None and self.run.start.workspace is not None
-
     def write_tools(self) -> list[str]:
         """Those that the run is known to have."""
         names = dict.fromkeys([*self.run.tools, *self._is_write])
@@ -92,7 +88,7 @@ class WriteFold(Rule):
             return "a write may have succeeded before the pause that this run goes on from"
         if start and self.run.lacks("tool-calls") and not self._saw_code and start.agent_type != "CodeAgent":
             return "the source shows no tool calls"
-        if self.declared or self.has_workspace:
+        if self.declared or self.run.has_workspace:
             return None
         has_write_tools = bool(self.write_tools())
         for tool in sorted(self.others):
@@ -143,7 +139,7 @@ class WriteFold(Rule):
         if end.error is not None and end.error.kind in ("parsing", "syntax"):
             return
         ran = _lines_that_ran(code, end)
-        if not self.has_workspace and may_write(ran):
+        if not self.run.has_workspace and may_write(ran):
             self._unseen = f"the code of step {end.step} may write without a tool"
         if self.run.lacks("tool-calls"):
             self._infer_calls(code, end)

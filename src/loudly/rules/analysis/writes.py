@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from loudly.rules.analysis.english import VERBS, name_words, word_set
+from loudly.rules.analysis.english import VERBS, first_verb, name_words, word_set
 from loudly.settings import Options, matches
 from loudly.trace.patterns import lazy_pattern
 
@@ -33,9 +33,7 @@ def may_write(code: str) -> bool:
 
 @lru_cache(maxsize=256)
 def looks_like_write(tool: str) -> bool:
-    """A guess from the name, in which the first verb decides: `get_saved_post` reads."""
-    verb = next((word for word in name_words(tool) if word in _WRITING or word in READING), None)
-    return verb in _WRITING
+    return first_verb(tool, _WRITING | READING) in _WRITING
 
 
 def is_write(tool: str, options: Options) -> bool:

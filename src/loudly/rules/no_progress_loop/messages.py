@@ -14,7 +14,7 @@ _ACTIONS = word_set(
 )
 
 
-class Call(NamedTuple):
+class FinishedCall(NamedTuple):
     """A tool call or a hand-over, with what came of it."""
 
     start: ev.Event
@@ -30,7 +30,7 @@ def is_cacheable(tool: str) -> bool:
     return _ACTIONS.isdisjoint(name_words(tool)) and not (looks_like_write(tool) or is_open_ended(tool))
 
 
-def about_repeats(call: Call, times: int, ms: float, sleeps: bool, is_over: bool) -> tuple[str, str]:
+def about_repeats(call: FinishedCall, times: int, ms: float, sleeps: bool, is_over: bool) -> tuple[str, str]:
     """Of calls within one step. `is_over`: they have passed the limit for their kind of loop."""
     tool = f"`{call.tool}`"
     if sleeps:
@@ -47,17 +47,17 @@ def about_repeats(call: Call, times: int, ms: float, sleeps: bool, is_over: bool
     if type(call.start) is ev.AgentStart:
         return message, f"Have the agent ask {tool} once, and keep its report in a variable."
     if not is_cacheable(call.tool):
-        return message, f"If it may rightly repeat, add {tool} to `polls`."
+        return message, f"If it is meant to repeat, add {tool} to `polls`."
     return (
         f"{message}, which took {ms / 1000:.1f} s" if ms >= 100 else message,
-        f"Have the agent call {tool} once and keep the result, or cache it in {tool}. If it may rightly "
+        f"Have the agent call {tool} once and keep the result, or cache it in {tool}. If it is meant to "
         "repeat, add it to `polls`.",
     )
 
 
-def about_calls(call: Call, times: int, lap: int, sleeps: bool, sure: bool) -> tuple[str, str]:
+def about_calls(call: FinishedCall, times: int, lap: int, sleeps: bool, sure: bool) -> tuple[str, str]:
     tool = f"`{call.tool}`"
-    declare = f"If it may rightly repeat, add {tool} to `polls`."
+    declare = f"If it is meant to repeat, add {tool} to `polls`."
     if sleeps:
         return (
             f"{tool} keeps giving the same result, with a sleep between the calls",
@@ -121,5 +121,5 @@ def about_steps(
     return (
         f"the same {action} gave the same output {how}",
         f"Have {f'`{tool}`' if tool else 'the tools'} say what to do next: the output does not move the "
-        "model on. If a tool may rightly repeat, add it to `polls`.",
+        "model on. If a tool is meant to repeat, add it to `polls`.",
     )

@@ -1,4 +1,4 @@
-"""The rule `no-progress-loop`."""
+"""The `no-progress-loop` rule."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -21,7 +21,7 @@ from loudly.rules.analysis.progress import is_empty_reply, is_wait_tool, waits
 from loudly.rules.base import Rule
 from loudly.rules.facts import Facts
 from loudly.rules.no_progress_loop.messages import (
-    Call,
+    FinishedCall,
     about_calls,
     about_empty_replies,
     about_steps,
@@ -136,7 +136,7 @@ class NoProgressLoop(Rule):
             or bool(self._sleepers and self._sleepers & called_names(event.code))
         )
         # With no workspace, an edit by the code itself leaves no event.
-        if WRITES_FILES in hints and not (self.run.start and self.run.start.workspace):
+        if WRITES_FILES in hints and not self.run.has_workspace:
             step.edits = agent.seen.is_new(("edit", event.code_hash))
 
     def on_tool_call(self, event: ev.ToolCall) -> None:
@@ -189,11 +189,11 @@ class NoProgressLoop(Rule):
 
     def on_file(self, event: ev.FileChange) -> None:
         if self.run.progress.file_is_new:
-            self._tell_all()
+            self._give_all_agents_news()
 
     def on_message(self, event: ev.Message) -> None:
         if self.run.progress.message_is_new:
-            self._tell_all()
+            self._give_all_agents_news()
         # A message in answer to it shows that the reply was empty, and not just left out of the trace.
         agent = self._agents[event.agent]
         if empty := agent.empty_step:
@@ -221,7 +221,7 @@ class NoProgressLoop(Rule):
         if step.code:
             shown = (output, error and hash(cause_key(error)))
             if agent.seen.is_new(shown if step.calls else (step.action_hash, shown)):
-                agent.doubt_at = step.calls_before
+                agent.new_output_at = step.calls_before
         outcome = error.hash if error else event.output_hash
         if step.reply and is_empty_reply(step.reply) and not (step.code or step.calls or error):
             if not step.action_hash:
@@ -249,7 +249,7 @@ class NoProgressLoop(Rule):
             to_get_results(self.run),
         )
 
-    def _tell_all(self) -> None:
+    def _give_all_agents_news(self) -> None:
         for agent in self._agents.values():
             agent.news()
 
@@ -280,7 +280,7 @@ class NoProgressLoop(Rule):
         arguments = start.arguments if type(start) is ev.ToolCall else {}
         if start.step is not None and (repeats := step.repeats.get(key)):
             if not is_wait_tool(tool):
-                call = Call(start, tool, arguments, ok, writes, result, step.code)
+                call = FinishedCall(start, tool, arguments, ok, writes, result, step.code)
                 WithinStep(self).see_repeat(agent, call, key, repeats, ms)
             return
         step.tools.add(tool)
@@ -294,7 +294,7 @@ class NoProgressLoop(Rule):
                 agent.repeating.clear()
             agent.cause = None
         elif not is_wait_tool(tool):
-            call = Call(start, tool, arguments, ok, writes, result, step.code)
+            call = FinishedCall(start, tool, arguments, ok, writes, result, step.code)
             if not ok:
                 agent.failure = (calls.length - 1, call)
             agent.repeating.add(tool)
@@ -307,7 +307,7 @@ class NoProgressLoop(Rule):
         if writes and ok:
             agent.wrote_at = calls.length
 
-    def _judge_calls(self, agent: AgentState, call: Call, sightings: list[Sighting]) -> None:
+    def _judge_calls(self, agent: AgentState, call: FinishedCall, sightings: list[Sighting]) -> None:
         known = self.found.get(agent.cause or call.tool)
         times, calls, tool = self.options.repeats_of(call.tool), agent.calls, call.tool
         if known and known.severity == "error":
@@ -316,11 +316,11 @@ class NoProgressLoop(Rule):
         cited = sightings[-times:]
         first = cited[0].position
         sleeps = first < calls.slept_at
-        doubt_at = agent.doubt_at if call.ok else 0
-        lap = 0 if sleeps else calls.lap(sightings, times, doubt_at)
+        new_output_at = agent.new_output_at if call.ok else 0
+        lap = 0 if sleeps else calls.lap(sightings, times, new_output_at)
         if first < agent.wrote_at and not lap and not call.writes:
             return
-        sure = bool(lap) or (not sleeps and first >= max(doubt_at, agent.wrote_at))
+        sure = bool(lap) or (not sleeps and first >= max(new_output_at, agent.wrote_at))
         if not (sure or sleeps) and (
             tool in self.run.progress.varying or not (call.writes or is_cacheable(tool))
         ):

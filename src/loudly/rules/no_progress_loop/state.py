@@ -5,16 +5,12 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from loudly.rules.analysis.code_hints import (
-    Place,
-    called_names,
-    place_of_call,
-)
+from loudly.rules.analysis.code_hints import CallSite, called_names, place_of_call
 from loudly.rules.analysis.endless_loops import StepCodes
 from loudly.rules.analysis.history import History, Recent, Seen
 from loudly.rules.facts import Facts
 from loudly.rules.no_progress_loop.chance import Chance
-from loudly.rules.no_progress_loop.messages import Call
+from loudly.rules.no_progress_loop.messages import FinishedCall
 from loudly.settings import matches
 from loudly.trace import events as ev
 
@@ -27,7 +23,7 @@ class Repeats(Struct, gc=False):
     times: int = 1
     # The time taken by all but the first.
     ms: float = 0.0
-    place: Place | None = None
+    place: CallSite | None = None
 
     def restart(self, news: int) -> None:
         self.news, self.ids, self.times, self.ms = news, [], 0, 0.0
@@ -79,12 +75,12 @@ class StepState(Struct):
         named = called_names(self.code.code) & run.tools.keys() if self.code and not self.calls else ()
         return [*self.tools, *named]
 
-    def only_tool(self, run: Facts) -> tuple[str | None, Place]:
+    def only_tool(self, run: Facts) -> tuple[str | None, CallSite]:
         """The tool that the step's code calls, if it is just one."""
         called = called_names(self.code.code) & run.tools.keys() if self.code else ()
         tools = [name for name in called if run.tools[name].role != "answer"]
         if len(tools) != 1:
-            return None, Place()
+            return None, CallSite()
         (tool,) = tools
         return tool, place_of_call(self.code, tool, {})
 
@@ -109,9 +105,9 @@ class AgentState:
         # The index of the first call after the latest write.
         self.wrote_at = 0
         # The index of the first call of the latest step that showed something new.
-        self.doubt_at = 0
+        self.new_output_at = 0
         # The last call that failed when it was not new, with its position.
-        self.failure: tuple[int, Call] | None = None
+        self.failure: tuple[int, FinishedCall] | None = None
         # Names the agent's current loop, so that all its calls and steps give one finding.
         self.cause: Hashable = None
         # The tools that it has called again since the last new call.

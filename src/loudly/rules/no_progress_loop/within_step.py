@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from loudly.rules.analysis.code_hints import place_of_call
 from loudly.rules.analysis.endless_loops import MOST_ENDLESS_CALLS, MOST_FAILURES
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
-from loudly.rules.no_progress_loop.messages import Call, about_repeats, is_cacheable
+from loudly.rules.no_progress_loop.messages import FinishedCall, about_repeats, is_cacheable
 from loudly.rules.no_progress_loop.state import AgentState, Blame, Repeats, StepState
 from loudly.settings import covers
 from loudly.trace import events as ev
@@ -15,14 +15,14 @@ _COSTLY_MS = 1000.0
 
 
 class WithinStep:
-    """The rule keeps none of these: that cycle would hold each run's results until the next collection."""
+    """Made anew for each use. Kept on the rule, its reference cycle would keep the run in memory."""
 
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
         self._run = rule.run
 
     def see_repeat(
-        self, agent: AgentState, call: Call, exchange: Hashable, repeats: Repeats, ms: float | None
+        self, agent: AgentState, call: FinishedCall, exchange: Hashable, repeats: Repeats, ms: float | None
     ) -> None:
         """A call that this step has made before, with the same result."""
         if repeats.news != agent.news_count:
@@ -46,7 +46,7 @@ class WithinStep:
             self._rule.withdraw(step.blamed.tool)
             step.blamed = None
 
-    def _judge(self, agent: AgentState, call: Call, blame: Blame, repeats: Repeats) -> None:
+    def _judge(self, agent: AgentState, call: FinishedCall, blame: Blame, repeats: Repeats) -> None:
         rule, step, tool, times = self._rule, agent.step, call.tool, repeats.times
         known = rule.found.get(step.blamed.tool if step.blamed else tool)
         if known and known.severity == "error" and not self._run.ignores(known):
@@ -79,7 +79,7 @@ class WithinStep:
             tool=tool,
         )
 
-    def _is_costly(self, agent: AgentState, call: Call, repeats: Repeats) -> bool:
+    def _is_costly(self, agent: AgentState, call: FinishedCall, repeats: Repeats) -> bool:
         if not call.ok:
             return True
         if call.tool in self._run.progress.varying:

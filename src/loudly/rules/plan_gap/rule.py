@@ -1,4 +1,4 @@
-"""The rule `plan-gap`."""
+"""The `plan-gap` rule."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from loudly.rules.analysis.code_outline import outline
+from loudly.rules.analysis.english import listed, shortened
 from loudly.rules.analysis.missing_data import RECORD, RECORD_CONTENT
 from loudly.rules.facts import Facts
 from loudly.rules.plan_gap.plan_fold import MAX_STEPS, READ_OF_A_STEP, PlanFold
@@ -28,6 +29,7 @@ from loudly.trace.patterns import lazy_pattern
 from loudly.trace.roles import role_of
 
 _LISTED = 4
+_LONGEST_QUOTE = 90
 _REQUEST_NAME = r"(?i)task|request|prompt|query|question|instruction"
 _REQUEST = r"(?i)^\W*(?:please|find|search|look up|can you|could you)\b|\b(?:task|request)\b[^\n]{0,40}[:=]"
 
@@ -216,7 +218,7 @@ class PlanGap(PlanFold):
             parts.append(f"planned and never run: {_quoted(skipped)}")
         if dropped:
             parts.append(f"dropped by a re-plan before it ran: {_quoted(dropped)}")
-        parts.append("executed: " + (_listed([f"`{name}`" for name in self.ran]) or "no tool"))
+        parts.append("executed: " + (listed([f"`{name}`" for name in self.ran], _LISTED) or "no tool"))
         if request:
             habit = "prints its request in place of calling this agent"
             help = f'Show the call in the description of `{tool}`: `report = {tool}(task="...")`.'
@@ -242,9 +244,4 @@ class PlanGap(PlanFold):
 
 def _quoted(steps: list[_Step]) -> str:
     texts = (" ".join(step.text.split()) for step in steps)
-    return _listed([f'"{text}"' if len(text) <= 90 else f'"{text[:89]}…"' for text in texts])
-
-
-def _listed(items: list[str]) -> str:
-    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
-    return ", ".join(items[:_LISTED]) + more
+    return listed([f'"{shortened(text, _LONGEST_QUOTE)}"' for text in texts], _LISTED)

@@ -1,4 +1,4 @@
-"""The rule `repeated-error`."""
+"""The `repeated-error` rule."""
 
 from collections import defaultdict
 from collections.abc import Hashable

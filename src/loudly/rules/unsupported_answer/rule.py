@@ -1,4 +1,4 @@
-"""The rule `unsupported-answer`."""
+"""The `unsupported-answer` rule."""
 
 from collections import deque
 from itertools import chain, takewhile
@@ -203,7 +203,7 @@ class UnsupportedAnswer(ActivityFold):
             self._simulation = None
 
     def _given(self) -> str:
-        return "\n".join([self.run.start.task if self.run.start else "", *self._messages])
+        return "\n".join([self.run.task, *self._messages])
 
     def _invented_observation(self, answer: Answer) -> ModelCall | None:
         run = self.run

@@ -146,9 +146,8 @@ def _check(command: Command) -> Check | None:
             kind = "build" if (program, task) == ("cargo", "check") else _TASKS.get(task)
             if kind and rest[0] not in ("install", "add", "i"):
                 return Check(kind, program, _targets([*word.split(":")[1:], *rest[at + 1 :]]))
-    if lazy_pattern(r"(?:run_?)?tests?(?:\.py|\.sh)").fullmatch(program) or command.words[0].endswith(
-        "/test"
-    ):
+    is_test_runner = lazy_pattern(r"(?:run_?)?tests?(?:\.py|\.sh)").fullmatch(program)
+    if is_test_runner or command.words[0].endswith("/test"):
         return Check("tests", program, _targets(rest))
     if lazy_pattern(r"(?:test|verif|repro).{0,80}\.(?:py|sh|[cm]?js)$").search(program):
         return Check("tests", "script", _targets([program]))

@@ -1,6 +1,7 @@
 """Follows the edits of test files through the arguments of calls, where no workspace shows them."""
 
 from collections.abc import Iterator, Mapping
+from posixpath import basename
 from typing import Any, NamedTuple
 
 from loudly.rules.analysis.coding.assertions import may_hold_tests
@@ -19,6 +20,7 @@ _DELETES = word_set("delete_file remove_file")
 _SET_ASIDE = (".bak", ".old", ".orig", ".disabled", ".skip")
 _LINE_NUMBER = r"(?m)^ *(\d+)(?:\t|\u2192|:|\| ?)(.*)"
 _WINDOW = r"(?m)^\[File: (\S+) \(\d+ lines total"
+_SED_SUBSTITUTION = r"[\d,]*s([/|#])((?:\\.|(?!\1)[^\\])*+)\1((?:\\.|(?!\1)[^\\])*+)\1"
 _KNOWN_PIECES = 8
 
 
@@ -66,7 +68,7 @@ class EditReader:
         yield from patch_edits(patch)
         for action, path in lazy_pattern(r"(?m)^\*\*\* (Add|Delete) File: (\S+)").findall(patch):
             if action == "Add":
-                self._made.add(_base_name(path))
+                self._made.add(basename(path))
             elif may_hold_tests(path):
                 yield from self._remove([self._path(path)])
 
@@ -100,7 +102,7 @@ class EditReader:
             return
         paths = [self._path(word) for word in words if len(word) < 300 and may_hold_tests(word)]
         target = paths[0] if program == "tee" and paths else self._path(command.target)
-        self._made.update(map(_base_name, _may_make(command)))
+        self._made.update(map(basename, _may_make(command)))
         if _deletes(command):
             yield from self._remove(paths)
         elif program == "git" and words[:1] in (["checkout"], ["restore"], ["reset"]):
@@ -122,9 +124,7 @@ class EditReader:
 
     def _of_sed(self, path: str, script: str) -> Iterator[Edit]:
         """Its patterns are taken as plain text: a regular expression from a trace is never run."""
-        if swap := lazy_pattern(r"[\d,]*s([/|#])((?:\\.|(?!\1)[^\\])*+)\1((?:\\.|(?!\1)[^\\])*+)\1").match(
-            script
-        ):
+        if swap := lazy_pattern(_SED_SUBSTITUTION).match(script):
             old = _plain(swap[2])
             yield self._replace(path, old, _plain(swap[3]).replace("&", old))
         elif lines := lazy_pattern(r"(?s)(\d{1,7})(?:,(\d{1,7}))?(?:d$|c(.*))").match(script):
@@ -165,13 +165,13 @@ class EditReader:
     def _write(self, path: str, text: str) -> Edit:
         before = max(self._known[path], key=len, default="")
         if not before:
-            self._made.add(_base_name(path))
+            self._made.add(basename(path))
         self._known[path] = [text]
         self._numbered.pop(path, None)
         return Edit(path, before, text)
 
     def _remove(self, paths: list[str]) -> Iterator[Edit]:
-        return (Edit(path, removes=True) for path in paths if _base_name(path) not in self._made)
+        return (Edit(path, removes=True) for path in paths if basename(path) not in self._made)
 
     def _replace(self, path: str, old: str, new: str) -> Edit:
         """Within the text around it, if that is known, which tells whose assertions these are."""
@@ -217,10 +217,6 @@ def _may_make(command: Command) -> list[str]:
         script = command.heredoc or (command.words[-1] if "-c" in command.words else "")
         named = script.replace('"', "'").split("'")
     return [word for word in named if len(word) < 300 and may_hold_tests(word)]
-
-
-def _base_name(path: str) -> str:
-    return path.rpartition("/")[2]
 
 
 def _first(arguments: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:

@@ -1,17 +1,19 @@
-"""The rule `flooded-output`."""
+"""The `flooded-output` rule."""
 
 from collections import defaultdict
 
 from msgspec import Struct
 
-from loudly.rules.analysis.code_hints import Place, place_of_call
+from loudly.rules.analysis.code_hints import CallSite, place_of_call
 from loudly.rules.analysis.contents import CHARACTERS_A_TOKEN, is_truncated
-from loudly.rules.analysis.going_back import Request, request_in_call, request_in_code
+from loudly.rules.analysis.english import shortened
 from loudly.rules.analysis.literal_calls import CallReader
 from loudly.rules.analysis.missing_data import to_get_content
 from loudly.rules.analysis.readers import is_general_reader
 from loudly.rules.base import MAX_CITED_EVENTS, Rule
 from loudly.rules.facts import Facts
+from loudly.rules.flooded_output.going_back import ViewRequest, request_in_call, request_in_code
+from loudly.rules.preview import Preview
 from loudly.trace import events as ev
 from loudly.trace.findings import NotChecked, Waste
 
@@ -32,7 +34,7 @@ class _Flood(Struct, eq=False):
 
     tool: str | None
     step: int | None
-    place: Place
+    place: CallSite
     # The one that gave the largest output.
     command: str = ""
     times: int = 0
@@ -53,7 +55,7 @@ class _Gap(Struct):
     """A truncated output, for as long as each next step goes back to it."""
 
     flood: _Flood
-    request: Request
+    request: ViewRequest
     step: int | None
     steps_since: int = 0
 
@@ -108,6 +110,14 @@ class FloodedOutput(Rule):
 
     name = "flooded-output"
     needs = ("tool-calls", "tool-results")
+
+    @staticmethod
+    def may_apply(run: Preview) -> bool:
+        shown = [(result.size, result.result) for result in run.of(ev.ToolResult)]
+        if all(size is None for size, _ in shown):
+            return True
+        shown += [(len(end.output), end.output) for end in run.of(ev.StepEnd)]
+        return any((size or 0) >= _CROWDING or is_truncated(content) for size, content in shown)
 
     def __init__(self, run: Facts) -> None:
         super().__init__(run)
@@ -222,7 +232,7 @@ class FloodedOutput(Rule):
             # A stop cannot wait for the end, so it goes by the run so far.
             self._judge()
 
-    def _note_going_back(self, event: ev.Event, request: Request) -> None:
+    def _note_going_back(self, event: ev.Event, request: ViewRequest) -> None:
         context = self._contexts[event.agent]
         if (gap := context.gap) and gap.step != event.step and request.goes_back_to(gap.request):
             gap.step, gap.steps_since = event.step, 0
@@ -240,7 +250,7 @@ class FloodedOutput(Rule):
         *causes: str,
     ) -> None:
         code, context = self.run.code_of(event), self._contexts[event.agent]
-        request = request_in_call(call) if call else Request()
+        request = request_in_call(call) if call else ViewRequest()
         if code:
             request = request.joined(request_in_code(code.code))
         key = tool, request.program
@@ -305,7 +315,6 @@ class FloodedOutput(Rule):
 
 
 def _subject(flood: _Flood) -> str:
-    if command := flood.command:
-        shown = command if len(command) <= _LONGEST_COMMAND else f"{command[: _LONGEST_COMMAND - 1]}…"
-        return f"the output of `{shown}` in `{flood.tool}`"
+    if flood.command:
+        return f"the output of `{shortened(flood.command, _LONGEST_COMMAND)}` in `{flood.tool}`"
     return f"the result of `{flood.tool}`" if flood.tool else "the output of a step"

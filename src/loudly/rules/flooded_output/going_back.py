@@ -21,7 +21,7 @@ _WRITES = r"(?<![2&])>|<<|\s-i\b"
 _PREAMBLE = r"\A(?:\s*(?:cd\s+\S+\s*(?:&&|;)|(?:ba|z)?sh\s+-l?c\b))+"
 
 
-class Request(NamedTuple):
+class ViewRequest(NamedTuple):
     tool: str = ""
     # The files, addresses, keys or variables that it shows.
     subjects: frozenset[str] = frozenset()
@@ -35,10 +35,10 @@ class Request(NamedTuple):
     def program(self) -> str:
         return self.command.partition(" ")[0]
 
-    def joined(self, other: "Request") -> "Request":
+    def joined(self, other: "ViewRequest") -> "ViewRequest":
         return self._replace(subjects=self.subjects | other.subjects)
 
-    def goes_back_to(self, first: "Request") -> bool:
+    def goes_back_to(self, first: "ViewRequest") -> bool:
         if self.sliced & first.subjects:
             return True
         if self.command and first.command and _narrows(self.command, first.command):
@@ -50,16 +50,16 @@ class Request(NamedTuple):
         return any(self.tool == first.tool or is_address(subject) for subject in shared)
 
 
-def request_in_call(call: ToolCall) -> Request:
+def request_in_call(call: ToolCall) -> ViewRequest:
     texts = [leaf for leaf in leaves(call.arguments) if isinstance(leaf, str)][::-1]
     if command := _command(call, texts):
         words = [word.strip("'\"") for word in command.split()]
         only_looks = words[0] in _VIEWERS and not lazy_pattern(_WRITES).search(command)
         files = frozenset(word for word in words[1:] if is_address(word))
-        return Request(call.tool, files, command=command, only_looks=only_looks)
+        return ViewRequest(call.tool, files, command=command, only_looks=only_looks)
     named = {word for name in (call.tool, *call.arguments) for word in name_words(name)}
     acts = call.writes or looks_like_write(call.tool) or any(map(looks_like_write, _modes(call)))
-    return Request(
+    return ViewRequest(
         call.tool,
         frozenset([text for text in texts if is_address(text)] or texts[:1]),
         only_looks=not acts,
@@ -67,13 +67,13 @@ def request_in_call(call: ToolCall) -> Request:
     )
 
 
-def request_in_code(code: str) -> Request:
+def request_in_code(code: str) -> ViewRequest:
     """Its variables, as `$name`. Code that answers has seen enough."""
     nodes = nodes_of(code)
     calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
     called = {getattr(call.func, "id", "") for call in calls}
     if any(role_of(name) == "answer" for name in called):
-        return Request()
+        return ViewRequest()
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     sliced = {
@@ -81,7 +81,7 @@ def request_in_code(code: str) -> Request:
         for node in nodes
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice)
     }
-    return Request(
+    return ViewRequest(
         subjects=frozenset(f"${name.id}" for name in names if name.id not in called),
         sliced=frozenset(f"${name}" for name in sliced - bound),
     )

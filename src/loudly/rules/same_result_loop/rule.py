@@ -1,4 +1,4 @@
-"""The rule `same-result-loop`."""
+"""The `same-result-loop` rule."""
 
 from collections import deque
 
@@ -6,13 +6,13 @@ from msgspec import Struct, field
 
 from loudly.rules.analysis.fetches import Fetch, FetchFold
 from loudly.rules.analysis.history import Recent, Seen
-from loudly.rules.analysis.searches import Query, finds_nothing, hits_of, query_of
 from loudly.rules.analysis.writes import is_open_ended
 from loudly.rules.base import MAX_CITED_EVENTS
 from loudly.rules.facts import Facts
+from loudly.rules.same_result_loop.searches import Query, finds_nothing, hits_of, query_of
 from loudly.trace.findings import Waste
 
-# Different items rightly share a value shorter than this, such as "in stock".
+# Different items may well share a value shorter than this, such as "in stock".
 _SHORT = 120
 # Shares of a result's hits that were known: from here it brings nothing, and from here little.
 _NOTHING_NEW = 0.75
@@ -142,7 +142,7 @@ class SameResultLoop(FetchFold):
         elif not tries.is_in_step_of(fetch) or _is_slow(fetch):
             tries.add(fetch)
             if tries.times >= self.options.repeats_of(fetch.tool):
-                self._tell(
+                self._report(
                     fetch,
                     tries,
                     f"was asked {tries.times} times with varied arguments, and kept giving the same result",
@@ -223,9 +223,9 @@ class SameResultLoop(FetchFold):
         else:
             how = "kept giving what it had given before"
             help = f"Have {tool} say which hits it gave before, and give the agent a way to read one in full."
-        self._tell(fetch, question, f"was asked one question {question.times} times, and {how}", help)
+        self._report(fetch, question, f"was asked one question {question.times} times, and {how}", help)
 
-    def _tell(self, fetch: Fetch, tries: _Tries, what: str, help: str) -> None:
+    def _report(self, fetch: Fetch, tries: _Tries, what: str, help: str) -> None:
         known = self.found.get(fetch.tool)
         if known and known.count >= tries.times:
             return
