@@ -42,6 +42,7 @@ class Facts:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.start: RunStart | None = None
+        self.has_workspace = False
         # The tools of every agent so far, by name.
         self.tools: dict[str, ToolSpec] = {}
         # By agent, the code of its latest step that had any.
@@ -77,10 +78,6 @@ class Facts:
     def task(self) -> str:
         return self.start.task if self.start else ""
 
-    @property
-    def has_workspace(self) -> bool:
-        return self.start is not None and self.start.workspace is not None
-
     def lacks(self, what: Lack) -> bool:
         return self.start is not None and what in self.start.lacks
 
@@ -107,7 +104,7 @@ class Facts:
         return next(reversed(self._waiting.values()), None)
 
     def on_run(self, event: RunStart) -> None:
-        self.start = event
+        self.start, self.has_workspace = event, event.workspace is not None
         self.on_agent(event)
 
     def on_agent(self, event: AgentEvent) -> None:
