@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from _real_runs import HALVES, SWE, TAU, RealRun, read_sets
 
-from loudly.rules.checker import check_run
 from loudly.rules.registry import RULES
+from loudly.rules.stored_run import check_run
 from loudly.trace.report import Report
 
 

@@ -29,7 +29,7 @@ from statistics import median
 from loudly.checking.sources import Sources
 from loudly.importers.builder import RunBuilder
 from loudly.importers.source import Source
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store import migrations, run_files
 from loudly.store.admission import with_start
 from loudly.store.folder import FolderStore

@@ -7,7 +7,8 @@ assert story.rules() == [("silent-success", "error")]
 from loudly import settings
 from loudly.importers.builder import RunBuilder
 from loudly.importers.source import Source
-from loudly.rules.checker import Checker, check_run
+from loudly.rules.checker import Checker
+from loudly.rules.stored_run import check_run
 from loudly.trace.events import FileChange, ToolSpec
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from loudly.importers.reading import read_runs
 from loudly.render.lacks import lacks_that_matter
 from loudly.rules.analysis.writes import looks_like_write
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.errors import Unreadable
 
 # The last word of a key whose value says what a part is.

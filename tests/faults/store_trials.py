@@ -25,7 +25,7 @@ from loudly.cli.main import COMMANDS, main
 from loudly.receiver.wire import PROTOBUF
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.base import Filter
 from loudly.store.opening import open_store
 from loudly.store.rows import meets

@@ -26,7 +26,7 @@ import loudly
 from loudly.outlets.alerts import dispatch, webhook
 from loudly.outlets.otlp import sending
 from loudly.render.spans import SpanMaker
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.opening import open_store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from loudly.cli.main import main
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.runfile import to_document
 
 HERE = Path(__file__).parent

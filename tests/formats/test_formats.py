@@ -26,7 +26,7 @@ from loudly.receiver.assembly import Assembler
 from loudly.receiver.inbox import Inbox
 from loudly.receiver.inbox_databases import database_of
 from loudly.render.spans import spans_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store import migrations
 from loudly.store.base import Filter
 from loudly.store.opening import open_store

@@ -38,7 +38,7 @@ from loudly.receiver.inbox_databases import database_of
 from loudly.receiver.intake import Intake
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store import migrations
 from loudly.store.opening import open_store
 from loudly.studies.review.draft import Draft, Entry

@@ -9,7 +9,7 @@ from loudly.importers.builder import RunBuilder
 from loudly.importers.formats.smolagents import console_log
 from loudly.importers.reading import read_stream
 from loudly.importers.source import CHUNK, Source
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings import Privacy
 from loudly.trace import events as ev
 from loudly.trace.failure import reports_failure

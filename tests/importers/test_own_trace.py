@@ -5,7 +5,7 @@ import random
 import pytest
 
 from loudly.importers.reading import read_stream
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import Note
 

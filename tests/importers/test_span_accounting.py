@@ -7,7 +7,7 @@ from itertools import combinations
 import pytest
 from damaged_json import read
 
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.errors import NotATrace
 
 KIND, OPERATION = "openinference.span.kind", "gen_ai.operation.name"

@@ -10,7 +10,7 @@ from manual_reference import PARTS, regenerated
 from sample_runs import healthy
 
 from loudly.render.documents import report_document
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.findings import Finding, Waste
 
 

@@ -21,7 +21,7 @@ from loudly.outlets.otlp import delivery, endpoint, request, sending
 from loudly.outlets.post import posted
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings import SettingsError
 from loudly.trace.runfile import read_run
 

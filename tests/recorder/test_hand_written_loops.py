@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import loudly
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.events import Note
 from loudly.trace.runfile import read_run
 

@@ -11,7 +11,7 @@ from loudly.importers.reading import read_runs
 from loudly.render.nudges import format_nudge_counts
 from loudly.render.otlp import to_otlp_protobuf
 from loudly.render.spans import spans_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 
 FATES = pytest.mark.parametrize(
     ("make", "word", "value"),

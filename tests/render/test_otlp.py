@@ -17,7 +17,7 @@ from loudly.importers.source import Source
 from loudly.importers.spans.own_spans import run_from_own_spans
 from loudly.render.otlp import to_otlp_json, to_otlp_protobuf
 from loudly.render.spans import spans_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings import Privacy
 from loudly.trace.errors import Unreadable
 from loudly.trace.run import Run

@@ -11,7 +11,7 @@ from story import Story
 from loudly.cli.main import main
 from loudly.render.indenting import indented, indented_value
 from loudly.render.step import format_step
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.values import encode
 
 PAD = "x" * 90

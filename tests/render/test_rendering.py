@@ -10,7 +10,7 @@ from loudly.render.outline import format_outline
 from loudly.render.step import format_step
 from loudly.render.terminal import format_finding
 from loudly.render.text import cells, one_line, percent
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace import events as ev
 from loudly.trace.findings import Finding
 from loudly.trace.run import Run

@@ -155,6 +155,11 @@ def test_results_that_are_no_plain_text(result, hashes_only):
     assert RULE in [finding.rule for finding in loudly.last_run(agent).findings]
 
 
+@pytest.mark.parametrize("opening", ["{{1}}", "{[1]: 2}", '{"a": ' + "[" * 5000 + "]" * 5000 + "}"], ids=len)
+def test_output_that_only_looks_like_a_dict(opening):
+    assert fires(ALL, ("pytest", f"{opening}  # 1 failed, 39 passed in 0.12s", 1))
+
+
 def test_tests_that_the_code_runs_itself():
     assert Story().step("print(subprocess.run(['pytest']).stdout)").end(FAILED).answer(ALL).findings(RULE)
     assert not Story().step("print(open('test.log').read())").end(FAILED).answer(ALL).findings(RULE)

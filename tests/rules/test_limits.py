@@ -8,7 +8,8 @@ from story import Story
 from loudly.importers.source import Source
 from loudly.importers.spans.own_spans import run_from_own_spans
 from loudly.render.spans import spans_of
-from loudly.rules.checker import Checker, check_run
+from loudly.rules.checker import Checker
+from loudly.rules.stored_run import check_run
 from loudly.settings import Options
 from loudly.trace import events as ev
 

@@ -4,7 +4,7 @@ from scripted import tool_call
 from story import Story
 
 import loudly
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 
 RULE = "no-answer"
 QUESTION = "When was the mill built?"

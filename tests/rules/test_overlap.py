@@ -4,7 +4,7 @@ import pytest
 from agent_makers import code_agent, events, make_tool, recorded
 
 import loudly
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.events import Trip
 
 REFUSED = "*a, b = 1, 2, 3"

@@ -2,8 +2,8 @@ import pytest
 from story import Story
 
 from loudly.rules.base import Rule
-from loudly.rules.checker import check_run
 from loudly.rules.registry import RULES, rule_page, validate
+from loudly.rules.stored_run import check_run
 from loudly.settings import Options, SettingsError
 
 

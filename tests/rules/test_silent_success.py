@@ -4,7 +4,7 @@ from story import Story
 from loudly.importers.reading import read_runs
 from loudly.rules.analysis.claims import answer_hints
 from loudly.rules.analysis.writes import looks_like_write
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.events import ToolSpec
 
 RULE = "silent-success"

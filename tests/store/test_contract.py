@@ -12,7 +12,7 @@ import pytest
 from msgspec import structs
 from sample_runs import healthy, looping, run_of, step
 
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.admission import with_start
 from loudly.store.base import Filter, Tallies, Weeks
 from loudly.store.rows import meets

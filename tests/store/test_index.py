@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from sample_runs import healthy, looping, save
 
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store import run_files
 from loudly.store.base import Filter
 from loudly.store.folder import index, refresh, scanning

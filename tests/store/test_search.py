@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from story import Story
 
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.admission import with_start
 from loudly.store.base import Filter
 from loudly.store.rows import meets

@@ -13,7 +13,7 @@ from story import Story
 import loudly
 from loudly.cli.diff.text import format_diff
 from loudly.cli.main import main
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.studies.diff.changes import pieces
 from loudly.studies.diff.side_by_side import diff_runs
 

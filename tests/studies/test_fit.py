@@ -9,7 +9,7 @@ from scripted import tool_call
 
 import loudly
 from loudly.cli.main import main
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.sandbox import confinement
 from loudly.studies import writeups
 from loudly.studies.fit.run_summary import summarise

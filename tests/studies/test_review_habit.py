@@ -18,7 +18,7 @@ from loudly.adapters.smolagents.describe import describe_agent
 from loudly.cli.main import main
 from loudly.importers.reading import read_runs
 from loudly.render.lessons import kind_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings import covers
 from loudly.store.opening import open_store
 from loudly.studies.known_answers import KnownTask, add_task

@@ -10,7 +10,7 @@ from sample_runs import healthy, looping, run_of, save, step
 from loudly.cli.main import main
 from loudly.cli.tools.text import format_text
 from loudly.cli.tools.ticket import format_markdown
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.opening import open_store
 from loudly.studies.studied_runs import InMemoryRuns, studied_run
 from loudly.studies.tools.report import tool_report

@@ -10,7 +10,7 @@ from sample_runs import healthy, looping
 
 from loudly.cli.main import main
 from loudly.cli.trend.text import format_trend
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.opening import open_store
 from loudly.studies.studied_runs import InMemoryRuns, studied_run
 from loudly.studies.trend.verdict import Share, halves, judge

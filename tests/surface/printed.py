@@ -15,7 +15,7 @@ from steered_runs import heeded
 
 from loudly.cli.main import main
 from loudly.render.documents import finding_document, report_document
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.events import ToolSpec
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}

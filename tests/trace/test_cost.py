@@ -19,7 +19,7 @@ from smolagents.models import ChatMessage, TokenUsage
 import loudly
 from loudly.cli.main import main
 from loudly.render.spans import spans_of
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings import SettingsError
 from loudly.store.opening import open_store
 from loudly.trace.cost.bill import dollars

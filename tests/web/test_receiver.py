@@ -49,7 +49,7 @@ from loudly.receiver import intake as receiver_intake
 from loudly.receiver import wire as receiver_wire
 from loudly.receiver.inbox import Inbox
 from loudly.receiver.wire import JSON, PROTOBUF
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.opening import open_store
 from loudly.web.app import create_app
 

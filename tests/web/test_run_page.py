@@ -14,7 +14,7 @@ from story import Story
 import loudly
 from loudly.cli.main import main
 from loudly.render.text import code_lines
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.opening import open_store
 from loudly.studies.writeups import Writeup, save
 from loudly.trace.findings import Finding

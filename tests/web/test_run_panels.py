@@ -3,7 +3,7 @@ import re
 import msgspec
 from story import Story
 
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.trace.events import ModelCall
 from loudly.web.run.burn import burn_of
 from loudly.web.run.panels import panels_html

@@ -14,8 +14,8 @@ from loudly.checking.walking import Skipped, exists, matches, walk
 from loudly.checking.work_items import Done, File, FolderEnd, ItemReader, Piped, Stored, WorkItem, weight
 from loudly.importers.registry import validate_format
 from loudly.pool import cores, ordered_map
-from loudly.rules.checker import check_run
 from loudly.rules.registry import validate
+from loudly.rules.stored_run import check_run
 from loudly.settings.folders import named_store, using_store
 from loudly.trace.errors import NotATrace, Unreadable
 from loudly.trace.report import Report

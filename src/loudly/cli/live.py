@@ -12,7 +12,7 @@ from loudly.render.documents import report_document, runs_document
 from loudly.render.nudges import format_nudge
 from loudly.render.terminal import format_figures, format_finding, format_verdict
 from loudly.render.text import safe, short_id
-from loudly.trace.builder import describe
+from loudly.trace.printing import safe_str
 
 if TYPE_CHECKING:
     from loudly.adapters.smolagents.launching import Ending
@@ -80,14 +80,14 @@ def _print_ending(ending: "Ending", output_format: str) -> None:
     if output_format == "json":
         print_json(runs_document([report_document(report) | {"answer": _as_json(ending.answer)}]))
     elif ending.answer is not None:
-        print(safe(describe(ending.answer)))
+        print(safe(safe_str(ending.answer)))
 
 
 def _as_json(answer: Any) -> Any:
     try:
-        return json.loads(json.dumps(answer, allow_nan=False, default=describe))
+        return json.loads(json.dumps(answer, allow_nan=False, default=safe_str))
     except (TypeError, ValueError, RecursionError):
-        return describe(answer)
+        return safe_str(answer)
 
 
 def _agent(args: argparse.Namespace, sandbox: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from loudly.checking.sources import Skipped, Sources
 from loudly.cli.output import complain, note
 from loudly.cli.progress_bar import ProgressBar
 from loudly.render.text import plural
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings import project_settings
 from loudly.store.base import EVERY_RUN, Filter
 from loudly.trace.errors import Unreadable

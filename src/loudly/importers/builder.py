@@ -20,7 +20,7 @@ from loudly.importers.event_sink import EventSink, sane_time
 from loudly.importers.source import Source
 from loudly.rules import hints
 from loudly.trace import events as ev
-from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose, Workbench, ms_between, sane_ms
+from loudly.trace.builder import UNKNOWN, Briefing, Builder, Purpose, RunContext, ms_between, sane_ms
 from loudly.trace.capture import Capture
 from loudly.trace.hashing import text_hash
 from loudly.trace.roles import Role
@@ -67,7 +67,7 @@ class RunBuilder:
         self._totalled: set[str] = set()
         self._task_hash = text_hash(task)
         self._sink = sink = EventSink()
-        build = Builder(Workbench(self._capture, sink.add, lambda: sink.time, hints))
+        build = Builder(RunContext(self._capture, sink.add, lambda: sink.time, hints))
         tools = list(tools)
         self._start = build.start_run(
             run_id or "",

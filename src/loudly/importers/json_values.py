@@ -1,15 +1,11 @@
 """Values out of JSON whose shape nobody promised. What is not of the wanted type comes out empty."""
 
-import ast
 import json
-import warnings
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-
-_LONGEST_LITERAL = 100_000
 
 
 def as_dict(value: Any) -> dict[str, Any]:
@@ -80,15 +76,3 @@ def _parsed(text: str) -> Any:
     except (ValueError, msgspec.DecodeError):
         # Slower, but it takes the NaN and the lone surrogates that Python writes.
         return json.loads(text)
-
-
-def literal(text: str) -> Any:
-    """The value that Python printed so, or else the text."""
-    if len(text) >= _LONGEST_LITERAL:
-        return text
-    try:
-        # An odd escape in the text is no business of the reader's.
-        with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return text

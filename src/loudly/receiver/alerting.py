@@ -14,7 +14,7 @@ from loudly.outlets import destination_digest
 from loudly.outlets.alerts import dispatch, sentry
 from loudly.outlets.alerts.alert import Alert, Undelivered, alert_for, chosen_findings
 from loudly.receiver.alert_outbox import Outbox, Pending
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.keys import digest
 from loudly.trace.findings import Finding
 from loudly.trace.run import Run

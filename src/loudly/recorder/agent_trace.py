@@ -21,7 +21,8 @@ from loudly.recorder.open_traces import WRAPS, OpenTraces, first_wrapped, is_bei
 from loudly.recorder.setup import make_setup, without_options
 from loudly.recorder.stop import Halt, Nudged
 from loudly.settings.keywords import RunOptions, takes_run_options
-from loudly.trace.builder import Briefing, describe
+from loudly.trace.builder import Briefing
+from loudly.trace.printing import safe_str
 from loudly.trace.runfile import to_document
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,7 +48,7 @@ class AgentTrace:
         """
         setup = make_setup(job, **without_options(options, CANNOT_APPLY))
         self._run = run = LiveRun(setup)
-        run.start(Briefing(task=describe(task), agent_type="AgentTrace"))
+        run.start(Briefing(task=safe_str(task), agent_type="AgentTrace"))
         self._loop = LoggedLoop(run)
         self._namesakes = Namesakes()
         self._number = next(_numbers)
@@ -75,12 +76,12 @@ class AgentTrace:
     def log(self, kind: str, /, **data: Any) -> None:
         """Record an event. `plan`, `model`, `tool_result` and `answer` are understood; others are kept."""
         with self._stopping():
-            self._loop.log(describe(kind), data)
+            self._loop.log(safe_str(kind), data)
 
     @contextmanager
     def span(self, name: str, /, **meta: Any) -> Iterator[None]:
         """Time a block. `span("tool", tool=..., input=...)` is a tool call."""
-        with self._stopping(), self._loop.span(describe(name), meta):
+        with self._stopping(), self._loop.span(safe_str(name), meta):
             yield
 
     def tool(self, function: F, *, writes: bool = False) -> F:

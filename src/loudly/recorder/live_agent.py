@@ -64,7 +64,7 @@ class LiveAgent(Builder):
     """The builder, with the latch and the time limit around each call."""
 
     def __init__(self, run: LiveRun, agent: str = "") -> None:
-        super().__init__(run.bench, agent)
+        super().__init__(run.context, agent)
         self.run = run
         self._recent_calls: set[tuple[str, str]] = set()
 

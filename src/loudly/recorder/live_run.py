@@ -22,14 +22,16 @@ from loudly.recorder.time_limit import TimeLimit
 from loudly.recorder.workspace import Workspace
 from loudly.render.text import safe
 from loudly.rules import hints
-from loudly.rules.checker import Checker, check_run
+from loudly.rules.checker import Checker
 from loudly.rules.registry import RULES, rule_part
+from loudly.rules.stored_run import check_run
 from loudly.settings.folders import run_file
-from loudly.trace.builder import Briefing, Builder, Workbench, describe
+from loudly.trace.builder import Briefing, Builder, RunContext
 from loudly.trace.capture import Capture
 from loudly.trace.cost.bill import Bill
 from loudly.trace.events import Event, RunEnd, Trip
 from loudly.trace.findings import Finding
+from loudly.trace.printing import safe_str
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 from loudly.trace.runfile import RunWriter, new_run_id
@@ -45,7 +47,7 @@ class LiveRun:
         self.path = run_file(store, self.run_id)
         self.capture = Capture(setup.privacy, lambda message: self._warn_once("value", message))
         self.lock = threading.RLock()
-        self.bench = Workbench(self.capture, self.emit, time.perf_counter, hints)
+        self.context = RunContext(self.capture, self.emit, time.perf_counter, hints)
         # The latch. Once set, it is never cleared.
         self.trip: Finding | None = None
         # Called at the stop, with the lock held, to end work that is under way.
@@ -100,7 +102,7 @@ class LiveRun:
         workspace = self.redact(str(setup.workspace)) if setup.workspace else None
         fields["tags"] = {**setup.tags, **fields.get("tags", {}), **current_tags()}
         fields |= alert_fields(setup.outlets, self.run_id)
-        Builder(self.bench).start_run(
+        Builder(self.context).start_run(
             self.run_id, setup.job, briefing, options=setup.options, workspace=workspace, **fields
         )
         self._publish("started")
@@ -179,7 +181,7 @@ class LiveRun:
         if isinstance(error, GeneratorExit):
             return RunEnd(outcome="unknown", reason="the caller stopped reading the stream", ms=ms)
         if error is not None:
-            message = self.capture.text(describe(error)).data[:500]
+            message = self.capture.text(safe_str(error)).data[:500]
             return RunEnd(outcome="crashed", reason=f"{type(error).__name__}: {message}".rstrip(": "), ms=ms)
         outcome, reason = self._checker.outcome()
         return RunEnd(outcome=outcome, reason=reason, ms=ms)

@@ -11,7 +11,6 @@ from loudly.recorder.calls import ms_since
 from loudly.recorder.live_agent import LiveAgent
 from loudly.recorder.live_run import LiveRun
 from loudly.recorder.stop import Halt, Nudged, StepCut
-from loudly.trace.builder import describe
 from loudly.trace.events import ToolCall, ToolSpec
 from loudly.trace.findings import Finding
 from loudly.trace.log_entries import (
@@ -26,6 +25,7 @@ from loudly.trace.log_entries import (
     take_plan,
     usage_in,
 )
+from loudly.trace.printing import safe_str
 from loudly.trace.usage import Usage, estimate_tokens
 
 _MOST_WAITING_SPANS = 1000
@@ -156,7 +156,7 @@ class LoggedLoop:
         try:
             yield
         except BaseException as error:
-            failure = f"{type(error).__name__}: {describe(error)}"
+            failure = f"{type(error).__name__}: {safe_str(error)}"
             raise
         finally:
             with self._run.lock:
@@ -165,7 +165,7 @@ class LoggedLoop:
                 self.live.note(name, meta, error=failure, ms=ms_since(started))
 
     def _start_span(self, meta: dict[str, Any], *, made: bool = False) -> _ToolSpan:
-        tool = self._run.redact(describe(take(meta, "tool", "name")))
+        tool = self._run.redact(safe_str(take(meta, "tool", "name")))
         writes = meta.pop("writes", False) is True
         given = take_arguments(meta)
         with self._run.lock:
@@ -181,7 +181,7 @@ class LoggedLoop:
 
     def _result(self, data: dict[str, Any]) -> None:
         own = _own_span.get()
-        tool = describe(take(data, "tool", "name", default=own.call.tool if own else "tool"))
+        tool = safe_str(take(data, "tool", "name", default=own.call.tool if own else "tool"))
         if own is not None and own.raised and own.call.tool == tool and data.get("ok") is not True:
             # The handler reports what the span has already recorded.
             _own_span.set(None)
@@ -218,7 +218,7 @@ class LoggedLoop:
         reply, usage, model = take_model_call(data)
         texts = [text for text in (reply, data.get("prompt"), data.get("messages")) if text]
         if not usage and texts:
-            total = estimate_tokens(sum(len(describe(text)) for text in texts))
+            total = estimate_tokens(sum(len(safe_str(text)) for text in texts))
             # Without the prompt, most of what the call cost is unknown.
             written = estimate_tokens(len(reply)) if reply and len(texts) > 1 else 0
             usage = Usage(total=total, output=written, estimated=True, cost=usage.cost)

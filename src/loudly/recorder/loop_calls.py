@@ -8,8 +8,8 @@ from typing import Any
 from loudly.recorder.calls import OpenModelCall, OpenToolCall, ms_since
 from loudly.recorder.frameworks import Framework
 from loudly.recorder.live_agent import LiveAgent
-from loudly.trace.builder import describe
 from loudly.trace.events import ToolCall
+from loudly.trace.printing import safe_str
 
 
 class CallRejected(Exception):
@@ -65,7 +65,7 @@ class LoopToolCall(OpenToolCall):
             self._live.end_call_unseen(self._start, None)
 
     def result_length(self) -> int:
-        return len(describe(self._result))
+        return len(safe_str(self._result))
 
     def _record_result(self, result: Any) -> None:
         self._result = as_fields(self._framework.own_result(result))

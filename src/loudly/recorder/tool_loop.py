@@ -42,8 +42,9 @@ from loudly.recorder.stop import AgentHalt, Halt
 from loudly.rules.analysis.english import name_words
 from loudly.rules.analysis.writes import READING, is_write
 from loudly.settings import SettingsError
-from loudly.trace.builder import UNKNOWN, Briefing, describe
+from loudly.trace.builder import UNKNOWN, Briefing
 from loudly.trace.events import MAY_HAVE_WRITTEN, UNANSWERED, Answer, StepError, ToolCall, ToolSpec
+from loudly.trace.printing import safe_str
 from loudly.trace.usage import Usage, estimate_tokens
 
 
@@ -254,7 +255,7 @@ class ToolLoop:
 
     def reject_answer(self, error: BaseException) -> None:
         """The framework's own validation turned the answer down, and the model is asked again."""
-        self._step_error = StepError(message=describe(error), kind="check", type=type(error).__name__)
+        self._step_error = StepError(message=safe_str(error), kind="check", type=type(error).__name__)
 
     def pause(self, reason: str = "it waits for a person's approval") -> None:
         if self.manager is None:
@@ -331,7 +332,7 @@ class ToolLoop:
         if reply.usage:
             return reply
         read = self._characters or len(self._briefing.prompt) + len(self._briefing.task)
-        written = len(reply.text or "") + sum(len(describe(each)) for each in reply.requests)
+        written = len(reply.text or "") + sum(len(safe_str(each)) for each in reply.requests)
         self._characters = read + written + 1
         usage = Usage(input=estimate_tokens(read), output=estimate_tokens(written), estimated=True)
         return replace(reply, usage=usage)

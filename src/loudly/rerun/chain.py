@@ -10,7 +10,7 @@ from loudly import settings
 from loudly.checking.sources import Sources
 from loudly.recorder.frameworks import why_unavailable
 from loudly.render.text import short_id
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.admission import safe_id
 from loudly.trace import events as ev
 from loudly.trace.errors import Unreadable

@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self, TypeVar
 
-import msgspec
-
 from loudly.settings import Options
 from loudly.trace import events as ev
 from loudly.trace.capture import Capture, Stored
 from loudly.trace.failure import judge
 from loudly.trace.hashing import text_hash
 from loudly.trace.plans import plan_diff, plan_steps
+from loudly.trace.printing import safe_str
 from loudly.trace.roles import Role
 from loudly.trace.usage import Usage
 from loudly.values import to_text
@@ -58,7 +57,7 @@ class Briefing:
 
 
 @dataclass
-class Workbench:
+class RunContext:
     """What the builders of one run share."""
 
     capture: Capture
@@ -77,14 +76,14 @@ class Workbench:
 class Builder:
     """Makes the events of one agent. A managed agent gets a builder of its own from `start_agent`."""
 
-    def __init__(self, bench: Workbench, agent: str = "") -> None:
-        self.bench = bench
+    def __init__(self, context: RunContext, agent: str = "") -> None:
+        self.context = context
         self.agent = agent
         self.step: int | None = None
         # The model that this agent's start names. Its calls need not name it again.
         self.own_model: str | None = None
-        self._capture = bench.capture
-        self._started = bench.clock()
+        self._capture = context.capture
+        self._started = context.clock()
         self._step_id = ""
         self._step_started: float | None = None
         self._step_failed = False
@@ -102,25 +101,25 @@ class Builder:
         for part in stored:
             if part.marks:
                 event.marks = tuple(dict.fromkeys(event.marks + part.marks))
-        self.bench.sink(event)
+        self.context.sink(event)
         return event
 
     def start_run(self, run_id: str, job: str, briefing: Briefing, **fields: Any) -> ev.RunStart:
         """`fields` are further fields of `RunStart`."""
-        self.bench.task = briefing.task
+        self.context.task = briefing.task
         fields |= self._briefed(briefing)
         fields["tags"] = self._capture.tags(fields.get("tags", {}))
         if "omitted" in fields["marks"]:
-            fields["hints"] = (*fields.get("hints", ()), *self.bench.hints.task_hints(briefing.task))
+            fields["hints"] = (*fields.get("hints", ()), *self.context.hints.task_hints(briefing.task))
         return self.emit(ev.RunStart(version=ev.FORMAT_VERSION, run_id=run_id, job=self._name(job), **fields))
 
     def add_tool(self, spec: ev.ToolSpec, *, writes: bool = False) -> None:
-        self.emit(ev.ToolAdded(spec=stored_spec(spec, self._capture), writes=writes))
+        self.emit(ev.ToolAdded(spec=self._capture.stored_spec(spec), writes=writes))
 
     def start_step(self, *, resumed: bool = False, id: str = "") -> None:
-        self.step = next(self.bench.step_numbers)
+        self.step = next(self.context.step_numbers)
         self._step_id = self.emit(ev.StepStart(id=id, retry=self._step_failed, resumed=resumed)).id
-        self._step_started, self._step_failed = self.bench.clock(), False
+        self._step_started, self._step_failed = self.context.clock(), False
 
     def end_step(
         self, output: str | None = None, error: ev.StepError | None = None, *, ms: float | None = None
@@ -133,12 +132,12 @@ class Builder:
             stored.append(shown := self._capture.text(output))
             end.output, end.output_hash = shown.data, shown.hash
         if error is not None:
-            cause = self.bench.hints.cause_of(error)
+            cause = self.context.hints.cause_of(error)
             stored.append(self._capture.error(error))
             error.cause_hash = text_hash(cause) if cause else ""
             self._step_failed = True
         if output and any(part.marks for part in stored):
-            end.steady_hashes = self.bench.hints.steady_hashes_of_raw(output)
+            end.steady_hashes = self.context.hints.steady_hashes_of_raw(output)
         self.emit(end, *stored)
         self.step, self._step_id = None, ""
 
@@ -202,7 +201,7 @@ class Builder:
     def code(self, code: str) -> None:
         """The code of the open step."""
         stored = self._capture.text(code)
-        hints = self.bench.hints.code_hints(code) if stored.marks else ()
+        hints = self.context.hints.code_hints(code) if stored.marks else ()
         self.emit(ev.Code(id=self._step_id, code=stored.data, code_hash=stored.hash, hints=hints), stored)
 
     def draft_call(
@@ -219,7 +218,7 @@ class Builder:
 
         `namesake` tells apart functions that share a name: their calls are never the same call.
         """
-        tool = self.bench.names.get(tool) or self._name(tool)
+        tool = self.context.names.get(tool) or self._name(tool)
         named, digest, _, marks = (
             Stored({}, "", 0) if arguments is UNKNOWN else self._capture.arguments(arguments)
         )
@@ -235,8 +234,8 @@ class Builder:
             arguments_hash=digest,
             writes=writes,
             retry=self._failed.get(tool) == digest != "",
-            hints=self.bench.hints.call_hints(tool, arguments) if marks and _is_partial(marks) else (),
-            sleeps=bool(marks) and self.bench.hints.arguments_sleep(arguments),
+            hints=self.context.hints.call_hints(tool, arguments) if marks and _is_partial(marks) else (),
+            sleeps=bool(marks) and self.context.hints.arguments_sleep(arguments),
             marks=marks,
         )
 
@@ -260,12 +259,12 @@ class Builder:
         self, call: ev.ToolCall, error: BaseException | str, ms: float | None, raised: str | None = None
     ) -> None:
         """The call raised. `raised` is the exception's type, where `error` is only its message."""
-        text = describe(error)
+        text = safe_str(error)
         self._settle(call, text, self._capture.text(text), False, raised or type(error).__name__, ms)
 
     def end_call_unseen(self, call: ev.ToolCall, ms: float | None) -> None:
         """The call ended, and nobody says with what."""
-        self.bench.sink(ev.ToolResult(id=call.id, agent=call.agent, step=call.step, tool=call.tool, ms=ms))
+        self.context.sink(ev.ToolResult(id=call.id, agent=call.agent, step=call.step, tool=call.tool, ms=ms))
 
     def start_agent(
         self,
@@ -319,7 +318,7 @@ class Builder:
         typed = self._capture.value(value)
         # The `str` of a framework's image or sound may write a file.
         is_media = hasattr(type(value), "to_raw") and not isinstance(value, str)
-        text = to_text(typed.data) if is_media else describe(value)
+        text = to_text(typed.data) if is_media else safe_str(value)
         stored = self._capture.text(text)
         answer = ev.Answer(
             id=id, text=stored.data, text_hash=stored.hash, made_up=made_up, after_stop=after_stop
@@ -330,12 +329,12 @@ class Builder:
                 self._capture.text(name).data for name in self.scratch_files_in(text)
             )
         if stored.marks or typed.marks:
-            answer.hints = self.bench.hints.answer_hints(text)
-            answer.hints += self.bench.hints.non_answer_hints(text, self.bench.task)
+            answer.hints = self.context.hints.answer_hints(text)
+            answer.hints += self.context.hints.non_answer_hints(text, self.context.task)
         self.emit(answer, stored, typed)
 
     def _for_agent(self, agent: str) -> Self:
-        return type(self)(self.bench, agent)
+        return type(self)(self.context, agent)
 
     def _settle(
         self,
@@ -353,7 +352,7 @@ class Builder:
             self._failed.pop(call.tool, None)
         self._step_failed = not ok
         result, digest, size, marks = stored
-        self.bench.sink(
+        self.context.sink(
             ev.ToolResult(
                 id=call.id,
                 agent=call.agent,
@@ -365,8 +364,8 @@ class Builder:
                 raised=raised,
                 exit_code=exit_code,
                 size=size,
-                hints=self.bench.hints.result_hints(raw) if call.hints or "cut" in marks else (),
-                steady_hashes=self.bench.hints.steady_hashes_of_raw(raw) if marks else (),
+                hints=self.context.hints.result_hints(raw) if call.hints or "cut" in marks else (),
+                steady_hashes=self.context.hints.steady_hashes_of_raw(raw) if marks else (),
                 ms=ms,
                 marks=marks,
             )
@@ -374,7 +373,7 @@ class Builder:
 
     def _briefed(self, briefing: Briefing) -> dict[str, Any]:
         """The fields of an `AgentEvent`. The tools come first, since they teach what to redact."""
-        tools = [stored_spec(tool, self._capture) for tool in briefing.tools]
+        tools = [self._capture.stored_spec(tool) for tool in briefing.tools]
         task = self._capture.text(briefing.task)
         variables = self._capture.arguments({str(name): value for name, value in briefing.variables.items()})
         return {
@@ -391,44 +390,22 @@ class Builder:
 
     def _name(self, name: str) -> str:
         """Redacted, but kept with `hashes_only`."""
-        names = self.bench.names
+        names = self.context.names
         if name not in names:
             names[name] = self._capture.scrub(name)
         return names[name]
 
     def _error_text(self, error: str | BaseException | None) -> str | None:
         if isinstance(error, BaseException):
-            return f"{type(error).__name__}: {self._capture.text(describe(error)).data}"
+            return f"{type(error).__name__}: {self._capture.text(safe_str(error)).data}"
         return error and self._capture.text(error).data
 
     def _duration(self, given: float | None, started: float | None = None) -> float | None:
-        return sane_ms(given) if given is not None else ms_between(started, self.bench.clock())
+        return sane_ms(given) if given is not None else ms_between(started, self.context.clock())
 
 
 def _is_partial(marks: tuple[ev.Mark, ...]) -> bool:
     return "omitted" in marks or "cut" in marks
-
-
-def stored_spec(tool: ev.ToolSpec, capture: Capture) -> ev.ToolSpec:
-    capture.know_tool(tool.name, tool.inputs)
-    return msgspec.structs.replace(
-        tool,
-        name=capture.scrub(tool.name),
-        description=capture.scrub(tool.description),
-        inputs=_stored_schema(tool.inputs, capture),
-        output_schema=_stored_schema(tool.output_schema, capture),
-    )
-
-
-def _stored_schema(schema: Any, capture: Capture) -> Any:
-    """Redacted by its text alone: an argument that is called `password` keeps its description."""
-    if isinstance(schema, str):
-        return capture.scrub(schema)
-    if isinstance(schema, dict):
-        return {str(key): _stored_schema(value, capture) for key, value in schema.items()}
-    if isinstance(schema, (list, tuple)):
-        return [_stored_schema(item, capture) for item in schema]
-    return schema if schema is None or isinstance(schema, int | float) else capture.scrub(schema)
 
 
 def sane_ms(ms: float) -> float | None:
@@ -438,11 +415,3 @@ def sane_ms(ms: float) -> float | None:
 def ms_between(started: float | None, now: float | None) -> float | None:
     """None also where both are the same, which means that the source dates only one of them."""
     return None if started is None or now is None or now <= started else (now - started) * 1000
-
-
-def describe(value: object) -> str:
-    """`str(value)`, for values whose `__str__` may raise."""
-    try:
-        return str(value)
-    except Exception:
-        return f"<unprintable {type(value).__name__}>"

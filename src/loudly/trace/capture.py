@@ -1,12 +1,14 @@
 """Raw values as they are stored: hashed whole, then redacted whole, and only then cut."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from loudly.settings import Privacy
 from loudly.trace.cutting import cut, with_images_deflated
-from loudly.trace.events import Mark, StepError
+from loudly.trace.events import Mark, StepError, ToolSpec
 from loudly.trace.hashing import (
     DATA_PREFIX,
     TAG_IN_JSON,
@@ -121,9 +123,16 @@ class Capture:
             error.undefined = error.undefined and self.scrub(error.undefined)
         return message
 
-    def know_tool(self, name: str, arguments: Iterable[str]) -> None:
-        """From now on, what code passes by position to an argument with a secret name is redacted."""
-        self._redactor.know_tool(name, arguments)
+    def stored_spec(self, tool: ToolSpec) -> ToolSpec:
+        """From now on, what code passes by position to an argument with a secret name is redacted too."""
+        self._redactor.know_tool(tool.name, tool.inputs)
+        return replace(
+            tool,
+            name=self.scrub(tool.name),
+            description=self.scrub(tool.description),
+            inputs=self._schema(tool.inputs),
+            output_schema=self._schema(tool.output_schema),
+        )
 
     def scrub(self, text: str) -> str:
         """Redaction alone, for names and descriptions, which are kept even with `hashes_only`."""
@@ -145,6 +154,14 @@ class Capture:
             return self._redactor.data(data)
         except Exception as error:
             return self._failed({}, error).data
+
+    def _schema(self, schema: Any) -> Any:
+        """Redacted by its text alone: an argument that is called `password` keeps its description."""
+        if isinstance(schema, dict):
+            return {str(key): self._schema(value) for key, value in schema.items()}
+        if isinstance(schema, (list, tuple)):
+            return [self._schema(item) for item in schema]
+        return schema if schema is None or isinstance(schema, int | float) else self.scrub(schema)
 
     def _store(self, value: Any, data: Any, has_opaques: bool, empty: Any) -> Stored:
         raw = sorted_json(data)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from loudly.trace.builder import UNKNOWN, describe
+from loudly.trace.builder import UNKNOWN
+from loudly.trace.printing import safe_str
 from loudly.trace.usage import Usage, read_usage
 
 TOOL_SPANS = ("tool", "tool_call")
@@ -64,7 +65,7 @@ def take_model_call(data: dict[str, Any]) -> LoggedModelCall:
     if (cost := take_number(data, "cost", "cost_usd")) is not None:
         usage = replace(usage, cost=cost)
     return LoggedModelCall(
-        None if reply is None else describe(reply), usage, model if isinstance(model, str) else None
+        None if reply is None else safe_str(reply), usage, model if isinstance(model, str) else None
     )
 
 
@@ -72,8 +73,8 @@ def take_plan(data: dict[str, Any]) -> tuple[str, list[str] | None]:
     """Its text, or else its steps."""
     plan = take(data, "steps", "text", "plan")
     if isinstance(plan, list | tuple):
-        return "", [describe(step) for step in plan]
-    return "" if plan is None else describe(plan), None
+        return "", [safe_str(step) for step in plan]
+    return "" if plan is None else safe_str(plan), None
 
 
 def take_answer(data: dict[str, Any]) -> Any:

@@ -3,9 +3,7 @@
 None of an object's own code runs: a property may block, or use up a stream.
 """
 
-import ast
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -16,6 +14,7 @@ from typing import Any
 import msgspec
 
 from loudly.trace.patterns import lazy_pattern
+from loudly.trace.printing import literal_or
 
 # By name in lower case and without underscores, so that `is_error` and `isError` are one.
 Fields = dict[str, Any]
@@ -48,8 +47,8 @@ def fields_in(text: str) -> Fields:
         try:
             # msgspec refuses a subclass of str, in which frameworks wrap results.
             value = msgspec.json.decode(text.encode(errors="replace"))
-        except ValueError:
-            value = _literal(text.strip())
+        except (ValueError, RecursionError):
+            value = literal_or(text.strip(), None)
         return _named(value.items()) if isinstance(value, dict) else {}
     if response := _HTTP_REPR.match(text):
         return {"statuscode": int(response[1]), "headers": ...}
@@ -85,16 +84,8 @@ def _keywords(text: str, start: int) -> Iterable[tuple[str, Any]]:
     depth, name = 0, None
     for token in _REPR_TOKEN.finditer(text, start):
         if name is not None:
-            yield name, _literal(token[0])
+            yield name, literal_or(token[0], ...)
         name = token[1] if depth == 0 else None
         depth += (token[0] in "([{") - (token[0] in ")]}")
         if depth < 0:
             return
-
-
-def _literal(text: str) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text)
-    except (SyntaxError, ValueError):
-        return ...

@@ -11,7 +11,7 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 from loudly.render.text import one_line
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.base import Filter, Store
 from loudly.store.words import LONGEST_SEARCH
 from loudly.studies.diff.changes import shown_fields

@@ -23,8 +23,9 @@ from loudly.adapters.reading import cut_short, field, tool_spec
 from loudly.recorder.calls import Reply
 from loudly.recorder.frameworks import Framework
 from loudly.recorder.loop_calls import as_fields
-from loudly.trace.builder import UNKNOWN, describe
+from loudly.trace.builder import UNKNOWN
 from loudly.trace.events import ToolSpec
+from loudly.trace.printing import safe_str
 from loudly.trace.usage import read_usage
 
 
@@ -42,7 +43,7 @@ def task_in(state: Any) -> str:
             return str(message.text)
     if isinstance(state := as_fields(state), dict) and len(state) == 1:
         [state] = state.values()
-    return "" if state is None or isinstance(state, Command) else describe(state)
+    return "" if state is None or isinstance(state, Command) else safe_str(state)
 
 
 def answer_in(output: Any, given: Any) -> Any:

@@ -20,8 +20,9 @@ from loudly.adapters.smolagents.proxy import Proxy
 from loudly.adapters.smolagents.retries import with_gated_retries
 from loudly.recorder.calls import Reply, ms_since
 from loudly.recorder.live_agent import LiveAgent
-from loudly.trace.builder import Purpose, describe
+from loudly.trace.builder import Purpose
 from loudly.trace.events import CutShort
+from loudly.trace.printing import safe_str
 from loudly.trace.usage import Usage, estimate_tokens, read_usage, with_cost
 
 
@@ -128,7 +129,7 @@ def content_text(content: Any) -> str:
     """The text of a message's content, which is a string or a list of parts."""
     if isinstance(content, list):
         return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
-    return "" if content is None else describe(content)
+    return "" if content is None else safe_str(content)
 
 
 def _usage_of(reply: Any, raw: Usage, messages: Any, text: str, requests: list[dict[str, Any]]) -> Usage:
@@ -143,7 +144,7 @@ def _usage_of(reply: Any, raw: Usage, messages: Any, text: str, requests: list[d
         read = read or estimate_tokens(
             sum(len(content_text(field(message, "content"))) for message in messages)
         )
-        written = written or estimate_tokens(len(text) + sum(len(describe(r)) for r in requests))
+        written = written or estimate_tokens(len(text) + sum(len(safe_str(r)) for r in requests))
     return Usage(
         input=read,
         output=written,

@@ -24,8 +24,8 @@ from loudly.recorder.calls import Reply
 from loudly.recorder.live_agent import LiveAgent
 from loudly.recorder.stop import StepCut
 from loudly.rerun.playback import CUT_NOTICE, CUT_TYPE
-from loudly.trace.builder import describe
 from loudly.trace.events import StepError
+from loudly.trace.printing import safe_str
 from loudly.wording.observations import Observation
 
 
@@ -152,7 +152,7 @@ def _in_words(agent: Any, reply: Reply) -> Reply:
                 case [{"name": "final_answer", "arguments": arguments}]:
                     given = parse_json_if_needed(arguments)
                     answer = given.get("answer") if isinstance(given, dict) else given
-    return reply if answer is None else replace(reply, text=describe(answer))
+    return reply if answer is None else replace(reply, text=safe_str(answer))
 
 
 def _message(role: MessageRole, text: str) -> ChatMessage:

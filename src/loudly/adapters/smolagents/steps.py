@@ -11,9 +11,9 @@ from loudly.recorder.stop import Halt
 from loudly.rerun.playback import STOPPED_NOTICE
 from loudly.rules.hints import view_hash
 from loudly.sandbox.errors import CodeError
-from loudly.trace.builder import describe
 from loudly.trace.events import StepError
 from loudly.trace.hashing import StateHasher, digest
+from loudly.trace.printing import safe_str
 from loudly.wording.errors import diagnose
 
 
@@ -29,7 +29,7 @@ def error_of(step: Any, message: str) -> StepError:
 
 def note_view(live: LiveAgent, step: Any, own_observation: object) -> None:
     """What the step shows the model besides `own_observation`, which it had before its callbacks ran."""
-    shown, own = ("" if text is None else describe(text) for text in (step.observations, own_observation))
+    shown, own = ("" if text is None else safe_str(text) for text in (step.observations, own_observation))
     images = step.observations_images
     hashes = [_image_hash(image) for image in images] if isinstance(images, list | tuple) else []
     if shown != own or hashes:
@@ -48,12 +48,12 @@ def end_step(live: LiveAgent, step: Any, cut: StepError | None = None) -> None:
     """`cut` is the error of a step that a nudge cut short."""
     trip, error = live.run.trip or live.run.steering.stopped.get(live.agent), cut
     if step.error is not None:
-        error = error_of(step, describe(step.error))
+        error = error_of(step, safe_str(step.error))
     elif trip is not None and step.observations is None:
         # A run that goes on with `reset=False` should not show the model a call without an outcome.
         step.observations = f"{STOPPED_NOTICE} {trip.message}"
         error = StepError(message=f"Stopped by {trip.rule}.", hash="", kind="stopped")
-    live.end_step(None if step.observations is None else describe(step.observations), error)
+    live.end_step(None if step.observations is None else safe_str(step.observations), error)
 
 
 def latest_task(agent: Any) -> Any:

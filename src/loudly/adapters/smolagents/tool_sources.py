@@ -12,7 +12,6 @@ from loudly.adapters.loading import LoadError, load_module, users_code
 from loudly.adapters.smolagents.describe import tool_spec
 from loudly.adapters.smolagents.loading import load_tool_holder
 from loudly.settings import Privacy
-from loudly.trace.builder import stored_spec
 from loudly.trace.capture import Capture
 from loudly.trace.events import ToolSpec
 
@@ -86,7 +85,7 @@ def _described(tools: list[Any]) -> list[FoundTool]:
         # The source of smolagents' own tools is not the user's to change.
         own = function is not None and not str(getattr(function, "__module__", "")).startswith("smolagents.")
         source = _source(function) if own else None
-        described.append(FoundTool(stored_spec(tool_spec(tool), capture), source, own and source is None))
+        described.append(FoundTool(capture.stored_spec(tool_spec(tool)), source, own and source is None))
     return described
 
 

@@ -48,7 +48,7 @@ from loudly.recorder.setup import Setup
 from loudly.recorder.stop import AgentHalt, Halt, StepCut
 from loudly.recorder.tagging import current_tags, tagged
 from loudly.rerun.playback import CallInterceptor
-from loudly.trace.builder import describe
+from loudly.trace.printing import safe_str
 
 # Parallel calls may be the first to reach a managed agent, and it must get only one watcher.
 _attaching = threading.Lock()
@@ -385,7 +385,7 @@ def _hand_over(live: LiveAgent, agent: Any, arguments: dict[str, Any], call: Cal
     with watcher._turns.take(live) as turn:
         live.run.gate(live.agent)
         resumed = watcher._run_hooks.resumes_hand_over(agent, live.hash_of(arguments))
-        briefing = describe_agent(agent, describe(arguments.get("task", "")))
+        briefing = describe_agent(agent, safe_str(arguments.get("task", "")))
         own = watcher.setup.options if watcher.setup else None
         hand_over = live.begin_agent(agent.name, briefing, arguments, resumed=resumed, options=own)
         turn.live, turn.is_hand_over = hand_over.child, True

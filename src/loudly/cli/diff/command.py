@@ -6,7 +6,7 @@ from loudly.checking.sources import Sources
 from loudly.cli import flags
 from loudly.cli.diff.text import format_diff
 from loudly.cli.output import UsageError, complain, note, print_json, screen_width, use_color
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.studies.diff.side_by_side import TooLong, diff_runs
 from loudly.trace.errors import Unreadable
 from loudly.trace.report import Report

@@ -10,7 +10,7 @@ from loudly.cli.output import UsageError, note
 from loudly.recorder.tagging import tagged
 from loudly.render.documents import report_document
 from loudly.render.text import one_line, short_id
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.studies.judging import Judgement
 from loudly.studies.known_answers import KnownTask, holds_answer, load_tasks, stored_answer, tasks_given
 from loudly.studies.review.verdict import FalseAlarms, answer_line, suggested_verdict

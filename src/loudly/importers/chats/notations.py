@@ -12,8 +12,9 @@ import re
 from typing import Any
 
 from loudly.importers.chats.coding_tools import Finish
-from loudly.importers.json_values import as_dict, as_text, decoded, first, literal
+from loudly.importers.json_values import as_dict, as_text, decoded, first
 from loudly.importers.messages import Request
+from loudly.trace.printing import literal
 
 _TAG = re.compile(r"<tool_call>|<function=([\w.:-]{1,100})>")
 _PARAMETER = re.compile(r"<parameter=([\w.:-]{1,100})>")

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first, literal
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded, first
 from loudly.trace.events import ToolSpec
+from loudly.trace.printing import literal
 
 
 def read_tools(definitions: Any) -> list[ToolSpec]:

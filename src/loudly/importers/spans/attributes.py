@@ -7,11 +7,12 @@ from itertools import chain, takewhile
 from typing import Any, Literal, NamedTuple
 
 from loudly.importers import messages
-from loudly.importers.json_values import as_dict, as_list, as_text, decoded, literal
+from loudly.importers.json_values import as_dict, as_list, as_text, decoded
 from loudly.importers.messages import Message, Result
 from loudly.importers.spans.flattened import unflattened
 from loudly.importers.spans.span import HIDDEN, Span
 from loudly.trace.events import CutShort, ToolSpec
+from loudly.trace.printing import literal
 from loudly.trace.roles import role_of
 from loudly.trace.usage import SPAN_NAMES, Usage, read_usage
 

@@ -16,7 +16,7 @@ from loudly.outlets.otlp.endpoint import Endpoint, endpoint, is_disabled, valida
 from loudly.outlets.otlp.request import Undelivered
 from loudly.outlets.subscriber import ObservedRun, Subscriber
 from loudly.render.spans import SpanMaker
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings import Settings
 from loudly.trace.events import RunStart
 from loudly.trace.runfile import parse_run

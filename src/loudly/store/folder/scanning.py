@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 
 from loudly.pool import cores, ordered_map
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store import run_files
 from loudly.store.fingerprint import fingerprint
 from loudly.store.keys import storable

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store import admission, run_files
 from loudly.store.base import Receipt
 from loudly.store.fingerprint import fingerprint

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from loudly import settings
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.settings.folders import run_file
 from loudly.studies.compare.arms import Arm
 from loudly.studies.compare.journal import Journal, Slot

@@ -15,7 +15,7 @@ from loudly.rules.review_lapsed import ReviewLapsed
 from loudly.store.base import Filter, Store
 from loudly.studies.known_answers import KnownTask
 from loudly.studies.writeups import Writeup
-from loudly.trace.builder import Briefing, stored_spec
+from loudly.trace.builder import Briefing
 from loudly.trace.capture import Capture
 from loudly.trace.errors import Unreadable
 from loudly.trace.events import ToolAdded, ToolSpec
@@ -71,7 +71,7 @@ def fingerprint(run: Run) -> Fingerprint:
 def briefing_fingerprint(briefing: Briefing, job: str | None = None) -> Fingerprint:
     """What `fingerprint` would give for a run of the agent that `briefing` describes."""
     capture = Capture(settings.load(job=job).privacy)
-    tools = [stored_spec(tool, capture) for tool in briefing.tools]
+    tools = [capture.stored_spec(tool) for tool in briefing.tools]
     return _fingerprint(tools, text_hash(briefing.prompt), capture.scrub(briefing.model or ""))
 
 

@@ -13,7 +13,7 @@ from loudly.render.lacks import format_lacks, lacks_that_matter
 from loudly.render.lessons import kind_of
 from loudly.render.nudges import format_nudge
 from loudly.render.terminal import format_figures, format_not_checked, trouble, verdict
-from loudly.rules.checker import check_run
+from loudly.rules.stored_run import check_run
 from loudly.store.base import Filter, Store
 from loudly.store.fingerprint import fingerprint
 from loudly.store.folder import FolderStore

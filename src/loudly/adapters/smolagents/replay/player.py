@@ -33,9 +33,9 @@ from loudly.rerun.replay_report import Difference, Replay, What
 from loudly.rerun.replay_script import Obstacle, Script, recorded_value
 from loudly.rerun.write_tools import WriteTools
 from loudly.sandbox.errors import EndStep
-from loudly.trace.builder import describe, stored_spec
 from loudly.trace.capture import Capture
 from loudly.trace.events import AgentStart, Answer, StepError, ToolResult, ToolSpec
+from loudly.trace.printing import safe_str
 from loudly.trace.run import Run, Step
 
 
@@ -172,7 +172,7 @@ class Player:
     def _specs(self) -> dict[str, ToolSpec]:
         if self._today is not None:
             tools = self._today.tools | self._today.managed_agents
-            return {name: stored_spec(tool_spec(tool), self._context.capture) for name, tool in tools.items()}
+            return {name: self._context.capture.stored_spec(tool_spec(tool)) for name, tool in tools.items()}
         specs = {spec.name: spec for spec in self._script.briefing.tools}
         listed = set(specs)
         # An import may know a tool only from its calls.
@@ -304,7 +304,7 @@ class Player:
             self._differ("calls", str(unused[0]), None)
         if refused and not self._refused:
             self._differ("answer", refused.text, None)
-        output = context.capture.text(describe(replayed.observations or ""))
+        output = context.capture.text(safe_str(replayed.observations or ""))
         if is_final and self._agent_type != "CodeAgent":
             return
         old, new = end.output or prints_in(end.error), output.data
@@ -333,13 +333,13 @@ class Player:
             self._differ("error", "The step was cut short.", plain_error(self._error_of(replayed)))
         elif self._box:
             old = without_last_value(recorded_output.removesuffix(CUT_NOTICE))
-            new = without_last_value(context.capture.text(describe(replayed.observations or "")).data)
+            new = without_last_value(context.capture.text(safe_str(replayed.observations or "")).data)
             if not same_output(old, new, same_executor=self._same_executor):
                 self._differ("output", plain_output(old), plain_output(new))
 
     def _compare_answer(self, value: Any, answer: Answer | None, is_last: bool) -> None:
         context = self._context
-        text = context.capture.text(describe(value))
+        text = context.capture.text(safe_str(value))
         if answer is None and is_last and ("answer" in context.run.start.lacks or not self._sees_answers()):
             context.note("the record does not hold the answer, so that is not compared")
         elif answer is None or answer.made_up or not is_last:
@@ -361,7 +361,7 @@ class Player:
     def _error_of(self, step: Any) -> StepError | None:
         if step.error is None:
             return None
-        return error_of(step, self._context.capture.text(describe(step.error)).data)
+        return error_of(step, self._context.capture.text(safe_str(step.error)).data)
 
     def _differ(self, what: What, recorded: str | None, replayed: str | None) -> None:
         if not self._context.over:

@@ -16,9 +16,9 @@ from loudly.rerun.playback import Unplayable, call_text, was_cut, without_addres
 from loudly.rerun.side_effects import WriteFilter, undoing_changes
 from loudly.settings import Privacy
 from loudly.trace import events as ev
-from loudly.trace.builder import describe
 from loudly.trace.capture import Capture
 from loudly.trace.hashing import text_hash
+from loudly.trace.printing import safe_str
 from loudly.wording.observations import Observation
 
 # After this many refused calls, code that catches each refusal and tries again is halted.
@@ -111,15 +111,15 @@ class Rebuild:
         if end is None:
             return None if failure is None else f"now fails: {_error_line(failure)}"
         if output is None:
-            same = end.error and text_hash(describe(failure)) == end.error.hash
+            same = end.error and text_hash(safe_str(failure)) == end.error.hash
             # Messages name steps by number, and the numbers of a rebuild are its own.
-            alike = end.error and end.error.type and end.error.type in describe(failure)
+            alike = end.error and end.error.type and end.error.type in safe_str(failure)
             return None if same or alike else f"now fails: {_error_line(failure)}"
         if end.error and end.error.kind != "check":
             return "no longer fails, so it ran further than it did before"
         if output.is_final_answer and not end.error:
             self.answers[turn] = output.output
-        value = truncate_content(describe(output.output))
+        value = truncate_content(safe_str(output.output))
         shown = Observation(output.logs, value).framed()
         if text_hash(shown) == end.output_hash or without_addresses(shown) == without_addresses(end.output):
             return None
@@ -163,4 +163,4 @@ def _answer_in(arguments: dict[str, Any]) -> Any:
 
 
 def _error_line(error: BaseException | None) -> str:
-    return one_line(describe(error), 300)
+    return one_line(safe_str(error), 300)

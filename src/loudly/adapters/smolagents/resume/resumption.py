@@ -19,7 +19,8 @@ from loudly.rerun.carry_over import carry_over
 from loudly.rerun.checkpoint import RESUME_NOTE, Checkpoint, Conversation, Turn, serve_finished_calls
 from loudly.rerun.notices import MOST_LISTED, describe_unfinished, history_gaps
 from loudly.rerun.side_effects import WriteFilter
-from loudly.rules.checker import check_run, is_budget
+from loudly.rules.checker import is_budget
+from loudly.rules.stored_run import check_run
 from loudly.trace import events as ev
 from loudly.trace.run import Run
 

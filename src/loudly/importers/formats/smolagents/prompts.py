@@ -5,9 +5,9 @@ import textwrap
 from functools import lru_cache
 from typing import Any
 
-from loudly.importers.json_values import literal
 from loudly.trace.events import ToolSpec
 from loudly.trace.patterns import lazy_pattern
+from loudly.trace.printing import literal
 
 _FENCES = (("<code>", "</code>"), ("```python\n", "\n```"), ("```py\n", "\n```"))
 # `re` scans a long prompt far faster for a pattern with a fixed start.

@@ -8,13 +8,13 @@ from itertools import takewhile
 from typing import Any
 
 from loudly.importers.formats.smolagents.prompts import code_in, plain_text, tools_in
-from loudly.importers.json_values import literal
 from loudly.importers.messages import Message
 from loudly.importers.spans import attributes as read
 from loudly.importers.spans.briefing import SpanBriefing, words_in
 from loudly.importers.spans.span import Span
 from loudly.importers.spans.tree import MAX_DEPTH, Branch, Node, stand_in
 from loudly.importers.spans.walk import Ending, Walker, answer_of, is_answer
+from loudly.trace.printing import literal
 
 _CLASSES = ("CodeAgent", "ToolCallingAgent")
 _MODEL_METHODS = (".generate", ".generate_stream", ".__call__")

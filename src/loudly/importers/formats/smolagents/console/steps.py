@@ -10,7 +10,7 @@ from loudly.importers.formats.smolagents.console.wrapping import unwrap_code, un
 from loudly.importers.formats.smolagents.step_errors import (
     OUT_OF_STEPS,
 )
-from loudly.importers.json_values import literal
+from loudly.trace.printing import literal
 
 _CALL = re.compile(r"Calling tool: '(.*?)' with arguments: ?(.*)")
 _MANAGED = re.compile(r"You're a helpful agent named '([^']+)'")
