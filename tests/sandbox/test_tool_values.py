@@ -384,3 +384,28 @@ def test_names_and_messages_may_be_subclasses_of_str(make, need):
     assert box.run("order().model_dump(by_alias=True), line().Total").value == ({"Total": 5}, 7)
     caught = box.run("try: fail()\nexcept LookupError as error: str(error)")
     assert caught.value == "no such order"
+
+
+def test_an_enums_names_may_be_subclasses_of_str(make):
+    Stage = enum.Enum("Stage", [(Status.PAID, 1)])
+
+    class Parcel:
+        def __init__(self):
+            self.stage = Stage.paid
+
+    box = make({"stage": lambda: Stage.paid, "parcel": Parcel, "is_paid": lambda given: given is Stage.paid})
+    code = "stage().name, stage().value, parcel().stage.name, is_paid(stage())"
+    assert box.run(code).value == ("paid", 1, "paid", True)
+
+
+@pytest.mark.parametrize("odd", ["args", "__module__"])
+@pytest.mark.parametrize("value", [None, 7, property(lambda self: 1 / 0)], ids=["none", "number", "raises"])
+def test_an_exception_may_hide_its_usual_attributes(make, odd, value):
+    def fail():
+        raise type("Refused", (LookupError,), {odd: value})("no such order")
+
+    box = make({"fail": fail})
+    caught = box.run("try: fail()\nexcept LookupError as error: type(error).__name__, error.args")
+    assert caught.value == ("Refused", ("no such order",))
+    with pytest.raises(CodeError, match="Refused: no such order"):
+        box.run("fail()")

@@ -96,7 +96,7 @@ class _Packer(Encoder):
     def _shape(self, value: object) -> tuple[Shape, tuple[Any, ...]]:
         """Also as one plain tuple, which `marshal` writes only once."""
         if type(value) not in self._shapes:
-            shape = Shape(*map(exact_strings, shape_of(value)))
+            shape = shape_of(value)
             self._shapes[type(value)] = shape, tuple(shape)
         return self._shapes[type(value)]
 
@@ -105,7 +105,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """One enum that the worker cannot import would otherwise cost an object all of its attributes."""
         if isinstance(value, enum.Enum) and (shape := shape_of(value)).kind == "enum":
-            return enum_member, (type(value), tuple(shape), value.name)
+            return enum_member, (type(value), tuple(shape), exact_strings(value.name))
         return NotImplemented
 
 

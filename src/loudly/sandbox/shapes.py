@@ -9,6 +9,8 @@ import sys
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
+from loudly.sandbox.wire import exact_strings
+
 _SCALARS = (type(None), bool, int, float, str, bytes)
 # The operators that a class may have of its own. The stand-in's library makes the others.
 _OPERATORS = frozenset(
@@ -59,7 +61,7 @@ def shape_of(value: Any) -> Shape:
         for name, member in own.items()
         if name not in methods and hasattr(member, "__get__") and not isinstance(member, MemberDescriptorType)
     ]
-    return Shape(
+    shape = Shape(
         kind,
         cls.__name__,
         tuple((name, tuple(declared.items())) for name, declared in fields.items()),
@@ -68,6 +70,7 @@ def shape_of(value: Any) -> Shape:
         tuple(properties),
         tuple((name, member) for name, member in own.items() if type(member) in _SCALARS),
     )
+    return Shape(*map(exact_strings, shape))
 
 
 def fields_of(value: Any, shape: Shape) -> list[tuple[str, Any]]:
@@ -75,7 +78,7 @@ def fields_of(value: Any, shape: Shape) -> list[tuple[str, Any]]:
     if shape.kind == "row":
         return list(zip(value.keys(), value, strict=True))
     if shape.kind == "enum":
-        return [("name", value.name)]
+        return [("name", exact_strings(value.name))]
     found = {name: item for name, _ in shape.fields if (item := getattr(value, name, ...)) is not ...}
     added = (value.model_extra or {}) if shape.kind == "pydantic" else getattr(value, "__dict__", {})
     known = {*shape.properties, *found}

@@ -27,8 +27,9 @@ def describe_exception(error: BaseException, _depth: int = 0) -> dict[str, Any]:
     return {
         "type": _describe_class(type(error)),
         "text": text,
-        "args": [_plain(value) for value in error.args],
-        "attributes": {name: _plain(value) for name, value in own.items()},
+        # Not `error.args`, which a class may have put to another use.
+        "args": [_plain(value) for value in vars(BaseException)["args"].__get__(error)],
+        "attributes": {name: _plain(value) for name, value in own.items() if isinstance(name, str)},
         "members": [describe_exception(member, _depth + 1) for member in members],
     }
 
@@ -85,7 +86,7 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
 def _describe_class(kind: type) -> dict[str, Any]:
     bases = [] if kind.__module__ == "builtins" and kind in (Exception, BaseException) else kind.__bases__
     return {
-        "module": kind.__module__,
+        "module": kind.__module__ if isinstance(kind.__module__, str) else "__main__",
         "name": kind.__name__,
         "bases": [_describe_class(base) for base in bases if issubclass(base, Exception)],
     }
