@@ -231,6 +231,16 @@ def test_chat_text_cannot_mention_or_link(live):
     assert live not in inert(f"see {live} now")
 
 
+@pytest.mark.parametrize("live", ["192.0.2.1", "www.1", "1.example", "1.5.example", "tel:555", "@1.5", "#1"])
+def test_digits_do_not_keep_a_link_or_a_mention_alive(live):
+    assert live not in inert(f"see {live} now")
+
+
+@pytest.mark.parametrize("plain", ["$0.000063 spent", "took 1,200.5s.", "at 12:30:05.2", "version 1.26.0"])
+def test_chat_text_leaves_numbers_whole(plain):
+    assert inert(plain) == plain
+
+
 def test_sentry_gets_a_grouped_event_and_the_scope_is_left_alone(server):
     client = sentry_sdk.Client(
         f"http://key@{server.host}/1",

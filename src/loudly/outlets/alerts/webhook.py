@@ -12,7 +12,7 @@ from loudly.outlets.post import posted
 
 _TIMEOUT_SECONDS = 10
 # Where chat programs find a mention, a channel, an address or a Markdown link.
-_LIVE = re.compile(r"[@#~\]]|[.:](?=\S)")
+_LIVE = re.compile(r"(?P<number>[0-9]+(?:[.:][0-9]+)*)|[@#~\]]|[.:](?=\S)")
 
 
 def send(url: str, alert: Alert) -> None:
@@ -40,4 +40,11 @@ def send(url: str, alert: Alert) -> None:
 
 def inert(text: str) -> str:
     """Reads the same in a chat, but mentions no one and links to nothing."""
-    return html.escape(_LIVE.sub("\\g<0>\N{ZERO WIDTH SPACE}", text), quote=False)
+    return html.escape(_LIVE.sub(_defused, text), quote=False)
+
+
+def _defused(found: re.Match[str]) -> str:
+    # Four numbers with dots between them may be an IP address.
+    if found["number"] and found[0].count(".") < 3:
+        return found[0]
+    return re.sub("[^0-9]", "\\g<0>\N{ZERO WIDTH SPACE}", found[0])
