@@ -31,7 +31,7 @@ def test_a_copy_leaves_the_agent_and_its_team_untouched():
     assert (loudly.last_run(made).steps, seen) == (2, [1])
     assert agent.memory.steps == agent.managed_agents["helper"].memory.steps == []
     assert agent.monitor.step_durations == []
-    assert Watcher.of(agent).last_recording is None
+    assert Watcher.of(agent).latest_run is None
 
 
 def test_a_prompt_that_the_twin_cannot_take_is_noticed():

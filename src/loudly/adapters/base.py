@@ -24,7 +24,7 @@ class BaseWatcher:
     def __init__(self, agent: object) -> None:
         # None for a managed agent that is only recorded as part of its manager's run.
         self.setup: Setup | None = None
-        self.last_recording: LiveRun | None = None
+        self.latest_run: LiveRun | None = None
         setattr(agent, _ATTRIBUTE, self)
 
     @classmethod

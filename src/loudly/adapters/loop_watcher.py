@@ -30,7 +30,7 @@ class LoopWatcher(BaseWatcher):
         earlier = BaseWatcher.find(agent)
         super().__init__(agent)
         self.framework, self.setup, self.agent_type = framework, setup, framework.name
-        self.last_recording = earlier.last_recording if earlier else None
+        self.latest_run = earlier.latest_run if earlier else None
         self._latest_runs: dict[str, str] = {}
         self._lock = threading.Lock()
 
@@ -54,7 +54,7 @@ class LoopWatcher(BaseWatcher):
         """
 
         def started(run: LiveRun) -> None:
-            self.last_recording = run
+            self.latest_run = run
 
         manager = manager_for(self.setup)
         loop = ToolLoop(

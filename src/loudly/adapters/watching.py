@@ -54,9 +54,9 @@ def last_run(agent: object) -> Report:
     watcher = BaseWatcher.find(agent)
     if watcher is None:
         raise LookupError("This agent is not watched. Call loudly.watch(agent) before you run it.")
-    if watcher.last_recording is None:
+    if watcher.latest_run is None:
         raise LookupError("This agent has not run since it was watched.")
-    return watcher.last_recording.report()
+    return watcher.latest_run.report()
 
 
 def _load(package: str, module: str) -> Adapter:

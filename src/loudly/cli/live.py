@@ -43,21 +43,21 @@ def checked_options(args: argparse.Namespace) -> dict[str, Any]:
     return agent_flags.watch_options(args)
 
 
-def guarded_agent(args: argparse.Namespace, options: dict[str, Any], default_job: str) -> Any:
+def confined_agent(args: argparse.Namespace, options: dict[str, Any], default_job: str) -> Any:
     from loudly.adapters.smolagents import launching
 
     sandbox = agent_flags.sandbox_options(args)
     agent = _agent(args, sandbox)
-    launching.adjust(agent, max_steps=args.max_steps, short_prompt=args.short_prompt)
-    launching.guard(agent, options, sandbox, default_job)
+    launching.set_steps_and_prompt(agent, max_steps=args.max_steps, short_prompt=args.short_prompt)
+    launching.watch_and_confine(agent, options, sandbox, default_job)
     return agent
 
 
 def follow(agent: Any, work: Callable[[], Any], args: argparse.Namespace) -> int:
     """Returns the exit code."""
-    from loudly.cli.progress import perform
+    from loudly.cli.progress import run_with_progress
 
-    ending = perform(agent, work)
+    ending = run_with_progress(agent, work)
     _print_ending(ending, args.format)
     if ending.report.outcome in ("crashed", "interrupted"):
         return 2

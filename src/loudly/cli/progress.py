@@ -18,7 +18,7 @@ _EXECUTORS = {"sandbox": "in the sandbox", "unconfined": "UNCONFINED", "stock": 
 
 
 class Progress:
-    """Give one to `launching.perform`, for one run."""
+    """Give one to `launching.run_to_end`, for one run."""
 
     def __init__(self) -> None:
         self._width = screen_width()
@@ -66,9 +66,9 @@ class Progress:
                     yield from _block("  ! ", event.error.message, _OUTPUT_LINES)
 
 
-def perform(agent: Any, work: Callable[[], Any]) -> launching.Ending:
+def run_with_progress(agent: Any, work: Callable[[], Any]) -> launching.Ending:
     with plain_warnings():
-        return launching.perform(agent, work, Progress())
+        return launching.run_to_end(agent, work, Progress())
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from loudly.cli import flags, time_flags
 from loudly.cli.output import UsageError, confirmed, note, print_json
-from loudly.render.spans import trace_id
+from loudly.outlets.otlp.delivery_notes import delete_notes
 from loudly.render.text import one_line, plural, short_id
 from loudly.settings import store_folder
 from loudly.store.base import Filter, Store
@@ -70,10 +70,7 @@ def _forget_deliveries(store: Store, run_ids: list[str]) -> None:
     """A run that is still in a folder keeps its notes there, or the next export would send it again."""
     for folder in {store_folder(), *([Path(store.location)] if isinstance(store, FolderStore) else [])}:
         kept = FolderStore(folder)
-        gone = {trace_id(run_id) for run_id in run_ids if not kept.path(run_id).exists()}
-        for delivery in folder.glob(".sent/*/*"):
-            if delivery.name in gone:
-                delivery.unlink(missing_ok=True)
+        delete_notes(folder, [run_id for run_id in run_ids if not kept.path(run_id).exists()])
 
 
 def _plan(old: list[Report], location: str) -> str:

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
 
     runs = chain_of(args.source)
     start = runs[-1].start
-    agent = live.guarded_agent(args, _carried(start) | options, start.job)
+    agent = live.confined_agent(args, _carried(start) | options, start.job)
     resumed_run = prepare(agent, runs, lambda text: note(text, "warning"))
     setup = Watcher.of(agent).setup
     if start.workspace and not (setup and setup.workspace):

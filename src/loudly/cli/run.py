@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options, task = live.checked_options(args), _task(args.task)
-    agent = live.guarded_agent(args, options, agent_flags.job_of(args.agent or (args.tools or ["run"])[0]))
+    agent = live.confined_agent(args, options, agent_flags.job_of(args.agent or (args.tools or ["run"])[0]))
     return live.follow(agent, lambda: agent.run(task), args)
 
 

@@ -158,7 +158,7 @@ class SdkRun:
                     f"{agent.name!r} was handed off to, and its `redact` or `hashes_only` differs from that "
                     f"of {self._root_agent.name!r}, whose run file it would share: watch both with the same"
                 )
-            watcher.last_recording = run
+            watcher.latest_run = run
         return root.sub_agent(agent.name, self._briefing(agent), watcher.setup if watcher else None)
 
     def _briefing(self, agent: Agent[Any]) -> Briefing:

@@ -185,7 +185,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
 
 def _is_in_a_run(agent: object) -> bool:
     watcher = BaseWatcher.find(agent)
-    run = watcher.last_recording if watcher else None
+    run = watcher.latest_run if watcher else None
     return run is not None and not run.closed
 
 

@@ -43,7 +43,7 @@ def code_agent(model: Any, tools: Sequence[Any]) -> Any:
         raise LoadError(f"cannot make an agent of these tools: {error}") from error
 
 
-def adjust(agent: Any, *, max_steps: int | None = None, short_prompt: bool = False) -> None:
+def set_steps_and_prompt(agent: Any, *, max_steps: int | None = None, short_prompt: bool = False) -> None:
     if max_steps:
         agent.max_steps = max_steps
     if short_prompt:
@@ -52,8 +52,10 @@ def adjust(agent: Any, *, max_steps: int | None = None, short_prompt: bool = Fal
         shorten_prompt(agent)
 
 
-def guard(agent: Any, options: Mapping[str, Any], sandbox: Mapping[str, Any], default_job: str) -> None:
-    """Watch and confine. These keywords of `watch` and `Sandbox` override what the agent's file chose."""
+def watch_and_confine(
+    agent: Any, options: Mapping[str, Any], sandbox: Mapping[str, Any], default_job: str
+) -> None:
+    """These keywords of `watch` and `Sandbox` override what the agent's file chose."""
     chosen: dict[str, Any] = {"job": agent.name or default_job}
     if (watcher := Watcher.find(agent)) and (setup := watcher.setup):
         chosen = setup.keywords()
@@ -63,10 +65,10 @@ def guard(agent: Any, options: Mapping[str, Any], sandbox: Mapping[str, Any], de
     watch(agent, sandbox=_sandbox_for(agent, sandbox), **laid_over(chosen, dict(options)))
 
 
-def perform(agent: Any, work: Callable[[], Any], show: Callable[[Event], None]) -> Ending:
+def run_to_end(agent: Any, work: Callable[[], Any], show: Callable[[Event], None]) -> Ending:
     """Do `work`, which makes one run of the watched agent. A stop or a crash is told by the report."""
     watcher = Watcher.of(agent)
-    earlier, answer = watcher.last_recording, None
+    earlier, answer = watcher.latest_run, None
     for member in members(agent):
         # smolagents' own display shows the model's text unescaped and unredacted.
         member.logger.level, member.logger.console = LogLevel.OFF, Console(quiet=True)
@@ -76,13 +78,13 @@ def perform(agent: Any, work: Callable[[], Any], show: Callable[[Event], None]) 
     except Tripped:
         pass
     except (Exception, SystemExit) as error:
-        if watcher.last_recording is earlier:
+        if watcher.latest_run is earlier:
             raise LoadError(f"the run could not start: {type(error).__name__}: {error}") from error
     finally:
         release(agent)
-    recording = watcher.last_recording
-    assert recording is not None
-    return Ending(recording.read(), recording.report(), answer)
+    live_run = watcher.latest_run
+    assert live_run is not None
+    return Ending(live_run.read(), live_run.report(), answer)
 
 
 @contextmanager
@@ -91,17 +93,17 @@ def _showing_progress(watcher: Watcher, show: Callable[[Event], None]) -> Iterat
 
     The events are read from the run file, so that they show only what is stored: no secrets.
     """
-    earlier = watcher.last_recording
+    earlier = watcher.latest_run
     done = threading.Event()
 
     def follow() -> None:
         tail, last_look = None, False
         while not last_look:
             last_look = done.wait(_PAUSE_SECONDS)
-            recording = watcher.last_recording
-            if recording is None or recording is earlier or not recording.path.exists():
+            live_run = watcher.latest_run
+            if live_run is None or live_run is earlier or not live_run.path.exists():
                 continue
-            tail = tail or Tail(recording.path)
+            tail = tail or Tail(live_run.path)
             try:
                 for event in tail.new_events():
                     show(event)

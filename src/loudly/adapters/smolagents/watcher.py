@@ -197,7 +197,7 @@ class Watcher(BaseWatcher):
             self.before_run(self._agent)
         briefing = describe_agent(self._agent, task, running=True)
         hand_over = manager.begin_agent(self._agent.name or "agent", briefing, options=setup.options)
-        self.last_recording, item = manager.run, None
+        self.latest_run, item = manager.run, None
         try:
             for item in self._follow(turn, hand_over.child, stream):
                 yield item
@@ -207,7 +207,7 @@ class Watcher(BaseWatcher):
         hand_over.end(getattr(item, "output", None), None)
 
     def _begin_run(self, setup: Setup, task: str) -> LiveAgent:
-        agent, previous = self._agent, self.last_recording
+        agent, previous = self._agent, self.latest_run
         if self._stepped is not None:
             self._stepped.close()
             self._stepped = None
@@ -222,7 +222,7 @@ class Watcher(BaseWatcher):
             lacks=("tool-calls", "tool-results") if runs_tools_remotely(agent) else (),
             **self._run_hooks.links(continues),
         )
-        self.last_recording = live.run
+        self.latest_run = live.run
         return live
 
     def _record_run(

@@ -60,7 +60,7 @@ def _carry_out(experiment: Experiment) -> None:
     try:
         for slot in experiment.pending():
             arm = one_line(experiment.arms[slot.arm].name)
-            trial = experiment.perform(slot)
+            trial = experiment.run_trial(slot)
             place = f"[{len(experiment.results)}/{planned}] {arm}, task {slot.task + 1}"
             print(f"{place}: {_summary(trial)}", file=sys.stderr, flush=True)
     except KeyboardInterrupt:

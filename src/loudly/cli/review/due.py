@@ -62,5 +62,5 @@ def _fingerprint(task: KnownTask, imports: list[str]) -> schedule.Fingerprint:
 
     agent = build_agent(task)
     # Set up as for a review, since the prompt lists the sandbox's imports. No generated code runs.
-    launching.guard(agent, {"job": task.job}, {"imports": imports, "unconfined": True}, task.job)
+    launching.watch_and_confine(agent, {"job": task.job}, {"imports": imports, "unconfined": True}, task.job)
     return schedule.briefing_fingerprint(describe_agent(agent, ""), task.job)

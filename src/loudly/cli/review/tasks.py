@@ -101,16 +101,16 @@ def build_agent(task: KnownTask) -> Any:
 def run_task(task: KnownTask, sandbox: Mapping[str, Any]) -> Judged:
     """Watched and confined. A crash is an error and not a wrong answer, since it says little of the agent."""
     from loudly.adapters.smolagents import launching
-    from loudly.cli.progress import perform
+    from loudly.cli.progress import run_with_progress
 
     agent = build_agent(task)
-    launching.guard(agent, {"job": task.job}, sandbox, task.job)
+    launching.watch_and_confine(agent, {"job": task.job}, sandbox, task.job)
 
     def ask() -> Any:
         with tagged({TRIAL_TAG: "review"}):
             return agent.run(task.task, return_full_result=False)
 
-    ending = perform(agent, ask)
+    ending = run_with_progress(agent, ask)
     if ending.report.outcome in ("crashed", "interrupted"):
         raise UsageError(f"run {short_id(ending.run.id)} {ending.report.outcome}: {ending.report.reason}")
     return Judged(task, ending.run, ending.report, task.judge(ending.answer))

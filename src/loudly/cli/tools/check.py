@@ -3,10 +3,10 @@
 import argparse
 import re
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from loudly.cli.output import complain, note, print_json, use_color
 from loudly.render.markdown import literal, prose
+from loudly.render.places import project_path
 from loudly.render.text import one_line, paint, plural
 from loudly.studies.tools.docs import Problem, check_tools
 from loudly.studies.tools.source import source_facts
@@ -39,7 +39,10 @@ def run(args: argparse.Namespace) -> int:
     for tools in toolsets:
         facts = {t.spec.name: source_facts(t.source.file, t.source.function) for t in tools if t.source}
         problems += check_tools([tool.spec for tool in tools], facts)
-    problems = [replace(each, file=_relative(each.file)) for each in dict.fromkeys(problems)]
+    problems = [
+        replace(each, file=each.file and project_path(each.file).as_posix())
+        for each in dict.fromkeys(problems)
+    ]
     names = list(dict.fromkeys(tool.spec.name for tools in toolsets for tool in tools))
     for name in dict.fromkeys(tool.spec.name for tools in toolsets for tool in tools if tool.unread):
         note(f"the source of `{name}` cannot be read, so only its description and types were checked")
@@ -55,12 +58,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(*map(_text, problems), summary, sep="\n\n")
     return 2 if unreadable else int(any(each.severity in ("error", args.fail_on) for each in problems))
-
-
-def _relative(file: str | None) -> str | None:
-    if file and Path(file).is_relative_to(here := Path.cwd()):
-        return Path(file).relative_to(here).as_posix()
-    return file
 
 
 def _text(problem: Problem) -> str:

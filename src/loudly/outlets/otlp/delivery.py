@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
 
+from loudly.outlets.otlp.delivery_notes import note_path
 from loudly.outlets.otlp.endpoint import Endpoint
 from loudly.outlets.otlp.request import Undelivered, post
-from loudly.render.spans import ExportedSpan, trace_id
+from loudly.render.spans import ExportedSpan
 from loudly.trace.events import RunStart
 
 BATCH_SPANS = 256
@@ -22,9 +22,7 @@ class Delivery:
 
     def __init__(self, to: Endpoint, start: RunStart, store: Path, *, again: bool = False) -> None:
         self._to, self._service = to, start.job
-        address = blake2b(to.url.encode(), digest_size=16).hexdigest()
-        # Hidden, so that reading the store as a folder passes over it.
-        self._note = store / ".sent" / address / trace_id(start.run_id)
+        self._store, self._note = store, note_path(store, to.url, start.run_id)
         self._noted = 0
         if not again:
             with suppress(OSError, ValueError):
@@ -77,7 +75,7 @@ class Delivery:
             self._noted += len(batch)
             # A note that is lost or cut short only has spans sent twice, which OTLP allows.
             with suppress(OSError):
-                self._note.parents[2].mkdir(0o700, parents=True, exist_ok=True)
+                self._store.mkdir(0o700, parents=True, exist_ok=True)
                 self._note.parent.mkdir(parents=True, exist_ok=True)
                 self._note.write_bytes(b"%d" % self._noted)
 

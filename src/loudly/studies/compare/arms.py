@@ -43,7 +43,7 @@ class Arm:
     # Its job is the one under study. Trials take that job's settings, but are recorded under another.
     setup: Setup
     # Makes one run of a task with the given setup.
-    perform: Callable[[str, Setup], Ending]
+    run_task: Callable[[str, Setup], Ending]
     # Changes when the arm does, as far as can be seen.
     fingerprint: str
     # What it may change in the world, in words.
@@ -53,7 +53,7 @@ class Arm:
     def run(self, task: str, job: str) -> Ending:
         """One trial, recorded under `job`. An arm that fails before it has a run gets a crashed one."""
         try:
-            return self.perform(task, replace(self.setup, job=job))
+            return self.run_task(task, replace(self.setup, job=job))
         except (Exception, SystemExit) as error:
             return self.crashed(task, job, error)
 
@@ -154,16 +154,16 @@ def _arm(source: Source, conditions: Conditions, role: str | None = None) -> Arm
         if conditions.model is not None:
             agent.model = conditions.model
         agent = copies.tool_calling_twin(agent) if role == "tool-calling" else agent
-        launching.adjust(agent, max_steps=conditions.max_steps)
+        launching.set_steps_and_prompt(agent, max_steps=conditions.max_steps)
         if conditions.short_prompt:
             prompts.shorten_prompt(agent)
-        launching.guard(agent, conditions.options, conditions.sandbox, source.default_job)
+        launching.watch_and_confine(agent, conditions.options, conditions.sandbox, source.default_job)
         return agent
 
-    def perform(task: str, setup: Setup) -> Ending:
+    def run_task(task: str, setup: Setup) -> Ending:
         agent = build()
         Watcher.of(agent).setup = setup
-        return launching.perform(agent, lambda: agent.run(task), lambda _: None)
+        return launching.run_to_end(agent, lambda: agent.run(task), lambda _: None)
 
     sample = build()
     team.release(sample)
@@ -178,7 +178,7 @@ def _arm(source: Source, conditions: Conditions, role: str | None = None) -> Arm
     return Arm(
         name=role or source.name,
         setup=_capped(setup),
-        perform=perform,
+        run_task=run_task,
         fingerprint=repr((source.fingerprint, role, getattr(sample.model, "model_id", None), tools)),
         writes=(*writes, *_other_writes(setup, named=bool(writes))),
         remark=remark,
@@ -186,7 +186,7 @@ def _arm(source: Source, conditions: Conditions, role: str | None = None) -> Arm
 
 
 def _function_arm(source: Source, function: Callable[..., Any], conditions: Conditions) -> Arm:
-    def perform(task: str, setup: Setup) -> Ending:
+    def run_task(task: str, setup: Setup) -> Ending:
         with redirect_stdout(sys.stderr):
             recording, answer = record_function(function, task, setup)
         return Ending(recording.read(), recording.report(), answer)
@@ -196,7 +196,7 @@ def _function_arm(source: Source, function: Callable[..., Any], conditions: Cond
     return Arm(
         name=source.name,
         setup=_capped(setup),
-        perform=perform,
+        run_task=run_task,
         fingerprint=source.fingerprint,
         writes=(*declared, *_other_writes(setup, named=bool(declared))),
     )

@@ -43,7 +43,7 @@ class Experiment:
         return f"compare/{self.arms[0].setup.job}/{self._journal.id}/{arm.name}"
 
     def pending(self) -> Iterator[Slot]:
-        """The trials still to make. Call `perform` on each before asking for the next."""
+        """The trials still to make. Call `run_trial` on each before asking for the next."""
         tokens, seconds = 0, 0.0
         for blocks, block in enumerate(self._blocks()):
             waiting = [slot for slot in block if slot not in self.results]
@@ -57,7 +57,7 @@ class Experiment:
             tokens += sum(self.results[slot].tokens or 0 for slot in block)
             seconds += sum(self.results[slot].seconds or 0 for slot in block)
 
-    def perform(self, slot: Slot) -> Trial:
+    def run_trial(self, slot: Slot) -> Trial:
         arm, task = self.arms[slot.arm], self.tasks[slot.task]
         died_before = self._journal.deaths[slot] >= _DEATHS_OF_A_CRASH
         self._journal.add("begun", slot)
