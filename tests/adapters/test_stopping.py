@@ -1,4 +1,5 @@
 import itertools
+import linecache
 import pickle
 import threading
 import time
@@ -176,8 +177,10 @@ def test_rerunning_tests_after_an_edit_is_not_stopped(tmp_path):
 
 def test_without_stop_it_warns_and_goes_on():
     agent = loudly.watch(code_agent(["save_note('a')"] * 4 + ["final_answer(1)"], [full_disk()]), stop=False)
-    with pytest.warns(RuntimeWarning, match="no-progress-loop"):
+    with pytest.warns(RuntimeWarning, match="no-progress-loop") as seen:
         assert agent.run("Go.") == 1
+    # The loop is met on a thread of smolagents' executor, which has no frame of the user's.
+    assert 'agent.run("Go.")' in linecache.getline(seen[0].filename, seen[0].lineno)
     report = loudly.last_run(agent)
     assert (report.outcome, report.findings[0].rule) == ("success", "no-progress-loop")
 

@@ -1,4 +1,5 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 from frameworks.script import INPUT, OUTPUT, Script, Turn, call
@@ -41,10 +42,12 @@ def test_a_false_answer_is_stopped(driver, way):
     assert (stop.rule, stop.answer) == ("silent-success", FALSE_CLAIM)
 
 
-def test_without_stop_it_only_warns(driver):
+def test_without_stop_it_only_warns(driver, way):
     agent = loudly.watch(driver.build(Script([PRICE] * 4 + [ANSWER]), Shop().tools), stop=False)
-    with pytest.warns(RuntimeWarning, match="no-progress-loop"):
-        assert driver.run(agent, TASK) == ANSWER
+    with pytest.warns(RuntimeWarning, match="no-progress-loop") as seen:
+        assert driver.run(agent, TASK, way) == ANSWER
+    [warning] = [each for each in seen if each.category is RuntimeWarning]
+    assert Path(warning.filename).is_relative_to(Path(__file__).parent)
 
 
 @pytest.mark.parametrize("what", ["model", "tool"])

@@ -115,8 +115,9 @@ os.register_at_fork(after_in_child=lambda: _thread.start_new_thread(time.sleep, 
     ],
 )
 def test_a_module_that_forks_cannot_share_is_left_to_each_sandbox(make, source, why, use):
-    with pytest.warns(RuntimeWarning, match=f"mine is not preloaded.*{why}"):
+    with pytest.warns(RuntimeWarning, match=f"mine is not preloaded.*{why}") as seen:
         box = make(source, also=["wave"])
+    assert seen[0].filename == __file__
     assert box("import sys\n'mine' in sys.modules, 'wave' in sys.modules").output == (False, True)
     assert box(f"import mine\n{use}").output == 1
 

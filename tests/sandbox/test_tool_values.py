@@ -386,13 +386,15 @@ def test_names_and_messages_may_be_subclasses_of_str(make, need):
     assert caught.value == "no such order"
 
 
+Stage = enum.Enum("Stage", [(Status.PAID, 1)])
+
+
+class Parcel:
+    def __init__(self):
+        self.stage = Stage.paid
+
+
 def test_an_enums_names_may_be_subclasses_of_str(make):
-    Stage = enum.Enum("Stage", [(Status.PAID, 1)])
-
-    class Parcel:
-        def __init__(self):
-            self.stage = Stage.paid
-
     box = make({"stage": lambda: Stage.paid, "parcel": Parcel, "is_paid": lambda given: given is Stage.paid})
     code = "stage().name, stage().value, parcel().stage.name, is_paid(stage())"
     assert box.run(code).value == ("paid", 1, "paid", True)

@@ -1,11 +1,9 @@
 """One live run: stores each event, asks the tripwires, and stays stopped once one of them fires."""
 
 import itertools
-import logging
 import os
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable
 from math import floor
@@ -35,6 +33,7 @@ from loudly.trace.printing import safe_str
 from loudly.trace.report import Report
 from loudly.trace.run import Run
 from loudly.trace.runfile import RunWriter, new_run_id
+from loudly.user_warnings import users_place, warn_user
 
 
 class LiveRun:
@@ -64,6 +63,7 @@ class LiveRun:
         self.answer: Any = None
         self._ids = map(str, itertools.count(1))
         self._warned: set[str] = set()
+        self._started_from = users_place()
         self._writer = RunWriter(self.path, lambda message: self._warn_once("file", message))
         self._checker = Checker(setup.options, live=True)
         self._bill = None if setup.options.max_cost is None else Bill(setup.options.prices, itemised=False)
@@ -266,12 +266,7 @@ class LiveRun:
         if topic in self._warned:
             return
         self._warned.add(topic)
-        message = safe(message)
-        try:
-            warnings.warn(f"loudly: {message}", RuntimeWarning, stacklevel=2)
-        except RuntimeWarning:
-            # Warnings are errors here, but the recorder must never break the agent.
-            logging.getLogger("loudly").warning(message)
+        warn_user(safe(message), self._started_from)
 
 
 _live_runs: weakref.WeakSet[LiveRun] = weakref.WeakSet()

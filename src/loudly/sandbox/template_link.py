@@ -11,7 +11,6 @@ import sys
 import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,6 +18,7 @@ from typing import Any
 from loudly.sandbox import wire
 from loudly.sandbox.confinement.usage import started_at
 from loudly.sandbox.errors import PreloadFailed
+from loudly.user_warnings import warn_user
 
 # Given a home folder, a descriptor for the output, and the descriptors to pass on.
 Spawn = Callable[[str, int, list[int]], subprocess.Popen[bytes]]
@@ -68,11 +68,9 @@ class TemplateLink:
                     )
                 if report["type"] == "unshareable":
                     self._modules.remove(report["module"])
-                    warnings.warn(
-                        f"loudly: {report['module']} is not preloaded, since importing it {report['why']}. "
-                        "Each sandbox imports it when its code does.",
-                        RuntimeWarning,
-                        stacklevel=3,
+                    warn_user(
+                        f"{report['module']} is not preloaded, since importing it {report['why']}. "
+                        "Each sandbox imports it when its code does."
                     )
             return self._running[1] if self._running else None
 
