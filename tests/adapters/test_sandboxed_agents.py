@@ -1,3 +1,4 @@
+import copy
 import sys
 import threading
 from pathlib import Path
@@ -7,6 +8,7 @@ from agent_makers import calling_agent, code_agent, events, make_tool, recorded
 from scripted import tool_call
 
 import loudly
+from loudly.settings import SettingsError
 from loudly.trace.events import AgentStart, FileChange
 
 pytestmark = pytest.mark.usefixtures("confinable")
@@ -120,3 +122,43 @@ def test_it_fails_closed_and_the_opt_in_is_recorded(monkeypatch):
 def test_a_wrong_option_is_named(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         loudly.Sandbox(**wrong)
+
+
+def test_a_module_that_the_code_could_not_import_is_named_once(tmp_path, monkeypatch):
+    for folder, module in (("work", "in_workspace"), ("lib", "in_readable"), ("closed", "out_of_reach")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"{module}.py").write_text("raise SystemExit('it was imported')")
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    monkeypatch.syspath_prepend(tmp_path / "closed")
+    imports = [
+        "never_installed.*",
+        "out_of_reach",
+        "in_workspace",
+        "in_readable",
+        "msgspec.json",
+        "os.*",
+        "*",
+    ]
+    with pytest.warns(RuntimeWarning) as seen:
+        for _ in range(2):
+            box = loudly.Sandbox(imports, workspace=tmp_path / "work", readable=[tmp_path / "lib"])
+            agent = code_agent(["1"], executor=box, additional_authorized_imports=["agents_own_absent"])
+            copy.deepcopy(loudly.watch(agent).python_executor)
+    named = [str(each.message).split("'")[1] for each in seen]
+    assert named == ["never_installed", "out_of_reach", "agents_own_absent"]
+    assert {each.filename for each in seen} == {__file__}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_missing_module_is_no_error_even_where_warnings_are(caplog):
+    with loudly.Sandbox(["absent_and_strict"]) as box:
+        assert box("1 + 1").output == 2
+    assert "absent_and_strict" in caplog.text
+
+
+@pytest.mark.parametrize("cap", ["max_memory_mb", "max_file_mb"])
+def test_a_cap_that_the_kernel_cannot_take_is_refused(cap):
+    with pytest.raises(SettingsError, match=f"`{cap}` must be at most 8,000,000,000,000"):
+        loudly.Sandbox(**{cap: 10**22})
+    with loudly.Sandbox(**{cap: 8 * 10**12}) as box:
+        assert box("1 + 1").output == 2

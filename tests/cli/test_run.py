@@ -228,3 +228,17 @@ def test_progress_is_live_and_ctrl_c_is_clean(endpoint):
     assert process.returncode == 130
     assert "Traceback" not in rest
     assert (last().end.outcome, last().end.reason) == ("interrupted", "KeyboardInterrupt")
+
+
+def test_the_sandboxs_flags_are_checked_before_the_run(run):
+    Path("mine.py").write_text("""
+from scripted import ScriptedModel, code
+from smolagents import CodeAgent
+
+agent = CodeAgent([], ScriptedModel([code("final_answer(3)")]))
+""")
+    status, out, err = run("--agent", "mine.py:agent", "--imports", "absent_by_flag", *OPT_IN)
+    assert (status, out, err.count("absent_by_flag")) == (0, "3\n", 1)
+    assert err.startswith("warning: loudly: the sandbox may import 'absent_by_flag', but it is not installed")
+    status, _, err = run("--agent", "mine.py:agent", "--max-memory-mb", "9" * 23, *OPT_IN)
+    assert (status, err.startswith("error: `max_memory_mb` must be at most")) == (2, True)

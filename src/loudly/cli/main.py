@@ -128,7 +128,7 @@ def parser_of(name: str) -> "Parser":
 
 
 def _run_command(name: str, argv: list[str]) -> int:
-    from loudly.cli.output import UsageError, complain
+    from loudly.cli.output import UsageError, complain, plain_warnings
     from loudly.sandbox.errors import SandboxUnavailable
     from loudly.settings import SettingsError
     from loudly.settings.folders import using_store
@@ -140,7 +140,8 @@ def _run_command(name: str, argv: list[str]) -> int:
         return int(stop.code or 0)
     args.argv = [name, *argv]
     try:
-        with using_store(_recording_folder() if name in _RECORD else getattr(args, "store", None)):
+        store = _recording_folder() if name in _RECORD else getattr(args, "store", None)
+        with using_store(store), plain_warnings():
             return int(args.command(args))
     except (UsageError, SettingsError, Unreadable, SandboxUnavailable) as error:
         complain(str(error))

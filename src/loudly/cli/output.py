@@ -3,6 +3,9 @@
 import os
 import shutil
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from loudly.render.text import one_line
@@ -40,6 +43,19 @@ def note(message: str, label: str = "note") -> None:
 
 def complain(message: str) -> None:
     note(message, "error")
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Shows Python's warnings as notes, which are escaped: with `--no-stop`, a tripwire's quotes the run."""
+
+    def show(message: Warning | str, category: type, filename: str, lineno: int, *_: object) -> None:
+        is_ours = str(message).startswith("loudly: ")
+        note(str(message) if is_ours else f"{filename}:{lineno}: {message}", "warning")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def confirmed(question: str) -> bool:

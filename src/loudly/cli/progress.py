@@ -1,13 +1,11 @@
 """Live progress on stderr: a few lines a step, with all text from the run escaped."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from loudly.adapters.smolagents import launching
-from loudly.cli.output import note, screen_width
+from loudly.cli.output import screen_width
 from loudly.render.content import sections
 from loudly.render.text import code_lines, cut, one_line, plural, safe, short_id
 from loudly.trace import events as e
@@ -67,16 +65,7 @@ class Progress:
 
 
 def run_with_progress(agent: Any, work: Callable[[], Any]) -> launching.Ending:
-    with plain_warnings():
-        return launching.run_to_end(agent, work, Progress())
-
-
-@contextmanager
-def plain_warnings() -> Iterator[None]:
-    """With `--no-stop` a tripwire warns, and its message quotes the run."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: note(str(message), "warning")
-        yield
+    return launching.run_to_end(agent, work, Progress())
 
 
 def _printed(output: str) -> str:

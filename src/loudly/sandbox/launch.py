@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 from functools import cache, partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,15 @@ def plan(policy: Policy, scratch: str) -> dict[str, Any]:
         "max_disk_mb": policy.max_disk_mb,
         "max_processes": policy.max_processes,
     }
+
+
+def missing_modules(policy: Policy) -> list[str]:
+    """Of its `imports`, the packages that a worker would not find. None is imported for this."""
+    packages = {name.partition(".")[0] for name in policy.imports} - {"*", *sys.stdlib_module_names}
+    if not packages:
+        return []
+    path = [*import_path(_readable(policy)), *([str(policy.workspace)] if policy.workspace else [])]
+    return sorted(name for name in packages if PathFinder.find_spec(name, path) is None)
 
 
 def _readable(policy: Policy) -> list[str]:

@@ -23,11 +23,16 @@ from loudly.sandbox.policy import Policy
 from loudly.sandbox.reaper import close_when_dropped
 from loudly.settings import SettingsError, writable_folder
 from loudly.settings.folders import user_path
+from loudly.user_warnings import warn_user
 
 Folder = str | os.PathLike[str]
 
 # Ample for an aborted step that is not inside a tool to end.
 _ABORT_SECONDS = 0.5
+# The kernel takes its limits as bytes, in 63 bits.
+_MOST_MB = 8 * 10**12
+
+_known_missing: set[str] = set()
 
 
 class Sandbox(PythonExecutor):  # type: ignore[misc]
@@ -64,9 +69,9 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         self._policy = Policy(
             imports=tuple(sorted({*BASE_BUILTIN_MODULES, *_listed(imports)})),
             max_seconds=_positive("max_seconds", max_seconds),
-            max_memory_mb=math.ceil(_positive("max_memory_mb", max_memory_mb)),
+            max_memory_mb=_kernel_limit("max_memory_mb", max_memory_mb),
             max_output=math.ceil(_positive("max_output", max_output)),
-            max_file_mb=math.ceil(_positive("max_file_mb", max_file_mb)),
+            max_file_mb=_kernel_limit("max_file_mb", max_file_mb),
             max_disk_mb=math.ceil(_positive("max_disk_mb", max_disk_mb)),
             max_processes=math.ceil(_positive("max_processes", max_processes)),
             workspace=writable_folder(workspace),
@@ -76,6 +81,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         )
         if self._policy.confined and not (offer := confinement.probe()).available:
             raise SandboxUnavailable(offer.why)
+        _warn_of_missing_modules(self._policy)
         try:
             if template := launch.template_for(self._policy):
                 template.start()
@@ -167,6 +173,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
     def _change(self, **policy: Any) -> None:
         changed = replace(self._policy, **policy)
         if changed != self._policy:
+            _warn_of_missing_modules(changed)
             self._policy = changed
             self._box.close()
             self._replace_box()
@@ -177,10 +184,21 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
 
     def _clone(self) -> "Sandbox":
         """The same policy without what an agent added to its imports, and a worker of its own."""
-        clone = Sandbox(self._own_imports, unconfined=not self._policy.confined)
+        clone = Sandbox(unconfined=not self._policy.confined)
+        clone._own_imports = self._own_imports
         clone._policy = replace(self._policy, imports=self._own_imports)
         clone._replace_box()
         return clone
+
+
+def _warn_of_missing_modules(policy: Policy) -> None:
+    """Once a process for each, since a service makes a sandbox for every request."""
+    for name in launch.missing_modules(policy):
+        if name not in _known_missing:
+            _known_missing.add(name)
+            warn_user(
+                f"the sandbox may import {name!r}, but it is not installed where the sandbox can read it"
+            )
 
 
 def _is_in_a_run(agent: object) -> bool:
@@ -197,6 +215,12 @@ def _positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise SettingsError(f"`{name}` must be a number above 0, not {value!r}")
     return value
+
+
+def _kernel_limit(name: str, megabytes: Any) -> int:
+    if (whole := math.ceil(_positive(name, megabytes))) > _MOST_MB:
+        raise SettingsError(f"`{name}` must be at most {_MOST_MB:,}, not {megabytes!r}")
+    return whole
 
 
 def _module_name(name: Any) -> str:

@@ -8,7 +8,6 @@ from contextlib import redirect_stdout
 from loudly.cli import agent_flags
 from loudly.cli.compare.report import print_comparison
 from loudly.cli.output import UsageError, confirmed, note
-from loudly.cli.progress import plain_warnings
 from loudly.render.text import duration, figure, one_line
 from loudly.studies.compare.arms import Arm
 from loudly.studies.compare.design import design_of
@@ -33,7 +32,7 @@ def compare_trials(args: argparse.Namespace, arms: list[Arm], tasks: list[Task],
         max_steps=args.max_steps,
         short_prompt=args.short_prompt,
     )
-    with Journal(design, fresh=args.fresh) as journal, plain_warnings():
+    with Journal(design, fresh=args.fresh) as journal:
         experiment = Experiment(arms, tasks, times, budget, journal)
         # A call that was given up on may still print, between trials too.
         with redirect_stdout(sys.stderr):
