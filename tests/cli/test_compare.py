@@ -197,6 +197,9 @@ def test_runs_that_exist_are_judged_by_their_task(compare):
     for flag in ("--jobs", "--runs"):
         assert right(compare(flag, "old", "new", *TASK)) == {"old": (1, 0), "new": (1, 1)}
     assert right(compare("--jobs", "old", "new")) == {"old": (1, None), "new": (1, None)}
+    assert "ignore" not in compare.err
+    compare("--runs", "old", "new", "--nudges", "0", "--no-stop", "--tag", "a=b", "--yes", "--repeats", "4")
+    assert "so they ignore --tag, --no-stop, --nudges, --yes\n" in compare.err
 
 
 def record(folder, job, answer):

@@ -12,7 +12,7 @@ from loudly.cli.output import UsageError
 if TYPE_CHECKING:
     from loudly.adapters.smolagents.models import ModelChoice
 
-_RECORDING = ("job", "workspace", "stop", "nudges", "on_stop", "stop_scope", "redact", "hashes_only")
+RECORDING = ("workspace", "stop", "nudges", "on_stop", "stop_scope", "redact", "hashes_only")
 # By flag: the keyword of `Sandbox`.
 SANDBOX = {
     "imports": "imports",
@@ -135,7 +135,7 @@ def watch_options(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as keywords of `watch`. Raises SettingsError for a wrong one."""
     settings.load({"redact": args.redact, "nudges": args.nudges})
     tags = {"tags": stated_tags(args)} if args.tag else {}
-    return flags.watch_options(args) | flags.stated(args, _RECORDING) | tags
+    return flags.watch_options(args) | flags.stated(args, ("job", *RECORDING)) | tags
 
 
 def stated_tags(args: argparse.Namespace) -> dict[str, str]:

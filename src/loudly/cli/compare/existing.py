@@ -22,12 +22,12 @@ _LIVE_ONLY = (
     *("tools", "model", "times", "budget_tokens", "budget_seconds", "max_steps", "short_prompt", "fresh"),
     *agent_flags.SANDBOX,
 )
+# These also concern only new runs, but scripts may rely on their being accepted.
+_IGNORED = ("provider", "api_base", "api_key_env", "model_option", "tag", *agent_flags.RECORDING)
 
 
 def compare_existing(args: argparse.Namespace, tasks: list[Task]) -> int:
-    given = [f"--{name.replace('_', '-')}" for name in _LIVE_ONLY if getattr(args, name)]
-    if needless := [*args.arms, *given]:
-        raise UsageError(f"--jobs and --runs make no trial: leave out {', '.join(needless)}")
+    _check_flags(args)
     names = args.jobs or args.runs
     if names[0] == names[1]:
         raise UsageError(f"`{names[0]}` is named twice: compare two different sets of runs")
@@ -56,6 +56,16 @@ def compare_existing(args: argparse.Namespace, tasks: list[Task]) -> int:
     both.skipped += second.skipped
     print_comparison(compare(_judged(found, tasks, jobs)), jobs[0] if len(jobs) == 1 else None, args, both)
     return 2 if both.unreadable else 0
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    def flag(name: str) -> str:
+        return ("--no-" if getattr(args, name) is False else "--") + name.replace("_", "-")
+
+    if needless := [*args.arms, *(flag(name) for name in _LIVE_ONLY if getattr(args, name))]:
+        raise UsageError(f"--jobs and --runs make no trial: leave out {', '.join(needless)}")
+    if ignored := [*map(flag, flags.stated(args, _IGNORED)), *(["--yes"] if args.yes else [])]:
+        note(f"--jobs and --runs make no trial, so they ignore {', '.join(ignored)}", "warning")
 
 
 def _judged(found: list[tuple[Trial, Run]], tasks: list[Task], jobs: list[str]) -> list[Trial]:
