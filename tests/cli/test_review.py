@@ -1,6 +1,7 @@
 """`loudly review` as a script uses it."""
 
 import json
+import os
 import shutil
 from argparse import Namespace
 from datetime import UTC, datetime, timedelta
@@ -181,3 +182,18 @@ def test_lessons_are_found_by_their_words(review, capsys):
     assert review("--lessons", "kiwi")[1] == {"lessons": []}
     assert main(["review", "--lessons"]) == 0
     assert "total: wrong, by A Reviewer\n  Offer a basket tool." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("after", "is_saved"), [("fsync", False), ("link", True)])
+def test_ctrl_c_while_saving_says_truly_whether_the_review_is_recorded(review, monkeypatch, after, is_saved):
+    review("--run")
+    real = getattr(os, after)
+
+    def interrupted(*args):
+        real(*args)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, after, interrupted)
+    status, _, err = review("--trace", "last", "--verdict", "wrong", *BY)
+    assert (status, bool(written())) == (130, is_saved)
+    assert ("The review is in" in err, "No review was recorded" in err) == (is_saved, not is_saved)

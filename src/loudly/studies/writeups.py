@@ -8,6 +8,7 @@ import re
 import secrets
 import tomllib
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from itertools import count
@@ -80,6 +81,16 @@ def save(writeup: Writeup) -> Path:
         return next(path for path in paths if _linked(part, path))
     finally:
         part.unlink(missing_ok=True)
+
+
+def saved_as(writeup: Writeup) -> Path | None:
+    """The file that holds this very write-up. Ctrl-C can end `save` after the file has its name."""
+    data = _text_of(writeup).encode(errors="backslashreplace")
+    for path in settings.reviews_folder().glob(f"{slugify(writeup.slug)}*.md"):
+        with suppress(OSError):
+            if path.stat().st_size == len(data) and path.read_bytes() == data:
+                return path
+    return None
 
 
 def load_all() -> Loaded:

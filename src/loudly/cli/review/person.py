@@ -43,14 +43,19 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(_NO_TERMINAL)
     marks = Marks(notes=args.note or [], verdict=args.verdict, lesson=args.lesson, author=_author(args))
     judged = judge_stored(task, stored) if stored else run_task(task, sandbox)
+    writeup = None
     try:
         check_notes(marks, judged.run)
         mark_false_alarms(marks, args.false_alarm or [], judged.report)
         if marks.verdict is None:
             _interview(judged, marks)
-        path = _save(judged, marks)
+        writeup = _writeup(judged, marks)
+        path = writeups.save(writeup)
     except BaseException as error:
-        _print_resume_command(judged, marks, args.trace, args.from_format)
+        if writeup and (saved := writeups.saved_as(writeup)):
+            say(one_line(f"The review is in {saved}: commit it."))
+        else:
+            _print_resume_command(judged, marks, args.trace, args.from_format)
         if isinstance(error, Quit):
             return 2
         raise
@@ -80,10 +85,10 @@ def _interview(judged: Judged, marks: Marks) -> None:
         marks.author = ask("your name > ")
 
 
-def _save(judged: Judged, marks: Marks) -> Path:
+def _writeup(judged: Judged, marks: Marks) -> writeups.Writeup:
     run, report = judged.run, judged.report
     opinion, now = marks.opinion(report), datetime.now(UTC)
-    return writeups.save(writeup_of(run, report, judged.task, judged.judgement, opinion, now))
+    return writeup_of(run, report, judged.task, judged.judgement, opinion, now)
 
 
 def _print_resume_command(judged: Judged, marks: Marks, trace: str | None, from_format: str | None) -> None:
