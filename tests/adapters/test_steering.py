@@ -11,7 +11,7 @@ from smolagents.monitoring import Timing, TokenUsage
 
 import loudly
 from loudly.settings import SettingsError
-from loudly.trace.events import Nudge
+from loudly.trace.events import ModelCall, Nudge
 
 LOOP = "no-progress-loop"
 SAVE, WRITE = ("save_note", {"text": "milk"}), ("write_file", {"text": "milk"})
@@ -177,6 +177,14 @@ def test_a_stopped_run_answers(kind, how, request):
         assert result.state == "stopped"
         assert result.token_usage.total_tokens == loudly.last_run(agent).tokens
     replays(agent, request)
+
+
+def test_the_closing_call_names_the_model_that_made_it(kind):
+    agent = watched(kind, [SAVE, SAVE, SAVE, says("The disk is full.")], on_stop="answer")
+    agent.step_callbacks.register(ActionStep, lambda step: setattr(agent.model, "model_id", "cheaper"))
+    agent.run("Save it.")
+    calls = events(recorded(agent), ModelCall)
+    assert (calls[0].model, calls[-1].purpose, calls[-1].model) == (None, "closing", "cheaper")
 
 
 def test_after_a_budget_no_model_is_asked(kind):

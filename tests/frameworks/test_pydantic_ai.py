@@ -204,3 +204,25 @@ def test_a_call_that_the_caller_makes_counts_as_made(pai, pauses):
         agent.run_sync(message_history=result.all_messages(), deferred_tool_results=results(result.output))
     report = loudly.last_run(agent)
     assert (report.outcome, report.findings, report.tool_calls) == ("success", [], 1)
+
+
+def test_the_closing_call_of_a_fallback_model_that_reports_no_usage_is_priced(pai, monkeypatch):
+    from frameworks.drivers import pydantic_ai as driver
+    from pydantic_ai.models.fallback import FallbackModel
+
+    for count in ("INPUT", "CACHED", "OUTPUT"):
+        monkeypatch.setattr(driver, count, 0)
+    model = FallbackModel(driver.ScriptedModel(Script([PRICE, PRICE, PRICE, ANSWER])))
+    agent = loudly.watch(pai.Agent(model, tools=Shop().tools), on_stop="answer")
+    agent.run_sync(TASK)
+    closing = recorded(agent, ev.ModelCall)[-1]
+    assert (closing.purpose, closing.model, closing.estimated) == ("closing", driver.MODEL, True)
+    assert loudly.last_run(agent).cost > 0
+
+
+def test_the_closing_call_costs_what_pydantic_ai_prices_it_at(build):
+    agent = loudly.watch(build([PRICE, PRICE, PRICE, ANSWER]), on_stop="answer")
+    result = agent.run_sync(TASK)
+    costs = [each.cost for each in recorded(agent, ev.ModelCall)]
+    assert costs[0] and costs == [costs[0]] * 4
+    assert float(result.usage.cost) == pytest.approx(sum(costs))

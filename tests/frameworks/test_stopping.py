@@ -112,6 +112,19 @@ def test_a_stopped_run_can_give_its_best_answer(driver, way):
     assert ("no-progress-loop" in answer, answer.endswith(ANSWER)) == (True, True)
     assert (len(script.seen), len(shop.calls), loudly.last_run(agent).outcome) == (4, 3, "stopped")
     assert script.was_shown("apples cost 3 euros")
+    first, *_, closing = recorded(agent, ev.ModelCall)
+    assert (closing.purpose, closing.model) == ("closing", first.model)
+    assert loudly.last_run(agent).cost > 0
+
+
+@pytest.mark.needs("closing answers")
+def test_a_closing_answer_that_is_cut_off_is_marked_as_any_reply_is(driver):
+    cut = Turn(ANSWER, finish_reason="length")
+    plain = loudly.watch(driver.build(Script([cut])))
+    closed = loudly.watch(driver.build(Script([PRICE, PRICE, PRICE, cut]), Shop().tools), on_stop="answer")
+    for agent in (plain, closed):
+        driver.run(agent, TASK)
+    assert recorded(closed, ev.ModelCall)[-1].cut_short == recorded(plain, ev.ModelCall)[-1].cut_short
 
 
 @pytest.mark.needs("closing answers")

@@ -307,10 +307,15 @@ class _Recorder(AbstractCapability[Any]):
         async def ask(prompt: str) -> m.ModelResponse:
             messages = [*request.messages, m.ModelRequest.user_text_prompt(prompt)]
             response = await model_request(request.model, messages, model_settings=request.model_settings)
+            if response.usage.cost is None:
+                # As an agent's own requests are priced. It raises for a model that it has no price for.
+                with suppress(Exception):
+                    response.usage.cost = response.cost().total_price
             usage.incr(response.usage)
             return response
 
-        text = await self._loop.live.closing_answer_async(_read_reply, ask)
+        loop = self._loop
+        text = await loop.live.closing_answer_async(loop.read_closing_reply, ask, _model_name(request.model))
         return m.ModelResponse([m.TextPart(text)], usage=usage, model_name=request.model.model_name)
 
 

@@ -25,8 +25,8 @@ Steering. `StepCut` and `AgentHalt` are kinds of `Halt`, so catch them first.
     returns the report for the manager. With hooks, end it with `hand_over.end`.
 `on_stop="answer"`
     Catch `Halt` inside `with agent.run`, and if `agent.answers_after_stop`, return
-    `agent.closing_answer(read_reply, ask)`. `ask(prompt)` calls the model with its history, the prompt and
-    no tools; it is not called after a budget stop. The run then closes without raising `Tripped`.
+    `agent.closing_answer(read_reply, ask, model)`. `ask(prompt)` calls that model with its history, the
+    prompt and no tools; it is not called after a budget stop. The run then closes without raising `Tripped`.
 """
 
 import time
@@ -97,7 +97,9 @@ class LiveAgent(Builder):
     def answers_after_stop(self) -> bool:
         return not self.agent and self.run.trip is not None and self.run.setup.options.on_stop == "answer"
 
-    def closing_answer(self, read: Callable[[Any], Reply], ask: Callable[[str], Any]) -> str:
+    def closing_answer(
+        self, read: Callable[[Any], Reply], ask: Callable[[str], Any], model: str | None = None
+    ) -> str:
         """The recorded answer of a stopped run: the line that says so, then the reply of one model call."""
         started, outcome = time.perf_counter(), None
         if prompt := self._closing_prompt():
@@ -105,11 +107,11 @@ class LiveAgent(Builder):
             try:
                 outcome = read(wait(lambda: ask(prompt)) if self.run.abandons_calls else ask(prompt))
             except (Halt, Exception) as error:
-                return self._close_with(error, started)
-        return self._close_with(outcome, started)
+                return self._close_with(error, started, model)
+        return self._close_with(outcome, started, model)
 
     async def closing_answer_async(
-        self, read: Callable[[Any], Reply], ask: Callable[[str], Awaitable[Any]]
+        self, read: Callable[[Any], Reply], ask: Callable[[str], Awaitable[Any]], model: str | None = None
     ) -> str:
         started, outcome = time.perf_counter(), None
         if prompt := self._closing_prompt():
@@ -117,8 +119,8 @@ class LiveAgent(Builder):
             try:
                 outcome = read(await (wait(lambda: ask(prompt)) if self.run.abandons_calls else ask(prompt)))
             except (Halt, Exception) as error:
-                return self._close_with(error, started)
-        return self._close_with(outcome, started)
+                return self._close_with(error, started, model)
+        return self._close_with(outcome, started, model)
 
     def begin_model(
         self, read: Callable[[Any], Reply], *, model: str | None = None, purpose: Purpose = "step"
@@ -231,15 +233,18 @@ class LiveAgent(Builder):
         is_spent = run.answered_stop or is_budget(run.trip) or run.is_over_budget()
         return None if is_spent else notes.closing_prompt(run.trip)
 
-    def _close_with(self, outcome: Reply | BaseException | None, started: float) -> str:
+    def _close_with(self, outcome: Reply | BaseException | None, started: float, model: str | None) -> str:
         assert self.run.trip is not None
         text, ms = stop_line(self.run.trip.rule), ms_since(started)
         if isinstance(outcome, Reply):
-            self.model(outcome.text, usage=outcome.usage, purpose="closing", ms=ms)
+            model, cut = model or outcome.model, outcome.cut_short
+            self.model(
+                outcome.text, usage=outcome.usage, model=model, cut_short=cut, purpose="closing", ms=ms
+            )
             text = f"{text}\n\n{outcome.text or ''}".strip()
         elif outcome is not None:
             error = "The time ran out." if isinstance(outcome, Halt) else outcome
-            self.model(None, purpose="closing", error=error, ms=ms)
+            self.model(None, model=model, purpose="closing", error=error, ms=ms)
         self.run.answered_stop = True
         self.answer(text, after_stop=True)
         return text

@@ -305,6 +305,10 @@ class ToolLoop:
         else:
             self._hand_over.end(as_fields(self._answer), error)
 
+    def read_closing_reply(self, response: Any) -> Reply:
+        """For `live.closing_answer`. Its requests are never run."""
+        return self._with_usage(self.framework.read_reply(response))
+
     def _start(self) -> LiveAgent:
         briefing, setup = replace(self._briefing, tools=list(self._tools.values())), self._setup
         if self.manager is None:
@@ -329,6 +333,9 @@ class ToolLoop:
         reply = self.framework.read_reply(response)
         with self.live.run.lock:
             self._requests |= {each.get("id") or f"#{at}": each for at, each in enumerate(reply.requests)}
+        return self._with_usage(reply)
+
+    def _with_usage(self, reply: Reply) -> Reply:
         if reply.usage:
             return reply
         read = self._characters or len(self._briefing.prompt) + len(self._briefing.task)

@@ -50,6 +50,7 @@ class Recorder(GraphCallbackHandler):
         self.refusal: SettingsError | None = None
         # For a closing answer.
         self.model: BaseChatModel | None = None
+        self.model_name: str | None = None
         self.system: list[BaseMessage] = []
         self._keeps_model = keeps_model
         self._models: dict[UUID, GraphAgent] = {}
@@ -111,10 +112,8 @@ class Recorder(GraphCallbackHandler):
         model = metadata.get("ls_model_name") or params.get("model") or params.get("model_name")
         is_aside = runnable.is_in_tool or "lc_internal_call" in metadata
         if self._keeps_model and runnable.agent is self.agent and not is_aside:
-            self.model, self.system = (
-                _calling_model(),
-                [each for each in messages[0] if each.type == "system"],
-            )
+            self.model, self.model_name = _calling_model(), model
+            self.system = [each for each in messages[0] if each.type == "system"]
         try:
             with self._lock:
                 if is_aside:

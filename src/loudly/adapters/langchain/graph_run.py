@@ -167,13 +167,16 @@ class GraphRun:
         def ask(prompt: str) -> BaseMessage:
             return self._model().invoke(self._closing_messages(prompt), self._plain_config())
 
-        return AIMessage(self.loop.live.closing_answer(self.loop.framework.read_reply, ask), id=str(uuid4()))
+        text = self.loop.live.closing_answer(self.loop.read_closing_reply, ask, self._recorder.model_name)
+        return AIMessage(text, id=str(uuid4()))
 
     async def closing_answer_async(self) -> AIMessage:
         async def ask(prompt: str) -> BaseMessage:
             return await self._model().ainvoke(self._closing_messages(prompt), self._plain_config())
 
-        text = await self.loop.live.closing_answer_async(self.loop.framework.read_reply, ask)
+        text = await self.loop.live.closing_answer_async(
+            self.loop.read_closing_reply, ask, self._recorder.model_name
+        )
         return AIMessage(text, id=str(uuid4()))
 
     def closing_graph(self, answer: AIMessage) -> tuple[Graph, dict[str, Any], RunnableConfig]:

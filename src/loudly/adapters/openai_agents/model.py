@@ -11,7 +11,6 @@ from agents.models._run_context import defer_model_dispatch, take_model_dispatch
 from agents.testing import ModelStep, ScriptedModel, assistant_message
 
 from loudly.adapters.openai_agents.reading import (
-    OPENAI_AGENTS,
     UnfinishedReply,
     arguments_of,
     model_name,
@@ -204,7 +203,9 @@ class WatchedModel:
 
         with suppress(Halt):
             run.end_hand_off(halt)
-        text = await run.root.live.closing_answer_async(OPENAI_AGENTS.read_reply, ask)
+        text = await run.root.live.closing_answer_async(
+            run.root.read_closing_reply, ask, model_name(self._model)
+        )
         return ScriptedModel([ModelStep([assistant_message(text)], usage, response_id=None)])
 
 

@@ -16,6 +16,7 @@ from smolagents.models import ChatMessage, MessageRole, parse_json_if_needed
 from smolagents.monitoring import Timing, TokenUsage
 from smolagents.utils import parse_code_blobs, parse_json_blob, truncate_content
 
+from loudly.adapters.smolagents.describe import model_name
 from loudly.adapters.smolagents.hooks import Stream
 from loudly.adapters.smolagents.model_calls import read_reply
 from loudly.adapters.smolagents.retries import with_gated_retries
@@ -126,7 +127,9 @@ def answer_after_stop(agent: Any, live: LiveAgent) -> FinalAnswerStep:
         )
         return replies[0]
 
-    text = live.closing_answer(lambda reply: _in_words(agent, read_reply(reply, messages)), ask)
+    text = live.closing_answer(
+        lambda reply: _in_words(agent, read_reply(reply, messages)), ask, model_name(agent.model)
+    )
     live.run.close()
     timing.end_time = time.time()
     usage = getattr(replies[0], "token_usage", None) if replies else TokenUsage(0, 0)
