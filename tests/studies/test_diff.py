@@ -16,6 +16,7 @@ from loudly.cli.main import main
 from loudly.rules.stored_run import check_run
 from loudly.studies.diff.changes import pieces
 from loudly.studies.diff.side_by_side import diff_runs
+from loudly.trace.runfile import read_run
 
 
 def told(codes, **options):
@@ -93,6 +94,18 @@ def test_a_longer_loop_parts_at_its_end():
     assert [each["b"]["rule"] for each in result["findings"]["new"]] == ["no-progress-loop"]
     assert len(diff(told(["f()"] * 4), told(["f()"] * 2))["findings"]["gone"]) == 1
     assert len(diff(told(["f()"] * 4), told(["g()", *["f()"] * 4]))["findings"]["kept"]) == 1
+
+
+def test_a_run_that_switches_its_model_has_not_the_same_model():
+    def record(later):
+        def switch(step, agent):
+            agent.model.model_id = later
+
+        agent = loudly.watch(code_agent(["print(1)", "final_answer(1)"], step_callbacks=[switch]))
+        agent.run("Count.")
+        return read_run(loudly.last_run(agent).path)
+
+    assert changed(diff(record("scripted"), record("fallback"))["fields"]) == ["model"]
 
 
 def test_unknown_is_neither_zero_nor_a_change():

@@ -126,6 +126,9 @@ def _reviewing(printed):
 
 
 def _reading(printed):
+    # So that costs are numbers from here on.
+    settings = Path("loudly.toml")
+    settings.write_text('prices = { "*" = { input = 1, output = 4 } }\n' + settings.read_text())
     save(looping(run_id="bbbb2222"), Path("files"))
     save(healthy(run_id="eeee5555", lacks=("tool-calls", "answer", "times")), Path("files"))
     Path("files/notes.txt").write_text("No trace.")

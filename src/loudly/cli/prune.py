@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=time_flags.ago,
         required=True,
         metavar="AGE",
-        help="only runs older than this, such as 12h, 30d or 8w",
+        help="required: an age such as 12h, 30d or 8w",
     )
     flags.add_job(parser)
     add("--yes", action="store_true", help="delete without asking")

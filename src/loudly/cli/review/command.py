@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, text in (
         ("--run", "only check the answers; does not count as a review"),
         ("--due", "name the jobs that need a review"),
-        ("--lessons", "list the lessons, or those that hold all the WORDS"),
+        ("--lessons", "list the lessons; words after it search them"),
     ):
         add(flag, action="store_const", const=True, help=text)
 

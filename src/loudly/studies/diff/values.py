@@ -38,9 +38,10 @@ def run_values(run: Run, report: Report) -> dict[str, Value]:
     if answer and not answer.text and no_answer is UNKNOWN:
         answer = None
     outside = [call for call in run.calls if call.start.step not in run.steps]
+    models = dict.fromkeys(filter(None, (call.model or start.model for call in run.models if not call.agent)))
     return {
         "task": _plain(start.task, start),
-        "model": _plain(start.model),
+        "model": _plain(", ".join(models) if len(models) > 1 else start.model),
         "prompt": Value(None, start.prompt_hash),
         "tools": _plain(", ".join(sorted(tools))),
         **{f"tool {name}": _tool(tools[name]) for name in sorted(tools)},
