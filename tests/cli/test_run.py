@@ -140,6 +140,7 @@ def test_a_short_prompt_names_the_tools_and_the_task_may_be_piped(run, endpoint,
     prompt = endpoint.requests[0]["messages"][0]["content"][0]["text"]
     assert "get_price(fruit): Returns the price" in prompt
     assert len(prompt) < 500
+    assert endpoint.requests[0]["messages"][1]["content"][0]["text"] == "New task:\nMango, café?"
     assert last().start.task == "Mango, café?"
 
 

@@ -10,6 +10,7 @@ from smolagents.remote_executors import RemotePythonExecutor
 from smolagents.utils import BASE_BUILTIN_MODULES
 
 from loudly.adapters.smolagents.executor import Sandbox
+from loudly.adapters.smolagents.prompts import has_short_prompt
 from loudly.adapters.smolagents.team import members
 from loudly.settings import SettingsError
 
@@ -73,7 +74,8 @@ def name_the_lead(lead: Any) -> None:
 def with_working_folder(agent: Any, messages: list[Any]) -> list[Any]:
     """Adds it after the first task. Providers cache what comes before, and each sandbox has its own path."""
     sandbox = getattr(agent, "python_executor", None)
-    if not (isinstance(sandbox, Sandbox) and (files := sandbox._box.files)):
+    # A model that needs the short prompt is easily led astray by sentences after its task.
+    if not (isinstance(sandbox, Sandbox) and (files := sandbox._box.files)) or has_short_prompt(agent):
         return messages
     match messages:
         # A summary of the memory has no system message, and may go to another agent.

@@ -46,6 +46,10 @@ def has_own_prompt(agent: Any) -> bool:
     return all(agent.prompt_templates["system_prompt"] != each["system_prompt"] for each in stock)
 
 
+def has_short_prompt(agent: Any) -> bool:
+    return bool(agent.prompt_templates["system_prompt"] == _SHORT_FOR_CODE)
+
+
 def shorten_prompt(agent: Any) -> None:
     if not isinstance(agent, CodeAgent | ToolCallingAgent):
         raise LoadError(f"--short-prompt has no prompt for a {type(agent).__name__}")
