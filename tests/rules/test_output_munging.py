@@ -20,6 +20,7 @@ def found(*steps, **options):
     "code",
     [
         "r.split(',')",
+        "r.\N{FULLWIDTH LATIN SMALL LETTER S}plit(',')",
         "x = r[7:12]",
         "x = r[r.find('$') + 1:]",
         "import re as regex\nregex.findall(r'\\d+', r)",

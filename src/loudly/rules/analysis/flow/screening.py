@@ -5,6 +5,7 @@ Any doubt counts against the code. Most steps are settled by their words, withou
 
 import ast
 import builtins
+import unicodedata
 from collections.abc import Collection, Iterator
 
 from loudly.rules.analysis.flow.calls import CUTTING_NAMES, TOOL_RUNNERS
@@ -30,7 +31,8 @@ def is_worth_following(run: Preview) -> bool:
         text = code.code
         if code.marks or len(text) > MAX_CODE_CHARACTERS:
             return True
-        words = text.translate(_SIGNS_TO_SPACES).split()
+        # Python reads names in this normal form.
+        words = unicodedata.normalize("NFKC", text).translate(_SIGNS_TO_SPACES).split()
         if not _SUSPECT_WORDS.isdisjoint(words):
             return True
         if not _WORDS_TO_PARSE.isdisjoint(words) or _may_slice(text):
