@@ -1,6 +1,7 @@
 """A smolagents agent has one memory, so its runs take turns, and none is recorded in another's file."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from smolagents import ActionStep, FinalAnswerStep
 from smolagents.monitoring import Timing
 
 import loudly
+from loudly.adapters.smolagents import turns
 from loudly.trace.events import AgentEnd, AgentStart
 from loudly.trace.runfile import read_run
 
@@ -178,3 +180,46 @@ def test_an_agent_may_call_itself():
     agent = loudly.watch(code_agent(steps, tools))
     assert agent.run("Outer.") == "outer"
     assert stored() == {"Outer.": ("success", [None, "outer"]), "Inner.": ("success", ["inner"])}
+
+
+def test_agents_that_ask_each_other_at_once_do_not_wait_for_ever():
+    both_busy, refusals = threading.Barrier(2), []
+
+    def ask(word):
+        if word not in agents:
+            return
+        both_busy.wait(30)
+        try:
+            agents["two" if word == "one" else "one"].run("|inner|")
+        except RuntimeError as error:
+            refusals.append(str(error))
+
+    # The limit only ends a test that fails.
+    agents = {word: loudly.watch(echoing(ask), max_seconds=20) for word in ("one", "two")}
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda word: agents[word].run(f"|{word}|"), agents)) == ["one", "two"]
+    assert refusals and all("wait for each other" in each for each in refusals)
+
+
+def test_parallel_calls_to_a_tool_that_reads_an_agents_stream_take_turns(monkeypatch):
+    monkeypatch.setattr(turns, "_READERS_PAUSE_SECONDS", 30)
+    helper = loudly.watch(echoing())
+
+    def ask(task):
+        for item in helper.run(task, stream=True):
+            time.sleep(0.01)
+            last = item
+        return last.output
+
+    loudly.watch(calling_agent(at_once("ask"), [make_tool(ask, "ask")])).run("Go.")
+    assert stored() == {"Go.": ("success", [None] * 4)} | {f"|{w}|": ("success", [w]) for w in WORDS}
+
+
+def test_a_calling_agent_ends_a_stream_that_was_left(monkeypatch):
+    monkeypatch.setattr(turns, "_READERS_PAUSE_SECONDS", 0.1)
+    helper = loudly.watch(echoing(name="helper", description="Helps."))
+    next(left := helper.run("|left|", stream=True))
+    manager = code_agent(["final_answer(helper('|next|'))"], managed_agents=[helper])
+    assert loudly.watch(manager).run("Go.").endswith("next")
+    with pytest.raises(RuntimeError, match=ADVICE):
+        next(left)

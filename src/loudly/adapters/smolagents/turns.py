@@ -1,6 +1,7 @@
 """Keeps an agent to one run at a time, since it has one memory and one executor."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -17,6 +18,8 @@ from loudly.recorder.stop import Halt
 _ADVICE = "A smolagents agent has one memory, so it cannot run twice at once: make an agent for each request."
 # How often a run that waits for an agent looks whether it has been stopped meanwhile.
 _POLL_SECONDS = 0.05
+# A run that can wait takes a stream for abandoned only once its reader has asked for nothing for so long.
+_READERS_PAUSE_SECONDS = 5
 
 
 @dataclass(eq=False)
@@ -32,6 +35,7 @@ class Turn:
     # Until that has ended. While its reader asks for nothing, `open_calls` is 0.
     stream: Stream | None = None
     open_calls: int = 0
+    idle_since: float = 0.0
     was_taken_over: bool = False
 
     @property
@@ -39,6 +43,13 @@ class Turn:
         """Not a stream that nobody is reading, nor a sub-agent whose run has ended without waiting for it."""
         is_left_behind = self.live is not None and self.live.agent != "" and self.live.run.closed
         return self.open_calls > 0 and not is_left_behind
+
+    @property
+    def may_be_read_on(self) -> bool:
+        """An unfinished stream whose reader may only be busy with the last item."""
+        if self.stream is None or self.open_calls or (self.live is not None and self.live.run.closed):
+            return False
+        return time.monotonic() - self.idle_since < _READERS_PAUSE_SECONDS
 
     def callers(self) -> Iterator["Turn"]:
         turn = self
@@ -56,6 +67,8 @@ class Turn:
 
 # The turn that this thread works for. A thread that was abandoned at a deadline keeps its old one.
 current_turn: ContextVar[Turn | None] = ContextVar("loudly_turn", default=None)
+# For each turn that waits for an agent, the turn that has it.
+_waits_for: dict[Turn, Turn] = {}
 
 
 class Turns:
@@ -75,15 +88,18 @@ class Turns:
         """If the agent is busy, `waiter` waits for it. That is the agent which calls it: others are refused.
 
         An unfinished stream is ended. An agent that calls itself cannot wait, and is let through.
+        One whose wait could never end is refused.
         """
         turn = Turn(self, current_turn.get())
         with ExitStack() as stack:
             with self._changed:
-                while (other := self.latest) and other.holds_agent and other not in turn.callers():
+                while (other := self.latest) and other not in turn.callers():
+                    if not (other.holds_agent or (waiter and other.may_be_read_on)):
+                        break
                     if waiter is None:
                         raise RuntimeError(f"This agent is already running. {_ADVICE}")
                     waiter.run.gate(waiter.agent)
-                    self._changed.wait(_POLL_SECONDS)
+                    self._wait(turn, other)
                 if other and other.stream and not other.open_calls:
                     # What the old run raises as it ends is no concern of the new one.
                     with suppress(Halt, Exception):
@@ -97,6 +113,15 @@ class Turns:
         """The turn goes on for as long as the stream, which any thread may read."""
         turn.stream = stream
         return self._read(turn, stream)
+
+    def _wait(self, turn: Turn, holder: Turn) -> None:
+        _waits_for[turn] = holder
+        try:
+            self._changed.wait(_POLL_SECONDS)
+            if self.latest is holder and _waits_for_itself(turn):
+                raise RuntimeError(f"This agent and its caller would wait for each other. {_ADVICE}")
+        finally:
+            del _waits_for[turn]
 
     def _read(self, turn: Turn, stream: Stream) -> Stream:
         item = None
@@ -128,10 +153,20 @@ class Turns:
             current_turn.reset(token)
             with self._changed:
                 turn.open_calls -= 1
+                turn.idle_since = time.monotonic()
                 if self.latest is turn and not (turn.open_calls or turn.stream):
                     outer = (each for each in turn.callers() if each.turns is self and each.holds_agent)
                     self.latest = next(outer, None)
                 self._changed.notify_all()
+
+
+def _waits_for_itself(turn: Turn) -> bool:
+    """A turn cannot end while one that began inside it is waiting."""
+    waits = _waits_for.copy()
+    holders = [waits[turn]]
+    for holder in holders:
+        holders += {held for each, held in waits.items() if holder in each.callers()}.difference(holders)
+    return any(caller in holders for caller in turn.callers())
 
 
 def one_task_at_a_time(tool: Callable[..., Any]) -> Callable[..., Any]:
