@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -29,6 +30,29 @@ def test_saving_never_overwrites_and_stays_in_the_folder(has_links, monkeypatch)
     assert [path.stem for path in paths] == ["a", "a-2", "a-3", "writeup-readme", "writeup"]
     assert ONE in load_all().writeups
     assert len(load_all().writeups) == len(list(Path("reviews").iterdir())) == 5
+
+
+def test_without_hard_links_two_that_save_at_once_both_keep_theirs(monkeypatch):
+    monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError))
+    others = [replace(ONE, title="The other")]
+
+    def move_after_the_other(part, path):
+        if others:
+            save(others.pop())
+        shutil.move(part, path)
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(Path, name, move_after_the_other)
+    save(ONE)
+    assert {each.title for each in load_all().writeups} == {ONE.title, "The other"}
+
+
+def test_without_hard_links_a_failed_save_leaves_nothing(monkeypatch):
+    monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError))
+    monkeypatch.setattr(Path, "replace", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        save(ONE)
+    assert not list(Path("reviews").iterdir())
 
 
 @given(st.text())

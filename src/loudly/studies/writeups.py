@@ -159,10 +159,22 @@ def _linked(part: Path, path: Path) -> bool:
     try:
         path.hardlink_to(part)
     except OSError:
-        if os.path.lexists(path):
-            return False
         # Some file systems have no hard links.
-        part.rename(path)
+        return _moved(part, path)
+    return True
+
+
+def _moved(part: Path, path: Path) -> bool:
+    """An empty file claims the name first, since a move would overwrite what another has just saved."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    try:
+        part.replace(path)
+    finally:
+        if part.exists():
+            path.unlink()
     return True
 
 
