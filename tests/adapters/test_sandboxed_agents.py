@@ -1,4 +1,3 @@
-import copy
 import sys
 import threading
 from pathlib import Path
@@ -142,11 +141,23 @@ def test_a_module_that_the_code_could_not_import_is_named_once(tmp_path, monkeyp
     with pytest.warns(RuntimeWarning) as seen:
         for _ in range(2):
             box = loudly.Sandbox(imports, workspace=tmp_path / "work", readable=[tmp_path / "lib"])
-            agent = code_agent(["1"], executor=box, additional_authorized_imports=["agents_own_absent"])
-            copy.deepcopy(loudly.watch(agent).python_executor)
+            steps = ["final_answer(1)"]
+            with code_agent(
+                steps, executor=box, additional_authorized_imports=["agents_own_absent"]
+            ) as agent:
+                loudly.watch(agent).run("Go.")
     named = [str(each.message).split("'")[1] for each in seen]
-    assert named == ["never_installed", "out_of_reach", "agents_own_absent"]
+    assert named == ["agents_own_absent", "never_installed", "out_of_reach"]
     assert {each.filename for each in seen} == {__file__}
+
+
+def test_a_module_in_a_workspace_that_is_named_later_is_not_missing(tmp_path, recwarn):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "named_later.py").write_text("n = 3")
+    with code_agent(["import named_later\nfinal_answer(named_later.n)"]) as agent:
+        loudly.watch(agent, sandbox=loudly.Sandbox(["named_later"]), workspace=tmp_path / "work")
+        assert agent.run("Go.") == 3
+    assert not [each for each in recwarn if "named_later" in str(each.message)]
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -81,7 +81,6 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         )
         if self._policy.confined and not (offer := confinement.probe()).available:
             raise SandboxUnavailable(offer.why)
-        _warn_of_missing_modules(self._policy)
         try:
             if template := launch.template_for(self._policy):
                 template.start()
@@ -97,6 +96,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         # The recorded number of the step about to run, by which later errors name it.
         self._next_step: int | None = None
         self._own_imports = self._policy.imports
+        self._checked_policy: Policy | None = None
         # The agent that `watch` gave it to. Two agents cannot share a worker.
         self._owner: ref[Any] | None = None
         # The agent that last ran with it, watched or not, and the head of that agent's team.
@@ -109,6 +109,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
             self._user = ref(caller)
         self._tools = {name: one_task_at_a_time(tool) for name, tool in tools.items()}
         self._idle_box().set_tools(self._functions | self._tools)
+        self._check_imports()
         # A failure here reaches the caller of `run`. In a step it would only be shown to the model.
         self._box.start()
         self._close_when_dropped(self._box)
@@ -118,6 +119,7 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
 
     def __call__(self, code_action: str) -> CodeOutput:
         step, self._next_step = self._next_step, None
+        self._check_imports()
         box = self._idle_box()
         # A second thread is refused by the box. It must not make the first one's step unstoppable.
         first = self._running is not box
@@ -152,6 +154,12 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
         made._change(imports=self._policy.imports)
         return made
 
+    def _check_imports(self) -> None:
+        """Only once it is used: until then, `watch` may still name the workspace that holds a module."""
+        if self._checked_policy is not self._policy:
+            self._checked_policy = self._policy
+            _warn_of_missing_modules(self._policy)
+
     def _close_when_dropped(self, box: Box) -> None:
         if holders := [agent for agent in (self._owner, self._user, self._lead) if agent is not None]:
             close_when_dropped(box, holders, _is_in_a_run)
@@ -173,7 +181,6 @@ class Sandbox(PythonExecutor):  # type: ignore[misc]
     def _change(self, **policy: Any) -> None:
         changed = replace(self._policy, **policy)
         if changed != self._policy:
-            _warn_of_missing_modules(changed)
             self._policy = changed
             self._box.close()
             self._replace_box()
