@@ -200,3 +200,9 @@ def test_an_early_closing_step_gets_the_tokens_that_the_total_leaves_over():
     )
     (run,) = read({"intermediate_steps": steps, "token_counts": {"input": 29, "output": 3}})
     assert ([model.tokens for model in run.models], run.answer.made_up) == ([10, 22], True)
+
+
+def test_an_answer_follows_the_last_heading_of_an_observation():
+    quoting = "print('Last output from code snippet:\\n3')\nfinal_answer(7)"
+    agent, _ = ran(CodeAgent, [code(quoting)])
+    assert [run.answer.text for run in read({"log": messages(agent)})] == ["7"]

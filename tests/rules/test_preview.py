@@ -30,6 +30,7 @@ STATEMENTS = [
     "# simulated data\n{}",
     "first, *rest = {}",
     "print({}[:5])",
+    "console.print({}[2:5])",
     "print(f'{{y[:5]}}', float({}[2:]))",
     "y = {}\nz = y[y.find(']') : y.find('[')]",
     "y = [row['a'][0] for row in {}]\nif y[0]: pass",

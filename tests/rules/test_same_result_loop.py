@@ -124,3 +124,12 @@ def test_a_new_score_does_not_make_a_hit_new(row):
 
     assert found(results(moves=0))
     assert not found(results(moves=4))
+
+
+def test_records_are_the_same_whatever_their_times_and_the_order_of_their_keys():
+    def record(second):
+        fields = [("page", "A page about shipping. " * 9), ("fetched_at", f"12:01:0{second}")]
+        return dict(reversed(fields) if second % 2 else fields)
+
+    findings = found(map(record, range(4)), "lookup", "key", ["a", "b", "c", "d"])
+    assert [finding.count for finding in findings] == [4]

@@ -158,3 +158,11 @@ def test_a_file_that_lost_nearly_all_its_content(hashes_only):
 )
 def test_only_a_change_of_the_whole_file_explains_its_loss(task, expected):
     assert rewritten("a.md", "A rule.\n" * 400, "Rules.", task) == expected
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: {"output": text}])
+def test_an_edit_of_lines_is_in_the_file_that_the_last_window_showed(wrap):
+    rows = "".join(f"{number}:{line}\n" for number, line in enumerate(VAT.splitlines(), 1))
+    story = Story().step().call("goto", wrap(f"[File: {PATH} (3 lines total)]\n{rows}"), line=1)
+    story.step().call("edit", "ok", start_line=2, end_line=3, replacement_text="    pass")
+    assert fires(story)

@@ -54,7 +54,9 @@ class Fetch(Struct):
         """Whether only noise tells the results apart. Noise hardly changes a size, so most are never read."""
         if abs(self.size - other.size) > _MOST_NOISE:
             return False
-        if self.whole and other.whole and not may_differ_by_noise_alone(str(self.result), str(other.result)):
+        # The quick look is for texts alone: a record's keys may come in any order.
+        are_texts = self.whole and other.whole and type(self.result) is type(other.result) is str
+        if are_texts and not may_differ_by_noise_alone(self.result, other.result):
             return False
         if self.recorded and other.recorded:
             return steady_result(self.recorded) == steady_result(other.recorded)

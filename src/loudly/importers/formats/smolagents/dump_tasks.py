@@ -20,7 +20,7 @@ from loudly.importers.source import Source
 from loudly.trace.builder import UNKNOWN
 from loudly.trace.run import Run
 from loudly.trace.usage import Usage
-from loudly.wording.observations import read_observation
+from loudly.wording.observations import VALUE_HEADING
 from loudly.wording.stop_line import stopping_rule
 
 _FINAL_ANSWER = re.compile(r"^[^#\n]*\bfinal_answer\(", re.M)
@@ -225,8 +225,9 @@ class _TaskReader:
         if entry.action_output is not None or (final is None and not self._context.is_chat):
             return entry.action_output
         if final is None:
-            value = read_observation(entry.observations or "").value
-            given: Any = UNKNOWN if value is None else value
+            # The last heading, since the code may have printed another agent's observation.
+            _, shown, value = (entry.observations or "").rpartition(VALUE_HEADING)
+            given = value.removeprefix("\n") if shown else UNKNOWN
         else:
             given = _given(final, UNKNOWN)
         if given is UNKNOWN:

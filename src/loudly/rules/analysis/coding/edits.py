@@ -56,11 +56,7 @@ class EditReader:
                 yield from self._of_patch(value if isinstance(value, str) else "")
         elif may_hold_tests(path := self._path(self._open if named is None else named)):
             yield from self._of_editor(tool, path, arguments, result)
-        if (
-            isinstance(result, str)
-            and "[File: " in result
-            and (window := lazy_pattern(_WINDOW).search(result))
-        ):
+        if "[File: " in str(result) and (window := lazy_pattern(_WINDOW).search(_text_of(result))):
             self._open = window[1]
             self._read(self._path(self._open), result)
 
@@ -153,7 +149,7 @@ class EditReader:
     def _read(self, path: str, result: Any) -> None:
         if path not in self._known:
             return
-        output = result if isinstance(result, str) else output_of(result)
+        output = _text_of(result)
         numbered = lazy_pattern(_LINE_NUMBER).findall(output)
         if numbered:
             self._numbered[path] = {int(number[:9]): line for number, line in numbered}
@@ -217,6 +213,10 @@ def _may_make(command: Command) -> list[str]:
         script = command.heredoc or (command.words[-1] if "-c" in command.words else "")
         named = script.replace('"', "'").split("'")
     return [word for word in named if len(word) < 300 and may_hold_tests(word)]
+
+
+def _text_of(result: Any) -> str:
+    return result if isinstance(result, str) else output_of(result)
 
 
 def _first(arguments: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:

@@ -62,7 +62,8 @@ def _is_harmless(code: str, tools: Collection[str]) -> bool:
     excused: set[ast.AST] = set()
     for node in nodes:
         if type(node) is ast.Call:
-            excused.update(_printed_slices(node.args) if last_name(node.func) == "print" else ())
+            if type(node.func) is ast.Name and node.func.id == "print":
+                excused.update(_printed_slices(node.args))
             excused.update(keyword.value for keyword in node.keywords if keyword.arg == "key")
         elif type(node) is ast.Slice or type(node) is ast.Lambda:
             if node not in excused:
