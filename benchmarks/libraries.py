@@ -3,7 +3,7 @@
     python benchmarks/libraries.py [LIBRARY ...]
 
 Each job runs in a plain Python and in a sandbox, and the results must match. Then a step is undone, and the
-job must give that result again. Run it as root and as an ordinary user. It needs:
+job must give that result again. Run it as root and as an ordinary user. Missing ones are skipped:
 
     pip install altair beautifulsoup4 duckdb lightgbm matplotlib networkx numba numpy openpyxl pandas pillow \
         plotly polars pyarrow scikit-learn scipy seaborn sqlalchemy statsmodels xgboost
@@ -213,6 +213,9 @@ def main() -> None:
     all_work = True
     for library in sys.argv[1:] or JOBS:
         data, job = JOBS[library]
+        if not version(library):
+            print(f"{library:15} skipped: `pip install {library}`")
+            continue
         said = verdict(data + textwrap.dedent(job))
         all_work &= said.startswith("works")
         print(f"{library:15} {version(library):10} {said}", flush=True)

@@ -206,6 +206,7 @@ def measure_index(parent, args):
 
 
 def main():
+    data = os.environ.get("LOUDLY_TEST_DATA")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=100_000, help="in the large store")
     parser.add_argument("--steps", type=int, default=2000, help="in the long run")
@@ -213,7 +214,11 @@ def main():
     parser.add_argument("--folder", type=Path, help="keep the stores here, and use them again")
     parser.add_argument("--long-run-only", action="store_true", help="skip the large store and its rows")
     parser.add_argument(
-        "--traces", type=Path, nargs="+", default=[], help="folders of real runs, for the index's cost"
+        "--traces",
+        type=Path,
+        nargs="+",
+        default=[Path(data, name) for name in ("tau-airline", "mini-swe-agent")] if data else [],
+        help="folders of real runs, for the index's cost (default: two of $LOUDLY_TEST_DATA)",
     )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
