@@ -12,7 +12,7 @@ from loudly.studies.compare.tasks import from_flags
 
 
 def design(setup=None, answer="7.25", **given):
-    arm = Arm(name="a", setup=setup or make_setup("job", None), perform=print, fingerprint="")
+    arm = Arm(name="a", setup=setup or make_setup("job", None), run_task=print, fingerprint="")
     return design_of([arm], from_flags(["A mango?"], [answer]), **given)
 
 
