@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from difflib import get_close_matches
 from functools import reduce
+from inspect import Signature
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -87,3 +88,12 @@ def users_code(place: str) -> Iterator[None]:
         ]
         line = f", line {own[-1].lineno}" if own else ""
         raise LoadError(f"{place}{line}: {type(error).__name__}: {error}") from error
+
+
+def accepts(signature: Signature, *args: Any, **kwargs: Any) -> bool:
+    """Whether the user's function could be called with these arguments."""
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True

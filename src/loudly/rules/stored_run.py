@@ -24,9 +24,7 @@ def check_run(
     """
     given = {key.replace("-", "_"): value for key, value in (given or {}).items() if value is not None}
     options = _options(run, given, project)
-    checker = Checker(options, whole=run.events)
-    for event in run.events:
-        checker.see(event)
+    checker = _checker_after(run, options)
     outcome, reason = _outcome(run, checker)
     run.price_at(options.prices)
     return Report(
@@ -49,6 +47,14 @@ def check_run(
         notes=[*run.notes, *_losses(run)],
         nudges=checker.nudges(),
     )
+
+
+def _checker_after(run: Run, options: settings.Options) -> Checker:
+    """One that has seen all the run's events."""
+    checker = Checker(options, whole=run.events)
+    for event in run.events:
+        checker.see(event)
+    return checker
 
 
 def _with_cost(finding: Finding, run: Run) -> Finding:
@@ -94,9 +100,7 @@ def _with_stop(
     if left_out or ignored:
         return found
     if given and stop.rule in RULES:
-        as_recorded = Checker(_options(run, {}, project), whole=run.events)
-        for event in run.events:
-            as_recorded.see(event)
+        as_recorded = _checker_after(run, _options(run, {}, project))
         if _has_error(as_recorded.findings()):
             return found
     return [stop, *(each for each in found if (each.rule, each.message) != (stop.rule, stop.message))]

@@ -60,7 +60,7 @@ class Loaded(NamedTuple):
 def save(writeup: Writeup) -> Path:
     """Never overwrites: a slug that is taken gets `-2`, `-3` and so on."""
     folder, slug = settings.reviews_folder(), slugify(writeup.slug)
-    data = _text_of(writeup).encode(errors="backslashreplace")
+    data = _bytes_of(writeup)
     if len(data) > MAX_BYTES:
         raise settings.SettingsError(f"a write-up may hold at most {MAX_BYTES:,} bytes, not {len(data):,}")
     try:
@@ -85,7 +85,7 @@ def save(writeup: Writeup) -> Path:
 
 def saved_as(writeup: Writeup) -> Path | None:
     """The file that holds this very write-up. Ctrl-C can end `save` after the file has its name."""
-    data = _text_of(writeup).encode(errors="backslashreplace")
+    data = _bytes_of(writeup)
     for path in settings.reviews_folder().glob(f"{slugify(writeup.slug)}*.md"):
         with suppress(OSError):
             if path.stat().st_size == len(data) and path.read_bytes() == data:
@@ -176,6 +176,10 @@ def _moved(part: Path, path: Path) -> bool:
         if part.exists():
             path.unlink()
     return True
+
+
+def _bytes_of(writeup: Writeup) -> bytes:
+    return _text_of(writeup).encode(errors="backslashreplace")
 
 
 def _text_of(writeup: Writeup) -> str:

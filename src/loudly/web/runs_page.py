@@ -152,7 +152,7 @@ def _fits_a_date_field(text: str) -> bool:
 
 
 def _row(report: Report, task: str) -> dict[str, Any]:
-    findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
+    findings = report.findings
     marks: dict[str, str] = {}
     for finding in findings:
         marks.setdefault(finding.rule, finding.severity)

@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from loudly.adapters.loading import LoadError, load_module, load_object, users_code
+from loudly.adapters.loading import LoadError, accepts, load_module, load_object, users_code
 
 
 def load_agent(spec: str, folder: Path | None = None) -> Any:
@@ -64,9 +64,5 @@ def load_tool_holder(spec: str) -> Any:
 
 def _may_build(function: Any) -> bool:
     signature = inspect.signature(function)
-    try:
-        signature.bind()
-    except TypeError:
-        return False
     result = getattr(signature.return_annotation, "__name__", signature.return_annotation)
-    return result not in ("str", "int", "float", "bool", "None", None)
+    return accepts(signature) and result not in ("str", "int", "float", "bool", "None", None)

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from loudly.adapters.loading import LoadError, load_module, load_object, users_code
+from loudly.adapters.loading import LoadError, accepts, load_module, load_object, users_code
 from loudly.adapters.smolagents import copies, launching, prompts, team
 from loudly.adapters.smolagents.launching import Ending
 from loudly.adapters.smolagents.watcher import Watcher
@@ -106,18 +106,10 @@ def _takes_task(function: Callable[..., Any], spec: str) -> bool:
         signature = inspect.signature(function)
     except (TypeError, ValueError):
         return True
-    if "task" not in signature.parameters and _binds(signature):
+    if "task" not in signature.parameters and accepts(signature):
         return False
-    if not _binds(signature, "", **({"trace": None} if "trace" in signature.parameters else {})):
+    if not accepts(signature, "", **({"trace": None} if "trace" in signature.parameters else {})):
         raise LoadError(f"{spec} should take the task, and may take `trace`, but it takes {signature}")
-    return True
-
-
-def _binds(signature: inspect.Signature, *args: Any, **kwargs: Any) -> bool:
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError:
-        return False
     return True
 
 

@@ -63,7 +63,7 @@ class RunView:
     @cached_property
     def findings(self) -> list[tuple[int, Finding]]:
         """The gravest first, each with its number in the report."""
-        return sorted(enumerate(self.report.findings, 1), key=lambda pair: pair[1].severity != "error")
+        return list(enumerate(self.report.findings, 1))
 
     @cached_property
     def texts(self) -> list[Text]:
